@@ -1,0 +1,189 @@
+#include "ir/expr.h"
+
+#include <assert.h>
+#include <string.h>
+
+struct Pool {
+  Arena *arena;
+  Expr **table;
+  size_t count, capacity;
+  int last_id;
+  Expr *axes[MAX_AXES];
+};
+
+Pool *pool_new(Arena *arena) {
+  Pool *pool = NEW(arena, Pool);
+  pool->arena = arena;
+  pool->capacity = 1024;
+  pool->table = NEW_ARRAY(arena, Expr *, pool->capacity);
+  for (int d = 0; d < MAX_AXES; d++)
+    pool->axes[d] =
+        expr_variable(pool, TYPE_INDEX, (Var){.kind = VAR_AXIS, .name = arena_printf(arena, "i%d", d), .dimension = d});
+  return pool;
+}
+
+Arena *pool_arena(const Pool *pool) { return pool->arena; }
+int pool_next_id(Pool *pool) { return ++pool->last_id; }
+
+const char *op_name(Op op) {
+  static const char *const names[] = {
+#define OP(enumerator, name, operands) name,
+#include "ir/ops.def"
+#undef OP
+  };
+  return names[op];
+}
+
+static uint64_t mix(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9e3779b97f4a7c15ULL;
+  return hash ^ (hash >> 29);
+}
+
+static bool points_at_node(Op op) { return op >= OP_READ && op <= OP_RESULT; }
+
+static int payload_id(const Expr *e) { return e->op == OP_VAR ? e->var->id : points_at_node(e->op) ? e->node->id : 0; }
+
+static void derive(Expr *e) {
+  e->newest = payload_id(e);
+  e->depth = 0;
+  e->on_host = e->op == OP_VAR ? e->var->kind < VAR_AXIS : e->op < OP_READ || e->op > OP_SHUFFLE;
+  e->hash = mix(mix(mix(mix(1, e->op), e->type), e->storage), (uint64_t)e->field);
+  e->hash = mix(e->hash, (uint64_t)(e->op == OP_CONST ? e->integer : e->newest));
+  for (int i = 0; i < e->count; i++) {
+    const Expr *arg = e->args[i];
+    e->hash = mix(e->hash, arg->hash);
+    e->on_host &= arg->on_host;
+    if (arg->newest > e->newest) e->newest = arg->newest;
+    if (arg->depth >= e->depth) e->depth = arg->depth + 1;
+  }
+}
+
+static bool same(const Expr *a, const Expr *b) {
+  return a->hash == b->hash && a->op == b->op && a->type == b->type && a->storage == b->storage &&
+         a->field == b->field && a->integer == b->integer && a->count == b->count &&
+         (!a->count || !memcmp(a->args, b->args, sizeof(Expr *) * (size_t)a->count));
+}
+
+static Expr **slot_of(const Pool *pool, const Expr *e) {
+  size_t slot = e->hash & (pool->capacity - 1);
+  while (pool->table[slot] && !same(pool->table[slot], e)) slot = (slot + 1) & (pool->capacity - 1);
+  return &pool->table[slot];
+}
+
+static void grow(Pool *pool) {
+  Expr **old = pool->table;
+  size_t old_capacity = pool->capacity;
+  pool->capacity *= 4;
+  pool->table = NEW_ARRAY(pool->arena, Expr *, pool->capacity);
+  for (size_t i = 0; i < old_capacity; i++)
+    if (old[i]) *slot_of(pool, old[i]) = old[i];
+}
+
+Expr *expr_intern(Pool *pool, Expr prototype) {
+  prototype.pool = pool;
+  derive(&prototype);
+  Expr **slot = slot_of(pool, &prototype);
+  if (*slot) return *slot;
+  prototype.args = arena_copy(pool->arena, prototype.args, sizeof(Expr *) * (size_t)prototype.count);
+  Expr *e = *slot = arena_copy(pool->arena, &prototype, sizeof prototype);
+  if (2 * ++pool->count > pool->capacity) grow(pool);
+  return e;
+}
+
+Expr *expr_rebuild(const Expr *like, int count, Expr **args) {
+  Expr prototype = *like;
+  prototype.count = count;
+  prototype.args = args;
+  return expr_intern(like->pool, prototype);
+}
+
+Expr *expr_integer(Pool *pool, Type type, int64_t value) {
+  if (type_is_float(type)) return expr_real(pool, type, (double)value);
+  if (type == TYPE_I32) value = (int32_t)value;
+  if (type == TYPE_BOOL) value = value != 0;
+  return expr_intern(pool, (Expr){.op = OP_CONST, .type = type, .integer = value});
+}
+
+Expr *expr_index(Pool *pool, int64_t value) { return expr_integer(pool, TYPE_INDEX, value); }
+Expr *expr_bool(Pool *pool, bool value) { return expr_integer(pool, TYPE_BOOL, value); }
+
+Expr *expr_real(Pool *pool, Type type, double value) {
+  return expr_intern(pool, (Expr){.op = OP_CONST, .type = type, .real = type == TYPE_F32 ? (float)value : value});
+}
+
+Expr *expr_variable(Pool *pool, Type type, Var var) {
+  var.id = pool_next_id(pool);
+  return expr_intern(pool, (Expr){.op = OP_VAR, .type = type, .var = arena_copy(pool->arena, &var, sizeof var)});
+}
+
+Expr *expr_axis(Pool *pool, int dimension) {
+  assert(dimension < MAX_AXES);
+  return pool->axes[dimension];
+}
+
+static Type result_type(Op op, Expr **args) {
+  if (op == OP_SELECT) return args[1]->type;
+  if (op == OP_PHILOX) return TYPE_I32;
+  return op >= OP_LT && op <= OP_IS_INF ? TYPE_BOOL : args[0]->type;
+}
+
+Expr *expr_op(Op op, int count, Expr **args) {
+  return expr_intern(args[0]->pool, (Expr){.op = op, .type = result_type(op, args), .count = count, .args = args});
+}
+
+Expr *expr_unary(Op op, Expr *a) { return expr_op(op, 1, &a); }
+Expr *expr_binary(Op op, Expr *a, Expr *b) { return expr_op(op, 2, (Expr *[]){a, b}); }
+Expr *expr_with_int(Op op, Expr *a, int64_t b) { return expr_binary(op, a, expr_integer(a->pool, a->type, b)); }
+
+Expr *expr_select(Expr *condition, Expr *if_true, Expr *if_false) {
+  return expr_op(OP_SELECT, 3, (Expr *[]){condition, if_true, if_false});
+}
+
+static Expr *conversion(Op op, Type type, Type storage, Expr *a) {
+  return expr_intern(a->pool, (Expr){.op = op, .type = type, .storage = storage, .count = 1, .args = &a});
+}
+
+Expr *expr_convert(Expr *a, Type storage) {
+  return a->type == storage ? a : conversion(OP_CONVERT, type_computed_as(storage), storage, a);
+}
+
+Expr *expr_bits(Op to_or_from, Expr *a, Type storage) {
+  Type word = type_bytes(storage) == 8 ? TYPE_I64 : TYPE_I32;
+  return conversion(to_or_from, to_or_from == OP_TO_BITS ? word : type_computed_as(storage), storage, a);
+}
+
+int expr_compare(const Expr *a, const Expr *b) {
+  if (a->newest != b->newest) return a->newest < b->newest ? -1 : 1;
+  if (a->depth != b->depth) return a->depth < b->depth ? -1 : 1;
+  if (a->op == OP_CONST && b->op == OP_CONST && a->integer != b->integer) return a->integer < b->integer ? -1 : 1;
+  return (a->hash > b->hash) - (a->hash < b->hash);
+}
+
+Expr *expr_substitute(Expr *e, Map *replacements) {
+  Expr *result = map_get(replacements, e);
+  if (result) return result;
+  if (!e->count) return e;
+  Expr *few[4];
+  Expr **args = e->count <= COUNT_OF(few) ? few : NEW_ARRAY(replacements->arena, Expr *, e->count);
+  for (int i = 0; i < e->count; i++) args[i] = expr_substitute(e->args[i], replacements);
+  result = expr_rebuild(e, e->count, args);
+  map_put(replacements, e, result);
+  return result;
+}
+
+void expr_collect(Expr *e, Map *seen, ExprList *found) {
+  if (map_get(seen, e)) return;
+  map_put(seen, e, e);
+  for (int i = 0; i < e->count; i++) expr_collect(e->args[i], seen, found);
+  PUSH(seen->arena, found, e);
+}
+
+int expr_list_find(const ExprList *list, const Expr *e) {
+  for (int i = 0; i < list->count; i++)
+    if (list->items[i] == e) return i;
+  return -1;
+}
+
+void expr_list_add_once(ExprList *list, Expr *e) {
+  if (expr_list_find(list, e) < 0) PUSH(e->pool->arena, list, e);
+}

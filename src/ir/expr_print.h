@@ -1,0 +1,9 @@
+// Prints expressions in the language's syntax, for people, dumps and the manifest.
+#pragma once
+
+#include "ir/expr.h"
+
+// A stride prints as `x.stride(0)`, an address as `x`, a read as `x[i0, i1]`. Shared subexpressions are repeated.
+const char *expr_string(const Expr *e);
+// `[M, 768]`
+const char *shape_string(Pool *pool, int rank, Expr *const *extents);

@@ -1,0 +1,113 @@
+// A fusion as a graph of tensors. A tensor is a shape and a function from an index to a value.
+#pragma once
+
+#include "ir/expr.h"
+#include "support/diagnostics.h"
+
+// A parameter or an output of the launcher.
+struct Param {
+  const char *name;
+  Location location;
+  Type storage;
+  bool is_tensor, is_strided;
+  bool is_in_place; // a parameter that is also an output
+  int rank;
+  Expr *shape[MAX_RANK];
+  Expr *strides[MAX_RANK]; // VAR_STRIDE variables, when it is strided
+  Expr *variable;          // VAR_ADDRESS for a tensor, VAR_SCALAR for a scalar
+};
+
+typedef enum {
+  TENSOR_INPUT,  // what `param` holds on entry
+  TENSOR_MAP,    // `body` at each index: every elementwise operation, view and gather
+  TENSOR_REDUCE, // `body` combined over the inner axes
+  TENSOR_SCAN,   // the inclusive running sum of `body` along `scan_axis`
+  TENSOR_UPDATE, // `update.base`, with some elements written
+} TensorKind;
+
+// The results of a reduction are its fields, in the order given here.
+typedef enum {
+  COMBINE_SUM,
+  COMBINE_PRODUCT,
+  COMBINE_MAX,     // passes NaN on; on booleans it is `any`
+  COMBINE_MIN,     // likewise, `all`
+  COMBINE_ARGMAX,  // the maximum, and as an i64 its first row-major position in the inner axes. NaN is largest.
+  COMBINE_ARGMIN,  // likewise; NaN is smallest
+  COMBINE_MOMENTS, // the mean, and the sum of squared deviations from it
+  COMBINE_SOFTMAX, // the maximum m, and the sum of exp(body - m), which is 0 where m is -inf
+} Combiner;
+
+// For each index of the domain, which axes 0 to rank - 1 name, `value` goes to `target` in the base.
+typedef struct {
+  Tensor *base;
+  int rank;
+  Expr *domain[MAX_RANK];
+  Expr *target[MAX_RANK]; // one per dimension of the base. Out of range, nothing is written.
+  Expr *value;
+  // -1 when targets are distinct and `value` replaces what was there. Otherwise values are added, and targets may
+  // repeat along this axis of the domain, which is also the one dimension whose target is not its own axis.
+  int adds_along;
+} Update;
+
+struct Tensor {
+  Node node; // `name` is the user's, or NULL
+  TensorKind kind;
+  Location location;
+  Type type; // computed as; never TYPE_INDEX
+  int rank;
+  int inner_rank;          // the axes that a reduction combines
+  Expr *extents[MAX_AXES]; // the shape, then the inner axes' extents
+  // Over `expr_axis(0)` to `expr_axis(rank + inner_rank - 1)`. An update through slices has one too, which gives
+  // the same tensor as a selection; one through data-dependent indices has none.
+  Expr *body;
+  const Param *param;
+  Combiner combiner;
+  Expr *counts_if; // NULL, or the condition under which an element takes part in a reduction
+  int scan_axis;
+  Update *update;
+  // A sum written as a matrix product: `body` is the product of two reads, rounded to `operand_storage` already.
+  bool is_product;
+  Type operand_storage;
+};
+
+typedef struct {
+  Param *param; // one of the graph's parameters, when it is written in place
+  Tensor *value;
+} Output;
+
+// What the launcher checks before it launches anything. Each may rely on those before it.
+typedef struct {
+  Expr *condition;
+  Location location;
+  const char *message; // in the user's terms, without the location: "N % 8 == 0 does not hold"
+} Requirement;
+
+typedef VEC(Tensor *) TensorList;
+
+typedef struct {
+  Pool *pool;
+  const char *name;
+  Location location;
+  VEC(Param *) params;
+  VEC(Output) outputs;
+  ExprList sizes; // VAR_SIZE variables, in order of first appearance
+  VEC(Requirement) requirements;
+  // Conditions on the host that usually hold and make the program simpler: that two extents are equal, and so do
+  // not broadcast. The graph is right whether or not they hold.
+  ExprList guesses;
+  TensorList tensors; // each after those that it reads
+} Graph;
+
+static inline Type tensor_field_type(const Tensor *tensor, int field) {
+  bool is_position = field == 1 && (tensor->combiner == COMBINE_ARGMAX || tensor->combiner == COMBINE_ARGMIN);
+  return is_position ? TYPE_I64 : tensor->type;
+}
+
+static inline Expr *expr_read(Pool *pool, Tensor *tensor, int field, Expr **indices) {
+  return expr_intern(pool, (Expr){.op = OP_READ,
+                                  .type = tensor_field_type(tensor, field),
+                                  .tensor = tensor,
+                                  .field = field,
+                                  .count = tensor->rank,
+                                  .args = indices});
+}

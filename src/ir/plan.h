@@ -1,0 +1,73 @@
+// The host plan of one fusion for one GPU. The launcher and the manifest are two printings of it.
+#pragma once
+
+#include "ir/graph.h"
+
+typedef struct Block Block;
+
+typedef struct {
+  Expr *variable; // VAR_LOCAL. Its type is that of the argument: TYPE_INDEX for a pointer.
+  bool is_pointer, is_written;
+  bool may_alias; // with another pointer of this kernel
+  Type pointee;
+} KernelParam;
+
+typedef struct {
+  // Unique within the plan, and starts with the fusion's name. The backend adds `--prefix` and the architecture.
+  const char *name;
+  const char *summary; // "one block per row, 32 elements per thread"
+  VEC(KernelParam) params;
+  int max_threads;
+  int min_blocks; // per SM, to cap its registers; 0 for no cap
+  Block *body;
+} Kernel;
+
+// A batch of matrices in memory, with strides in elements. A stride of 0 repeats one matrix.
+typedef struct {
+  Expr *address;
+  Type storage;
+  Expr *row_stride, *column_stride, *batch_stride; // one of the first two is the constant 1
+} Matrix;
+
+typedef enum { EPILOGUE_NONE, EPILOGUE_RELU, EPILOGUE_GELU } Epilogue;
+
+// result = epilogue(scale * left @ right + addend + bias), through cuBLASLt.
+typedef struct {
+  Expr *batches, *rows, *columns, *depth;
+  Matrix left, right, result;
+  Expr *scale;
+  Matrix addend; // absent when its address is NULL
+  Matrix bias;   // one row; likewise
+  Epilogue epilogue;
+  Expr *scratch, *scratch_bytes; // the library's share of the workspace
+} Product;
+
+typedef enum { STEP_KERNEL, STEP_PRODUCT } StepKind;
+
+// Every expression here is `on_host`.
+typedef struct {
+  StepKind kind;
+  const char *reason; // why it could not be fused with the step before; NULL for the first
+  Expr *bytes_moved;  // for `--explain`
+  Kernel *kernel;     // variants may share one
+  Expr *blocks;       // a 1-D grid; with 0 the step is skipped
+  Expr *threads;      // a 1-D block
+  Expr *cluster;      // blocks per cluster, up to 16; NULL without clusters. It may turn out to be 1.
+  bool is_dependent;  // launched with programmatic stream serialisation: the kernel waits for its predecessor itself
+  ExprList arguments; // one per parameter. A pointer's is a VAR_ADDRESS, or VAR_WORKSPACE plus bytes.
+  Product *product;
+} Step;
+
+typedef struct {
+  Expr *when; // the first variant whose condition holds runs; the last one's is True
+  // Sound without `when`'s conjuncts that name an address or a stride, which `_query` does not know.
+  Expr *workspace_bytes;
+  VEC(Step) steps;
+} Variant;
+
+typedef struct {
+  const Graph *graph; // for the signature, the outputs' shapes and the requirements
+  int arch;           // 90 for sm_90
+  VEC(Kernel *) kernels;
+  VEC(Variant) variants;
+} Plan;

@@ -1,0 +1,21 @@
+// A hash table from pointers to pointers. It cannot be iterated, so addresses never reach the output.
+#pragma once
+
+#include "support/arena.h"
+
+typedef struct {
+  const void *key;
+  void *value;
+} MapEntry;
+
+// `(Map){.arena = arena}` is an empty one.
+typedef struct {
+  Arena *arena;
+  MapEntry *entries;
+  int count, capacity;
+} Map;
+
+// NULL when the key is absent.
+void *map_get(const Map *map, const void *key);
+void map_put(Map *map, const void *key, void *value);
+Map map_copy(const Map *map);
