@@ -12,7 +12,7 @@ static const struct {
     [TYPE_I16] = {"i16", 2, TYPE_I32},       [TYPE_U16] = {"u16", 2, TYPE_I32},
     [TYPE_U32] = {"u32", 4, TYPE_I64},       [TYPE_F16] = {"f16", 2, TYPE_F32},
     [TYPE_BF16] = {"bf16", 2, TYPE_F32},     [TYPE_F8E4M3] = {"f8e4m3", 1, TYPE_F32},
-    [TYPE_F8E5M2] = {"f8e5m2", 1, TYPE_F32},
+    [TYPE_F8E5M2] = {"f8e5m2", 1, TYPE_F32}, [TYPE_INDEX32] = {"index32", 4, TYPE_INDEX32},
 };
 
 const char *type_name(Type type) { return types[type].name; }

@@ -6,7 +6,8 @@
 typedef enum {
   // Computed in, in order of promotion.
   TYPE_BOOL,
-  TYPE_INDEX, // a mathematical integer: a size, a stride, an address or an index. It never wraps.
+  TYPE_INDEX,   // a mathematical integer: a size, a stride, an address or an index. It never wraps.
+  TYPE_INDEX32, // in kernels only: an index that is proved to fit in 32 bits
   TYPE_I32,
   TYPE_I64,
   TYPE_F32,

@@ -1,0 +1,10 @@
+// The definitions in `device/*.cuh`, of which a generated file holds only those that it uses.
+#pragma once
+
+#include <stdbool.h>
+
+#include "support/text.h"
+
+// Prints each helper that `code` names, and those that they name, in the order of their files.
+void print_device_helpers(Text *out, const char *code);
+bool is_device_helper(const char *name);
