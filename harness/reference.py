@@ -1,0 +1,228 @@
+"""The reference: PyTorch's operations, amended wherever the language defines what PyTorch leaves open or refuses."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from harness import noise, torch_ops
+from harness.program import Fusion, Values
+from harness.torch_ops import DTYPES, Operation, load, store
+
+PROMOTION = [torch.bool, torch.int32, torch.int64, torch.float32, torch.float64]
+PROMOTING = """op_add op_sub op_mult op_div op_pow op_bitand op_bitor op_bitxor op_eq op_noteq op_lt op_lte op_gt op_gte
+op_floordiv op_mod op_lshift op_rshift fn_pow fn_fmod fn_atan2 fn_maximum fn_minimum fn_lerp""".split()
+REARRANGING = """op_getitem op_t fn_reshape fn_view fn_flatten fn_unflatten fn_squeeze fn_unsqueeze fn_permute
+fn_transpose fn_expand fn_broadcast_to fn_repeat fn_repeat_interleave fn_flip fn_roll fn_split fn_chunk fn_unbind
+fn_unfold fn_contiguous fn_gather""".split()
+
+
+def stored_as(x: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """Remembers the type that a value was loaded from or converted to, which `view` and `matmul` depend on."""
+    x = x.view_as(x)
+    x.__dict__["stored_as"] = dtype
+    return x
+
+
+def storage_of(x: Any) -> torch.dtype | None:
+    return getattr(x, "stored_as", None)
+
+
+def type_of(x: Tensor) -> torch.dtype:
+    return storage_of(x) or (torch.float32 if x.is_floating_point() else x.dtype)
+
+
+def keeping_storage(operation: Operation) -> Operation:
+    def apply(x: Any, *args: Any, **options: Any) -> Any:
+        result = operation(x, *args, **options)
+        if not storage_of(x):
+            return result
+        if isinstance(result, Tensor):
+            return stored_as(result, storage_of(x))
+        return tuple(stored_as(piece, storage_of(x)) for piece in result)
+
+    return apply
+
+
+def guarded_division(operation: Operation, by_minus_one: Operation) -> Operation:
+    """An integer divisor of 0 gives 0, and one of -1 wraps instead of trapping."""
+
+    def apply(a: Any, b: Any) -> Any:
+        if not isinstance(b, Tensor) or b.is_floating_point():
+            return operation(a, b)
+        ordinary = operation(a, torch.where((b == 0) | (b == -1), 1, b))
+        return torch.where(b == 0, 0, torch.where(b == -1, by_minus_one(a), ordinary))
+
+    return apply
+
+
+def guarded_shift(operation: Operation) -> Operation:
+    def apply(a: Any, count: Any) -> Any:
+        if not isinstance(a, Tensor):
+            return operation(a, count)
+        last = 8 * a.dtype.itemsize - 1
+        emptied = operation(operation(a, last), 1)
+        return torch.where((count < 0) | (count > last), emptied, operation(a, count.clamp(0, last)))
+
+    return apply
+
+
+def with_spare_slot(x: Tensor, dim: int) -> Tensor:
+    """One more slot of zeros along `dim`, where indices that are out of range are sent."""
+    shape = list(x.shape)
+    shape[dim] = 1
+    return torch.cat([x, x.new_zeros(shape)], dim)
+
+
+def redirect_index(x: Tensor, index: Any) -> tuple[Tensor, tuple[Any, ...]]:
+    items = []
+    for dim, item in torch_ops.indexed_dims(x, index):
+        if isinstance(item, Tensor):
+            extent, x = x.shape[dim], with_spare_slot(x, dim)
+            slot = torch.where(item < 0, item.long() + extent, item.long())
+            items.append(torch.where((slot < 0) | (slot >= extent), extent, slot))
+        else:
+            items.append(item)
+    return x, tuple(items)
+
+
+def getitem(x: Any, index: Any) -> Any:
+    return torch_ops.getitem(*redirect_index(x, index)) if isinstance(x, Tensor) else x[index]
+
+
+def setitem(x: Tensor, index: Any, value: Any) -> Tensor:
+    return torch_ops.setitem(*redirect_index(x, index), value)[tuple(map(slice, x.shape))]
+
+
+def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    extent = x.shape[dim]
+    return with_spare_slot(x, dim).gather(dim, torch.where((index < 0) | (index >= extent), extent, index.long()))
+
+
+def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    size = -(-x.shape[dim] // chunks)
+    return x.tensor_split([size * i for i in range(1, chunks)], dim)
+
+
+def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, ...]:
+    """Equal values come in the order of their positions."""
+    return tuple(part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest, stable=True))
+
+
+def pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Tensor:
+    if mode == "constant":
+        return F.pad(x, pad, value=value)
+    lead = x.dim() - len(pad) // 2  # PyTorch wants a batch and a channel before the padded dimensions
+    padded = F.pad(x.reshape(1, math.prod(x.shape[:lead]), *x.shape[lead:]), pad, mode)
+    return padded.reshape(*x.shape[:lead], *padded.shape[2:])
+
+
+class Reference:
+    """The operations, computing every float in `real` or wider."""
+
+    def __init__(self, real: torch.dtype, device: str) -> None:
+        self.real, self.device = real, device
+        self.plain = torch_ops.operations(real, device)
+
+    def promote(self, *operands: Any) -> list[Any]:
+        """Ranks play no part, and a number takes the type of a tensor of its own kind."""
+        types = [x.dtype for x in operands if isinstance(x, Tensor)]
+        if not types:
+            return list(operands)
+        if any(isinstance(x, float) for x in operands):
+            types.append(self.real)
+        elif set(types) == {torch.bool} and any(type(x) is int for x in operands):
+            types.append(torch.int64)
+        dtype = max(types, key=PROMOTION.index)
+        return [torch_ops.as_tensor(x, torch.float64, self.device).to(dtype) for x in operands]
+
+    def promoting(self, operation: Operation) -> Operation:
+        return lambda *operands, **named: operation(*self.promote(*operands, *named.values()))
+
+    def on_host(self, operation: Operation) -> Operation:
+        """A function of numbers alone gives a number."""
+
+        def apply(*args: Any, **options: Any) -> Any:
+            if any(isinstance(x, Tensor) for x in [*args, *options.values()]):
+                return operation(*args, **options)
+            return operation(*(torch_ops.as_tensor(x, torch.float64, "cpu") for x in args), **options).item()
+
+        return apply
+
+    def to(self, x: Any, dtype: torch.dtype) -> Tensor:
+        return stored_as(self.plain["fn_to"](x, dtype), dtype)
+
+    def view(self, x: Tensor, *shape: Any) -> Any:
+        if not (shape and isinstance(shape[0], torch.dtype)):
+            return keeping_storage(torch_ops.view)(x, *shape)
+        stored = store(x, type_of(x)).clone(memory_format=torch.contiguous_format)
+        return stored_as(load(stored.view(shape[0]), self.real), shape[0])
+
+    def where(self, condition: Any, a: Any, b: Any) -> Any:
+        return self.plain["fn_where"](condition, *self.promote(a, b))
+
+    def clamp(self, x: Any, min: Any = None, max: Any = None) -> Any:
+        x = x if min is None else torch.maximum(*self.promote(x, min))
+        return x if max is None else torch.minimum(*self.promote(x, max))
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        types = {dtype for dtype in map(storage_of, (a, b)) if dtype and dtype.is_floating_point}
+        widest = [dtype for dtype in types if dtype.itemsize == max(other.itemsize for other in types)]
+        if len(widest) == 1:
+            a, b = self.to(a, widest[0]), self.to(b, widest[0])
+        return torch.matmul(*self.promote(a, b, 0.0)[:2])
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        product = self.matmul(x, stored_as(weight.t(), storage_of(weight)))
+        return product if bias is None else product + bias
+
+    def random(self, distribution: Operation, shape: Any, seed: Any, offset: Any) -> Tensor:
+        values: Tensor = distribution(torch_ops.dims((shape,)), int(seed), int(offset))
+        return values.to(self.device, self.real)
+
+    def dropout(self, x: Tensor, p: float, seed: Any, offset: Any) -> Tensor:
+        kept = self.random(noise.rand, x.shape, seed, offset).float() >= p
+        return torch.where(kept, x / (1 - p), 0)
+
+    def scope(self) -> Values:
+        scope = self.plain | {
+            "op_getitem": getitem,
+            "op_setitem": setitem,
+            "op_floordiv": guarded_division(self.plain["op_floordiv"], torch.neg),
+            "op_mod": guarded_division(self.plain["op_mod"], torch.zeros_like),
+            "op_lshift": guarded_shift(self.plain["op_lshift"]),
+            "op_rshift": guarded_shift(self.plain["op_rshift"]),
+            "op_invert": lambda x: not x if isinstance(x, bool) else ~x,
+            "op_matmult": self.matmul,
+            "op_dtype": type_of,
+            "fn_fmod": guarded_division(torch.fmod, torch.zeros_like),
+            "fn_lerp": lambda start, end, weight: start + weight * (end - start),
+            "fn_float": lambda x: self.to(x, torch.float32),
+            "fn_masked_fill": lambda x, mask, value: self.where(mask, value, x),
+            "fn_rand": functools.partial(self.random, noise.rand),
+            "fn_randn": functools.partial(self.random, noise.randn),
+        }
+        amended: list[Operation] = [gather, chunk, topk, pad, self.to, self.where, self.clamp]
+        amended += [self.matmul, self.linear, self.dropout]
+        scope |= {f"fn_{function.__name__}": torch_ops.with_synonyms(function) for function in amended}
+        scope |= {name: self.promoting(scope[name]) for name in PROMOTING}
+        scope |= {name: keeping_storage(scope[name]) for name in REARRANGING}
+        for name in [*torch_ops.ELEMENTWISE, "maximum", "minimum", "atan2", "fmod", "clamp", "where"]:
+            scope[f"fn_{name}"] = self.on_host(scope[f"fn_{name}"])
+        return scope | {"fn_view": self.view}
+
+
+def evaluate(fusion: Fusion, values: Values, inputs: Sequence[Tensor], real: torch.dtype, device: str) -> list[Tensor]:
+    """The fusion's results, before they are stored."""
+    body = fusion.function(Reference(real, device).scope())
+    params = zip(fusion.tensors, inputs, strict=True)
+    tensors = {param.name: stored_as(load(x, real), DTYPES[param.dtype]) for param, x in params}
+    torch.set_default_dtype(real)
+    try:
+        return [torch_ops.as_tensor(result, torch.float64, device) for result in body(values | tensors)]
+    finally:
+        torch.set_default_dtype(torch.float32)
