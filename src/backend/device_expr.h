@@ -13,3 +13,5 @@ typedef struct {
 const char *device_expr(const Speller *speller, const Expr *e);
 // `int` for TYPE_INDEX32, `long long` for TYPE_INDEX, `float`, `bf16`, ...
 const char *device_type(Type type);
+// Whether `device_expr` prints calls of this name, which a variable must therefore not hide.
+bool is_device_function(const char *name);

@@ -7,4 +7,5 @@
 
 // Prints each helper that `code` names, and those that they name, in the order of their files.
 void print_device_helpers(Text *out, const char *code);
+// Whether it names a helper, or a function of CUDA's that expressions call.
 bool is_device_helper(const char *name);

@@ -1,0 +1,63 @@
+// Elementary functions of a float, in few instructions and with no branch. The polynomials are minimax fits on the
+// ranges where they are used, which are those where the hardware's approximation would lose digits to cancellation.
+
+// Squaring e ** (x / 2) keeps the denormal results that the instruction would flush.
+__device__ __forceinline__ float exponential(float x) {
+  const float root = ex2(mul(x, 0.7213475f));
+  return mul(root, root);
+}
+
+__device__ __forceinline__ float exponential_minus_one(float x) {
+  const float series = fmaf(fmaf(fmaf(fmaf(0.008353853f, x, 0.041774936f), x, 0.16666616f), x, 0.49999833f), x, 1.0f);
+  const float far = ex2(mul(x, 1.442695f)) - 1.0f;
+  return fabsf(x) < 0.25f ? mul(x, series) : far;
+}
+
+// log(1 + x) for |x| < 1 / 8.
+__device__ __forceinline__ float logarithm_series(float x) {
+  return mul(x, fmaf(fmaf(fmaf(fmaf(0.20374003f, x, -0.2532627f), x, 0.33331022f), x, -0.4999875f), x, 1.0f));
+}
+
+__device__ __forceinline__ float logarithm(float x) {
+  const float near = logarithm_series(x - 1.0f), far = mul(lg2(x), 0.6931472f);
+  return fabsf(x - 1.0f) < 0.125f ? near : far;
+}
+
+__device__ __forceinline__ float binary_logarithm(float x) {
+  const float near = mul(logarithm_series(x - 1.0f), 1.442695f), far = lg2(x);
+  return fabsf(x - 1.0f) < 0.125f ? near : far;
+}
+
+__device__ __forceinline__ float logarithm_of_one_plus(float x) {
+  const float near = logarithm_series(x), far = mul(lg2(1.0f + x), 0.6931472f);
+  return fabsf(x) < 0.125f ? near : far;
+}
+
+// One step of Newton's method makes the roots of squares exact. It gives NaN at 0 and at infinity.
+__device__ __forceinline__ float square_root(float x) {
+  const float inverse = inverse_sqrt(x), estimate = mul(x, inverse);
+  const float corrected = fmaf(fmaf(-estimate, estimate, x), mul(inverse, 0.5f), estimate);
+  return x == 0.0f || inverse == 0.0f ? x : corrected;
+}
+
+__device__ __forceinline__ float sigmoid(float x) { return rcp(1.0f + ex2(mul(x, -1.442695f))); }
+
+__device__ __forceinline__ float hyperbolic_tangent(float x) {
+  const float squared = mul(x, x), series = fmaf(fmaf(0.12877071f, squared, -0.33324605f), squared, 1.0f);
+  const float far = fmaf(rcp(1.0f + ex2(mul(x, 2.88539f))), -2.0f, 1.0f);
+  return fabsf(x) < 0.25f ? mul(x, series) : far;
+}
+
+// Away from 0, log2(1 - erf(x)) is close to a polynomial.
+__device__ __forceinline__ float error_function(float x) {
+  const float squared = mul(x, x), series = fmaf(fmaf(0.11035557f, squared, -0.37606853f), squared, 1.128379f);
+  const float t = fminf(fabsf(x), 4.2f);
+  const float tail = fmaf(fmaf(0.00021341845f, t, -0.0040550865f), t, 0.03168001f);
+  const float slope = fmaf(fmaf(fmaf(tail, t, -0.15041053f), t, -0.917878f), t, -1.6279658f);
+  const float far = copysignf(1.0f - ex2(mul(fabsf(x), slope)), x);
+  return fabsf(x) < 0.25f ? mul(x, series) : far;
+}
+
+__device__ __forceinline__ double sigmoid_f64(double x) { return 1.0 / (1.0 + exp(-x)); }
+
+__device__ __forceinline__ double inverse_sqrt_f64(double x) { return 1.0 / sqrt(x); }
