@@ -1,0 +1,104 @@
+#include "backend/identifiers.h"
+
+#include <fnmatch.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "backend/device_helpers.h"
+#include "support/text.h"
+
+// Each list holds shell patterns, with a space after each.
+static const char keywords[] =
+    "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class "
+    "co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype "
+    "default defined delete do double dynamic_cast else enum explicit export extern false float for friend goto if "
+    "inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public "
+    "register reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct "
+    "switch template this thread_local throw true try typedef typeid typename typeof typeof_unqual union unsigned "
+    "using virtual void volatile wchar_t while xor xor_eq int32_t int64_t size_t ";
+
+// Of CUDA's headers and the C library's. One that takes arguments is harmless, as no user's name is ever called.
+static const char macros[] =
+    "I NULL NAN SNAN* INFINITY MAXFLOAT BUFSIZ NDEBUG NFDBITS NGREG NSIG NZERO MINSIGSTKSZ TRUE FALSE WEOF "
+    "WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED complex imaginary noreturn errno stdin stdout stderr "
+    "linux unix i386 math_errhandling sa_handler sa_sigaction si_* sigev_* st_[acm]time sched_priority cuda* CUDA* "
+    "CU_* cublas* CUBLAS* NV_* FUSEC_* PRI[diouxX]* SCN[dioux]* M_E M_E[fl]* M_PI* M_[12]_PI* M_2_SQRTPI* M_LN[12]* "
+    "M_LOG2E* M_LOG10E* M_SQRT[12]* [FRWX]_OK F_LOCK F_TEST F_TLOCK F_ULOCK L_INCR L_SET L_XTND L_ctermid L_cuserid "
+    "L_tmpnam P_tmpdir ADJ_* AIO_* ATOMIC_* BC_*_MAX BIG_ENDIAN LITTLE_ENDIAN PDP_ENDIAN BYTE_ORDER BOOL_* CHAR_* "
+    "[SUW]CHAR_* CHARCLASS_* CLOCK_* CLOCKS_* CLOSE_RANGE_* COLL_* DBL_* LDBL_* FLT_* DECIMAL_DIG DELAYTIMER_MAX "
+    "EXIT_* EXPR_NEST_MAX FD_SETSIZE FE_* FP_* FILENAME_MAX FOPEN_MAX HOST_NAME_MAX HUGE_VAL* INT_* INT[0-9MP]*_* "
+    "UINT*_* WINT_* IOV_MAX LC_* LINE_MAX LONG_* LLONG_* ULONG_* ULLONG_* SHRT_* USHRT_* LOGIN_NAME_MAX MATH_ERR* "
+    "MAX_CANON MAX_INPUT MB_*_MAX MOD_* MQ_* NAME_MAX NGROUPS_MAX NL_* PATH_MAX PIPE_BUF PTHREAD_* PTRDIFF_* "
+    "RAND_MAX RENAME_* RE_DUP_MAX RTSIG_MAX SA_* SEEK_* SEM_* SIG_* SIZE_MAX SIZE_WIDTH SSIZE_MAX STA_* STD*_FILENO "
+    "TIMER_ABSTIME TIME_UTC TMP_MAX TTY_NAME_MAX WORD_BIT XATTR_* SIGABRT SIGALRM SIGBUS SIGCHLD SIGCLD SIGCONT "
+    "SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGIOT SIGKILL SIGPIPE SIGPOLL SIGPROF SIGPWR SIGQUIT SIGRTMAX SIGRTMIN "
+    "SIGSEGV SIGSTKFLT SIGSTKSZ SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGUSR1 SIGUSR2 "
+    "SIGVTALRM SIGWINCH SIGXCPU SIGXFSZ E2BIG EACCES EADV EAFNOSUPPORT EAGAIN EALREADY EBFONT EBUSY ECANCELED "
+    "ECHILD ECHRNG ECOMM EDESTADDRREQ EDOM EDOTDOT EDQUOT EEXIST EFAULT EFBIG EHWPOISON EIDRM EILSEQ EINPROGRESS "
+    "EINTR EINVAL EIO ELNRNG ELOOP EMEDIUMTYPE EMFILE EMLINK EMSGSIZE EMULTIHOP ENAMETOOLONG ENAVAIL ENFILE ENXIO "
+    "EOF EOPNOTSUPP EOVERFLOW EOWNERDEAD EPERM EPFNOSUPPORT EPIPE ERANGE ERESTART ERFKILL EROFS ESHUTDOWN "
+    "ESOCKTNOSUPPORT ESPIPE ESRCH ESRMNT ESTALE ESTRPIPE ETIME ETIMEDOUT ETOOMANYREFS ETXTBSY EUCLEAN EUNATCH "
+    "EUSERS EWOULDBLOCK EXDEV EXFULL EADDR* EBAD* ECONN* EDEAD* EHOST* EIS* EKEY* EL[23]* ELIB* ENET* ENO* EPROTO* "
+    "EREM* ";
+
+static const char built_ins[] = "threadIdx blockIdx blockDim gridDim warpSize dim3 ";
+
+static bool is_listed(const char *list, const char *name) {
+  for (const char *word = list; *word; word = strchr(word, ' ') + 1) {
+    if (*word != *name && *word != '[') continue;
+    char pattern[32];
+    snprintf(pattern, sizeof pattern, "%.*s", (int)strcspn(word, " "), word);
+    if (!fnmatch(pattern, name, 0)) return true;
+  }
+  return false;
+}
+
+const char *safe_field_name(Arena *arena, const char *name) {
+  // No suffix takes a name out of the range that compilers keep for themselves.
+  if (name[0] == '_' && (name[1] == '_' || (name[1] >= 'A' && name[1] <= 'Z'))) return arena_printf(arena, "v%s", name);
+  return is_listed(keywords, name) || is_listed(macros, name) ? arena_printf(arena, "%s_", name) : name;
+}
+
+const char *safe_identifier(Arena *arena, const char *name) {
+  if (is_listed(built_ins, name) || is_device_helper(name)) return arena_printf(arena, "%s_", name);
+  return safe_field_name(arena, name);
+}
+
+Names names_new(Arena *arena) { return (Names){{.arena = arena}}; }
+Names names_nested(const Names *outer) { return (Names){map_copy(&outer->taken)}; }
+
+// A name stands in the map as its hash: a collision would only cost a needless suffix.
+static void *key_of(const char *name) {
+  uint64_t hash = 0xcbf29ce484222325ULL;
+  for (; *name; name++) hash = (hash ^ (unsigned char)*name) * 0x100000001b3ULL;
+  return (void *)(uintptr_t)(hash << 1 | 1); // NOLINT(performance-no-int-to-ptr)
+}
+
+bool name_is_taken(const Names *names, const char *name) { return map_get(&names->taken, key_of(name)); }
+
+const char *take_name(Names *names, const char *wanted) {
+  const char *name = wanted;
+  const char *separator = wanted[strlen(wanted) - 1] == '_' ? "" : "_";
+  for (int number = 2; name_is_taken(names, name); number++)
+    name = arena_printf(names->taken.arena, "%s%s%d", wanted, separator, number);
+  map_put(&names->taken, key_of(name), key_of(name));
+  return name;
+}
+
+const char *claim_name(Names *names, const char *wanted) {
+  return take_name(names, safe_identifier(names->taken.arena, wanted));
+}
+
+const char *escaped_for_c(Arena *arena, const char *text) {
+  Text out = {.arena = arena};
+  for (const char *c = text; *c; c++) {
+    unsigned char byte = (unsigned char)*c;
+    bool could_be_trigraph = byte == '?' && c > text && c[-1] == '?';
+    if (byte < ' ' || byte > '~')
+      text_printf(&out, "\\%03o", byte);
+    else
+      text_printf(&out, "%s%c", byte == '"' || byte == '\\' || could_be_trigraph ? "\\" : "", byte);
+  }
+  return text_string(&out);
+}
