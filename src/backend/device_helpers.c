@@ -96,9 +96,9 @@ static void mark_needed(DefinitionList *definitions, Span code) {
   }
 }
 
-void print_device_helpers(Text *out, const char *code) {
+void print_definitions(Text *out, const char *library, const char *code) {
   DefinitionList definitions = {0};
-  for (Span text = paragraph_at(device_helpers_text); span_length(text); text = paragraph_at(text.stop))
+  for (Span text = paragraph_at(library); span_length(text); text = paragraph_at(text.stop))
     PUSH(out->arena, &definitions, (Definition){.text = text, .name = name_of(text)});
   mark_needed(&definitions, span_of(code));
   EACH(definition, definitions) {
@@ -106,9 +106,12 @@ void print_device_helpers(Text *out, const char *code) {
   }
 }
 
-bool is_device_helper(const char *name) {
-  if (is_device_function(name)) return true;
-  for (Span text = paragraph_at(device_helpers_text); span_length(text); text = paragraph_at(text.stop))
+bool defines_name(const char *library, const char *name) {
+  for (Span text = paragraph_at(library); span_length(text); text = paragraph_at(text.stop))
     if (span_is(name_of(text), name)) return true;
   return false;
 }
+
+void print_device_helpers(Text *out, const char *code) { print_definitions(out, device_helpers_text, code); }
+
+bool is_device_helper(const char *name) { return is_device_function(name) || defines_name(device_helpers_text, name); }

@@ -9,3 +9,7 @@
 void print_device_helpers(Text *out, const char *code);
 // Whether it names a helper, or a function of CUDA's that expressions call.
 bool is_device_helper(const char *name);
+
+// The same, for any text that is written by the helpers' rule.
+void print_definitions(Text *out, const char *library, const char *code);
+bool defines_name(const char *library, const char *name);
