@@ -3,6 +3,7 @@
 import ast
 import ctypes
 import functools
+import itertools
 import math
 import re
 import shlex
@@ -15,7 +16,7 @@ from typing import Any
 from harness.syntax import compile_python, python_line, python_name, split_outside_brackets, statements, user_name
 
 Values = dict[str, Any]
-PREDEFINED = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
+PREDEFINED: Values = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Param:
 
 
 def option_values(flags: Sequence[str], option: str) -> list[str]:
-    return [value for flag, value in zip(flags, flags[1:], strict=False) if flag == option]
+    return [value for flag, value in itertools.pairwise(flags) if flag == option]
 
 
 class Program:

@@ -108,6 +108,12 @@ def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return x.tensor_split([size * i for i in range(1, chunks)], dim)
 
 
+def squeeze(x: Tensor, dim: Any) -> Tensor:
+    if any(x.shape[d] != 1 for d in torch_ops.dims((dim,))):
+        raise ValueError("only an extent of 1 can be squeezed")
+    return x.squeeze(dim)
+
+
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, ...]:
     """Equal values come in the order of their positions."""
     return tuple(part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest, stable=True))
@@ -189,7 +195,7 @@ class Reference:
         return torch.where(kept, x / (1 - p), 0)
 
     def scope(self) -> Values:
-        scope = self.plain | {
+        scope: Values = self.plain | {
             "op_getitem": getitem,
             "op_setitem": setitem,
             "op_floordiv": guarded_division(self.plain["op_floordiv"], torch.neg),
@@ -206,7 +212,7 @@ class Reference:
             "fn_rand": functools.partial(self.random, noise.rand),
             "fn_randn": functools.partial(self.random, noise.randn),
         }
-        amended: list[Operation] = [gather, chunk, topk, pad, self.to, self.where, self.clamp]
+        amended: list[Operation] = [gather, chunk, squeeze, topk, pad, self.to, self.where, self.clamp]
         amended += [self.matmul, self.linear, self.dropout]
         scope |= {f"fn_{function.__name__}": torch_ops.with_synonyms(function) for function in amended}
         scope |= {name: self.promoting(scope[name]) for name in PROMOTING}

@@ -77,7 +77,8 @@ def indexed_dims(x: Tensor, index: Any) -> list[tuple[int, Any]]:
 
 def forward_index(x: Tensor, index: Any) -> tuple[list[int], tuple[Any, ...]]:
     """The dimensions to flip, and the index that then has no negative step: PyTorch lacks those."""
-    flips, items = [], []
+    flips: list[int] = []
+    items: list[Any] = []
     for dim, item in indexed_dims(x, index):
         if isinstance(item, slice) and (item.step or 1) < 0:
             flips.append(dim)
@@ -106,7 +107,7 @@ def setitem(x: Tensor, index: Any, value: Any) -> Tensor:
 
 
 def skipping_padding(write: Operation) -> Operation:
-    def guarded(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    def guarded(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
         kept = ((index >= 0) & (index < x.shape[dim])).nonzero().flatten()
         return write(x, dim, index[kept].long(), source.index_select(dim, kept).to(x.dtype))
 

@@ -1,0 +1,1 @@
+"""Times fusec's kernels and their peers on a GPU. See docs/testing.md."""
