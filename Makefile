@@ -8,11 +8,12 @@ LIBRARIES = -lcjson -ldl -lpthread -lm $(LDLIBS)
 
 SOURCES := $(sort $(shell find src -name '*.c'))
 DEVICE_HELPERS := $(sort $(wildcard src/backend/device/*.cuh))
+HOST_HELPERS := $(sort $(wildcard src/backend/host/*.cuh))
 UNIT_SOURCES := $(sort $(wildcard tests/unit/*_test.c))
 
 GENERATED = $(BUILD)/generated
 GENERATED_HEADERS = $(GENERATED)/lexer.h $(GENERATED)/parser.h
-GENERATED_OBJECTS = $(addprefix $(GENERATED)/,lexer.o parser.o prelude_text.o device_helpers_text.o)
+GENERATED_OBJECTS = $(addprefix $(GENERATED)/,lexer.o parser.o prelude_text.o device_helpers_text.o host_helpers_text.o)
 OBJECTS = $(SOURCES:src/%.c=$(BUILD)/objects/%.o) $(GENERATED_OBJECTS)
 LIBRARY_OBJECTS = $(filter-out $(BUILD)/objects/driver.o,$(OBJECTS))
 UNIT_TESTS = $(UNIT_SOURCES:tests/unit/%.c=$(BUILD)/tests/%)
@@ -20,8 +21,13 @@ UNIT_TESTS = $(UNIT_SOURCES:tests/unit/%.c=$(BUILD)/tests/%)
 all: $(BUILD)/fusec
 unit-tests: $(UNIT_TESTS)
 
-$(BUILD)/fusec: $(OBJECTS)
+$(BUILD)/fusec: $(OBJECTS) | $(BUILD)/emulator
 	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ $(LIBRARIES)
+
+# `fusec --cpu-flags` looks beside the executable.
+$(BUILD)/emulator:
+	@mkdir -p $(@D)
+	ln -sfnr emulator $@
 
 $(BUILD)/tests/%_test: tests/unit/%_test.c $(LIBRARY_OBJECTS)
 	@mkdir -p $(@D)
@@ -45,8 +51,9 @@ $(GENERATED)/%.c $(GENERATED)/%.h: src/frontend/%.l
 	@mkdir -p $(@D)
 	$(FLEX) --header-file=$(GENERATED)/$*.h -o $(GENERATED)/$*.c $<
 
-# $(call embed,NAME,FILES) defines `const char NAME[]` as the files' text.
-embed = { echo 'const char $(1)[] = ""'; od -An -v -tx1 $(2) | sed 's/  */\\x/g; s/.*/"&"/'; echo ';'; } > $@
+# $(call embed,NAME,FILES) defines `const char NAME[]` as the files' text, with an empty line after each.
+embed = { echo 'const char $(1)[] = ""'; for file in $(2); do cat $$file; echo; done | \
+  od -An -v -tx1 | sed 's/  */\\x/g; s/.*/"&"/'; echo ';'; } > $@
 
 $(GENERATED)/prelude_text.c: src/frontend/prelude.fus
 	@mkdir -p $(@D)
@@ -56,6 +63,10 @@ $(GENERATED)/prelude_text.c: src/frontend/prelude.fus
 $(GENERATED)/device_helpers_text.c: $(DEVICE_HELPERS) src/backend/device
 	@mkdir -p $(@D)
 	$(call embed,device_helpers_text,$(DEVICE_HELPERS))
+
+$(GENERATED)/host_helpers_text.c: $(HOST_HELPERS) src/backend/host
+	@mkdir -p $(@D)
+	$(call embed,host_helpers_text,$(HOST_HELPERS))
 
 clean:
 	rm -rf $(BUILD)

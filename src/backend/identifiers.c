@@ -16,7 +16,7 @@ static const char keywords[] =
     "inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public "
     "register reinterpret_cast requires restrict return short signed sizeof static static_assert static_cast struct "
     "switch template this thread_local throw true try typedef typeid typename typeof typeof_unqual union unsigned "
-    "using virtual void volatile wchar_t while xor xor_eq int32_t int64_t size_t ";
+    "using virtual void volatile wchar_t while xor xor_eq int[1368]*_t uint[1368]*_t size_t ";
 
 // Of CUDA's headers and the C library's. One that takes arguments is harmless, as no user's name is ever called.
 static const char macros[] =

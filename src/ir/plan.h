@@ -71,3 +71,11 @@ typedef struct {
   VEC(Kernel *) kernels;
   VEC(Variant) variants;
 } Plan;
+
+bool plan_has_product(const Plan *plan);
+// Whether a cluster may be larger than the 8 blocks that need no opt-in.
+bool step_has_large_clusters(const Step *step);
+// Appends every expression that the step's launch needs.
+void step_expressions(const Step *step, ExprList *found);
+// The operand of a conversion that passing `value` as a `type` would make anyway; otherwise `value`.
+Expr *without_final_conversion(Expr *value, Type type);

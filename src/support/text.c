@@ -34,3 +34,38 @@ void text_line(Text *text, const char *format, ...) {
 }
 
 const char *text_string(const Text *text) { return text->bytes ? text->bytes : ""; }
+
+// The last space that fits and follows a separator, or else the first that does not fit; NULL for none.
+static const char *break_in(const char *line, const char *separators, int room) {
+  const char *best = NULL;
+  for (const char *at = line + 1; *at; at++) {
+    if (best && at - line > room) return best;
+    if (*at == ' ' && (!separators || strchr(separators, at[-1]))) best = at;
+  }
+  return (int)strlen(line) > room ? best : NULL;
+}
+
+void text_wrapped(Text *text, const char *separators, const char *continuation, const char *line) {
+  enum { COLUMNS = 120 };
+  const char *start = "";
+  for (const char *stop;
+       *line && (stop = break_in(line, separators, COLUMNS - 2 * text->depth - (int)strlen(start)));) {
+    text_line(text, "%s%.*s", start, (int)(stop - line), line);
+    start = continuation;
+    line = stop + 1;
+  }
+  text_line(text, "%s%s", start, line);
+}
+
+void text_code(Text *text, const char *format, ...) {
+  Text line = {.arena = text->arena};
+  va_list arguments;
+  va_start(arguments, format);
+  append(&line, format, arguments);
+  va_end(arguments);
+  text_wrapped(text, ",&|", "    ", text_string(&line));
+}
+
+void text_join(Text *text, const char *separator, const char *item) {
+  text_printf(text, "%s%s", text->length ? separator : "", item);
+}

@@ -1,0 +1,99 @@
+// The launcher's helpers. They are cut into definitions by the same rule as `device/*.cuh`, and a generated file holds
+// only those that it names. This file holds the arithmetic of sizes.
+
+// An integer or a truth value. It never wraps: an overflow spoils whatever depends on it, and nothing else.
+// `/` and `%` floor, and give 0 for a divisor of 0.
+struct Size {
+  __int128_t value;
+  bool is_exact;
+  Size(__int128_t number, bool exact = true) : value(number), is_exact(exact) {}
+  template <class T> Size(T *pointer) : Size((uintptr_t)pointer) {}
+
+  friend Size operator+(Size a, Size b) {
+    const bool overflows = __builtin_add_overflow(a.value, b.value, &a.value);
+    return {a.value, a.is_exact && b.is_exact && !overflows};
+  }
+  friend Size operator*(Size a, Size b) {
+    const bool overflows = __builtin_mul_overflow(a.value, b.value, &a.value);
+    return {a.value, a.is_exact && b.is_exact && !overflows};
+  }
+  friend Size operator/(Size a, Size b) {
+    if (b.value == 0 || b.value == -1) return a * b;
+    const bool rounds_up = (a.value < 0) != (b.value < 0) && a.value % b.value != 0;
+    return {a.value / b.value - rounds_up, a.is_exact && b.is_exact};
+  }
+  friend Size operator%(Size a, Size b) { return b.value ? a - a / b * b : b; }
+  friend Size operator-(Size a) { return a * -1; }
+  friend Size operator-(Size a, Size b) { return a + -b; }
+  friend Size operator<(Size a, Size b) { return {a.value < b.value, a.is_exact && b.is_exact}; }
+  friend Size operator==(Size a, Size b) { return {a.value == b.value, a.is_exact && b.is_exact}; }
+  friend Size operator>(Size a, Size b) { return b < a; }
+  friend Size operator<=(Size a, Size b) { return !(b < a); }
+  friend Size operator>=(Size a, Size b) { return !(a < b); }
+  friend Size operator!=(Size a, Size b) { return !(a == b); }
+  friend Size operator!(Size a) { return {!a.value, a.is_exact}; }
+  friend Size operator&&(Size a, Size b) { return (a.is_exact ? !a.value : b.value || !b.is_exact) ? a : b; }
+  friend Size operator||(Size a, Size b) { return !(!a && !b); }
+};
+
+using Sizes = std::initializer_list<Size>;
+
+// A condition that overflowed does not hold.
+inline bool holds(Size condition) { return condition.is_exact && condition.value; }
+
+template <class T> bool fit(Sizes sizes) {
+  for (Size size : sizes)
+    if (!holds(size == (T)size.value)) return false;
+  return true;
+}
+
+inline Size where(Size condition, Size a, Size b) { return !condition.is_exact ? condition : condition.value ? a : b; }
+
+inline Size min(Size a, Size b) { return where(a < b, a, b); }
+
+inline Size max(Size a, Size b) { return where(a < b, b, a); }
+
+inline Size magnitude(Size a) { return max(a, -a); }
+
+inline Size sign(Size a) { return (a > 0) - (a < 0); }
+
+inline Size truncated_remainder(Size a, Size b) { return sign(a) * (magnitude(a) % magnitude(b)); }
+
+inline Size power(Size base, Size exponent) {
+  if (exponent.value < 0) return where(magnitude(base) == 1, where(exponent % 2, base, 1), 0);
+  Size result = {1, exponent.is_exact};
+  for (__int128_t rest = exponent.value; rest; rest /= 2, base = base * base)
+    if (rest % 2) result = result * base;
+  return result;
+}
+
+inline Size bit_and(Size a, Size b) { return {a.value & b.value, a.is_exact && b.is_exact}; }
+
+inline Size bit_or(Size a, Size b) { return {a.value | b.value, a.is_exact && b.is_exact}; }
+
+inline Size bit_xor(Size a, Size b) { return {a.value ^ b.value, a.is_exact && b.is_exact}; }
+
+inline Size bit_not(Size a) { return -1 - a; }
+
+inline Size shift_left(Size a, Size count) { return where(count >= 0 && count < 64, a * power(2, count), 0); }
+
+inline Size shift_right(Size a, Size count) { return a / power(2, where(count >= 0 && count < 64, count, 64)); }
+
+// `a / d`, given the multiplier that a kernel would use for d.
+inline Size scaled_quotient(Size a, Size multiplier) { return a * multiplier / power(2, 62); }
+
+template <class T> Size wrap(Size a) { return {(T)a.value, a.is_exact}; }
+
+// One word of Philox4x32-10.
+inline Size philox_word(Size key, Size low, Size high, Size word) {
+  uint32_t k[] = {(uint32_t)key.value, (uint32_t)(key.value >> 32)};
+  uint32_t c[] = {(uint32_t)low.value, (uint32_t)(low.value >> 32), (uint32_t)high.value, (uint32_t)(high.value >> 32)};
+  for (int round = 0; round < 10; round++, k[0] += 0x9e3779b9, k[1] += 0xbb67ae85) {
+    const uint64_t first = 0xd2511f53ull * c[0], second = 0xcd9e8d57ull * c[2];
+    c[0] = (uint32_t)(second >> 32) ^ c[1] ^ k[0];
+    c[1] = (uint32_t)second;
+    c[2] = (uint32_t)(first >> 32) ^ c[3] ^ k[1];
+    c[3] = (uint32_t)first;
+  }
+  return {(int32_t)c[word.value & 3], key.is_exact && low.is_exact && high.is_exact && word.is_exact};
+}

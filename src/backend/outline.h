@@ -1,0 +1,26 @@
+// Host expressions in the language's syntax. They are DAGs, so one that is too large to write out gets named parts.
+#pragma once
+
+#include "backend/identifiers.h"
+#include "ir/graph.h"
+
+typedef struct {
+  const char *name, *value;
+} Part;
+
+// For one fusion.
+typedef struct {
+  Arena *arena;
+  Names names;
+  Map spellings; // of variables and parts
+  Map sizes;
+  const char *renamed[2]; // what a user's `workspace` and `sm_count` are called
+  VEC(Part) parts;        // each after those that it uses
+} Outline;
+
+Outline outline_new(const Graph *graph);
+// What a parameter or a size is called in expressions.
+const char *outline_name(const Outline *outline, const char *user_name);
+const char *outline_expr(Outline *outline, Expr *e);
+// `scale(x: bf16[M, N], by: f32) -> (y: bf16[M, N])`
+const char *outline_fusion(Outline *outline, const Graph *graph);

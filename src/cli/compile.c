@@ -1,0 +1,95 @@
+// `fusec model.fus -o kernel.cu`
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "cli/depfile.h"
+#include "cli/files.h"
+
+static Unit plan_module(const Options *options, const Module *module) {
+  Arena *arena = options->arena;
+  Unit unit = {.arena = arena, .source_name = basename(options->input), .prefix = options->prefix};
+  unit.archs = options->archs;
+  EACH(graph, module->fusions) {
+    Fusion fusion = {.name = arena_printf(arena, "%s%s", options->prefix, (*graph)->name)};
+    EACH(arch, options->archs) {
+      Text dump = {.arena = arena};
+      PassOptions passes = options->passes;
+      passes.arch = arch->number;
+      passes.dump = &dump;
+      PUSH(arena, &fusion.plans, run_passes(*graph, &passes));
+      if (dump.length && options->archs.count > 1) printf("# %s\n", arch->name);
+      fputs(text_string(&dump), stdout);
+    }
+    fusion.graph = fusion.plans.items[0]->graph;
+    PUSH(arena, &unit.fusions, fusion);
+  }
+  name_kernels(&unit);
+  return unit;
+}
+
+// The output's path, with another extension.
+static const char *beside_output(const Options *options, const char *extension) {
+  const char *name = basename(options->output);
+  const char *dot = strrchr(name, '.');
+  size_t stem = dot && dot != name ? (size_t)(dot - options->output) : strlen(options->output);
+  return arena_printf(options->arena, "%.*s.%s", (int)stem, options->output, extension);
+}
+
+// What it gives is valid until the next file is added.
+static Text *add_file(Arena *arena, FileList *files, const char *path) {
+  PUSH(arena, files, (File){path, {.arena = arena}});
+  return &files->items[files->count - 1].content;
+}
+
+static bool add_cubins(const Options *options, FileList *files, const char *cuda) {
+  Arena *arena = options->arena;
+  EACH(arch, options->archs) {
+    const char *extension = options->archs.count > 1 ? arena_printf(arena, "%s.cubin", arch->name) : "cubin";
+    if (!make_cubin(add_file(arena, files, beside_output(options, extension)), cuda, *arch)) return false;
+  }
+  return true;
+}
+
+static bool add_outputs(const Options *options, const Unit *unit, StringList inputs, FileList *files) {
+  Arena *arena = options->arena;
+  bool has_siblings = !is_stream(options->output);
+  print_cuda(add_file(arena, files, options->output), unit);
+  if (has_siblings) {
+    print_header(add_file(arena, files, beside_output(options, "h")), unit);
+    print_manifest(add_file(arena, files, beside_output(options, "json")), unit);
+    if (options->wants_cubin && !add_cubins(options, files, text_string(&files->items[0].content))) return false;
+  }
+  const DepfileOptions *depfile = &options->depfile;
+  if (!depfile->is_wanted || options->only_checks || (!depfile->path && !has_siblings)) return true;
+  const char *path = depfile->path ? depfile->path : beside_output(options, "d");
+  return print_depfile(add_file(arena, files, path), options, inputs);
+}
+
+static int compile(const Options *options, Diagnostics *diagnostics) {
+  Arena *arena = options->arena;
+  FrontendOptions frontend = options->frontend;
+  frontend.arena = arena;
+  frontend.diagnostics = diagnostics;
+  Module module = read_module(&frontend, options->input);
+  Unit unit = plan_module(options, &module);
+
+  Text explanation = {.arena = arena};
+  if (options->explanation == EXPLAIN_TEXT) print_explanation(&explanation, &unit);
+  if (options->explanation == EXPLAIN_DOT) print_explanation_graph(&explanation, &unit);
+  fputs(text_string(&explanation), stdout);
+  if (!options->output) return EXIT_SUCCESS;
+
+  FileList files = {0};
+  if (!add_outputs(options, &unit, module.files_read, &files)) return EXIT_FAULTY_INPUT;
+  if (!paths_are_distinct(arena, files, module.files_read)) return EXIT_FAULTY_COMMAND;
+  bool succeeded = options->only_checks ? files_are_current(arena, files) : replace_files(arena, files);
+  return succeeded ? EXIT_SUCCESS : EXIT_FAULTY_INPUT;
+}
+
+int compile_command(const Options *options) {
+  jmp_buf on_error;
+  Diagnostics diagnostics = {.stream = stderr, .on_error = &on_error};
+  if (setjmp(on_error)) return EXIT_FAULTY_INPUT;
+  return compile(options, &diagnostics);
+}

@@ -1,0 +1,30 @@
+// What the command line asks for.
+#pragma once
+
+#include "backend/backend.h"
+#include "frontend/frontend.h"
+#include "passes/pipeline.h"
+
+enum { EXIT_FAULTY_INPUT = 1, EXIT_FAULTY_COMMAND = 2 };
+
+typedef enum { EXPLAIN_NOTHING, EXPLAIN_TEXT, EXPLAIN_DOT } Explanation;
+
+typedef struct {
+  bool is_wanted;
+  const char *path;   // NULL for the output's, with `.d`
+  StringList targets; // as they stand in the file; none for the output
+  bool has_phony_targets;
+} DepfileOptions;
+
+typedef struct {
+  Arena *arena;
+  const char *input;
+  const char *output; // NULL when something is only printed
+  const char *prefix;
+  ArchList archs; // ascending
+  bool wants_cubin, only_checks;
+  Explanation explanation;
+  DepfileOptions depfile;
+  FrontendOptions frontend;
+  PassOptions passes;
+} Options;
