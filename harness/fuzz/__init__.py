@@ -1,0 +1,1 @@
+"""Random valid programs, checked against the reference and shrunk when they fail."""
