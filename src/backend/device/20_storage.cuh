@@ -1,22 +1,12 @@
 // The types that tensors are stored as. A narrow float is a struct that knows how to pack and unpack a 32-bit word of
 // itself; the others are C's own types.
 
-template <class T, bool IsStruct> struct Promoted {
-  using Type = decltype(+T());
-};
-template <class T> struct Promoted<T, true> {
-  using Type = float;
-};
+template <class T, bool IsStruct> struct Promoted { using Type = decltype(+T()); };
+template <class T> struct Promoted<T, true> { using Type = float; };
 
-template <class T> struct ComputedAs {
-  using Type = typename Promoted<T, __is_class(T)>::Type;
-};
-template <> struct ComputedAs<bool> {
-  using Type = bool;
-};
-template <> struct ComputedAs<unsigned> {
-  using Type = long long;
-};
+template <class T> struct ComputedAs { using Type = typename Promoted<T, __is_class(T)>::Type; };
+template <> struct ComputedAs<bool> { using Type = bool; };
+template <> struct ComputedAs<unsigned> { using Type = long long; };
 
 // The type that a value stored as T is computed in.
 template <class T> using Computed = typename ComputedAs<T>::Type;
