@@ -1,4 +1,4 @@
-// The types that tensors are stored as. A narrow float is a struct that knows how to pack and unpack a 32-bit word of
+// The types that tensors are stored as. A narrow float is a struct that knows how to encode and decode a 32-bit word of
 // itself; the others are C's own types.
 
 template <class T, bool IsStruct> struct Promoted { using Type = decltype(+T()); };
@@ -14,11 +14,11 @@ template <class T> using Computed = typename ComputedAs<T>::Type;
 struct bf16 {
   unsigned short bits;
 
-  static __device__ __forceinline__ float unpack(unsigned word, int position) {
+  static __device__ __forceinline__ float decode(unsigned word, int position) {
     return __uint_as_float(position ? word & 0xffff0000u : word << 16);
   }
 
-  static __device__ __forceinline__ unsigned pack(float low, float high) {
+  static __device__ __forceinline__ unsigned encode(float low, float high) {
     unsigned word;
 #ifdef FUSEC_EMULATOR
     word = fusec_emulator::bf16_bits(high) << 16 | fusec_emulator::bf16_bits(low);
@@ -32,7 +32,7 @@ struct bf16 {
 struct f16 {
   unsigned short bits;
 
-  static __device__ __forceinline__ float unpack(unsigned word, int position) {
+  static __device__ __forceinline__ float decode(unsigned word, int position) {
     float value;
 #ifdef FUSEC_EMULATOR
     value = fusec_emulator::f16_value(position ? word >> 16 : word & 0xffff);
@@ -45,7 +45,7 @@ struct f16 {
     return value;
   }
 
-  static __device__ __forceinline__ unsigned pack(float low, float high) {
+  static __device__ __forceinline__ unsigned encode(float low, float high) {
     unsigned word;
 #ifdef FUSEC_EMULATOR
     word = fusec_emulator::f16_bits(high) << 16 | fusec_emulator::f16_bits(low);
@@ -69,25 +69,29 @@ template <int Mantissa, int Bias> __device__ __forceinline__ unsigned f8_bits(fl
 struct f8e4m3 {
   unsigned char bits;
 
-  static __device__ __forceinline__ float unpack(unsigned word, int position) {
+  static __device__ __forceinline__ float decode(unsigned word, int position) {
 #if __CUDA_ARCH__ >= 890
     unsigned pair;
     asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)(word >> position / 2 * 16)));
-    return f16::unpack(pair, position % 2);
+    return f16::decode(pair, position % 2);
 #else
     const unsigned byte = word >> position * 8, size = byte & 0x7f;
-    return __fmul_rn(f16::unpack((byte & 0x80) << 8 | (size == 0x7f ? 0x7fff : size << 7), 0), 256.0f);
+    return __fmul_rn(f16::decode((byte & 0x80) << 8 | (size == 0x7f ? 0x7fff : size << 7), 0), 256.0f);
 #endif
   }
 
-  static __device__ __forceinline__ unsigned pack(float low, float high) {
+  static __device__ __forceinline__ unsigned encode(float a, float b, float c = 0.0f, float d = 0.0f) {
+    unsigned word;
 #if __CUDA_ARCH__ >= 890
-    unsigned short pair;
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
-    return pair;
+    asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;"
+        "  mov.b32 %0, {low, high}; }"
+        : "=r"(word)
+        : "f"(a), "f"(b), "f"(c), "f"(d));
 #else
-    return f8_bits<3, 7>(high, 448.0f) << 8 | f8_bits<3, 7>(low, 448.0f);
+    const auto byte = [](float x) { return f8_bits<3, 7>(x, 448.0f); };
+    word = byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;
 #endif
+    return word;
   }
 };
 
@@ -95,24 +99,28 @@ struct f8e5m2 {
   unsigned char bits;
 
   // It is the upper byte of an f16.
-  static __device__ __forceinline__ float unpack(unsigned word, int position) {
-    return f16::unpack(__byte_perm(word, 0, position < 2 ? 0x1404 : 0x3424), position % 2);
+  static __device__ __forceinline__ float decode(unsigned word, int position) {
+    return f16::decode(__byte_perm(word, 0, position < 2 ? 0x1404 : 0x3424), position % 2);
   }
 
-  static __device__ __forceinline__ unsigned pack(float low, float high) {
+  static __device__ __forceinline__ unsigned encode(float a, float b, float c = 0.0f, float d = 0.0f) {
+    unsigned word;
 #if __CUDA_ARCH__ >= 890
-    unsigned short pair;
-    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
-    return pair;
+    asm("{ .reg .b16 low, high; cvt.rn.satfinite.e5m2x2.f32 low, %2, %1; cvt.rn.satfinite.e5m2x2.f32 high, %4, %3;"
+        "  mov.b32 %0, {low, high}; }"
+        : "=r"(word)
+        : "f"(a), "f"(b), "f"(c), "f"(d));
 #else
-    return f8_bits<2, 15>(high, 57344.0f) << 8 | f8_bits<2, 15>(low, 57344.0f);
+    const auto byte = [](float x) { return f8_bits<2, 15>(x, 57344.0f); };
+    word = byte(a) | byte(b) << 8 | byte(c) << 16 | byte(d) << 24;
 #endif
+    return word;
   }
 };
 
 template <class T> __device__ __forceinline__ Computed<T> widen(T stored) {
   if constexpr (__is_class(T))
-    return T::unpack(stored.bits, 0);
+    return T::decode(stored.bits, 0);
   else
     return stored;
 }
@@ -120,7 +128,7 @@ template <class T> __device__ __forceinline__ Computed<T> widen(T stored) {
 // Floats round to nearest even, and integers wrap.
 template <class T> __device__ __forceinline__ T narrow(Computed<T> value) {
   if constexpr (__is_class(T))
-    return T{(decltype(T::bits))T::pack(value, 0.0f)};
+    return T{(decltype(T::bits))T::encode(value, 0.0f)};
   else
     return (T)value;
 }
@@ -128,7 +136,7 @@ template <class T> __device__ __forceinline__ T narrow(Computed<T> value) {
 // Element number `position` of a word that holds two or four.
 template <class T> __device__ __forceinline__ Computed<T> unpack(unsigned word, int position) {
   if constexpr (__is_class(T))
-    return T::unpack(word, position);
+    return T::decode(word, position);
   else
     return (T)(sizeof(T) == 1 ? word >> position * 8 & 0xff : word >> position * 16);
 }
@@ -136,19 +144,19 @@ template <class T> __device__ __forceinline__ Computed<T> unpack(unsigned word, 
 // The word that holds two or four values, narrowed.
 template <class T> __device__ __forceinline__ unsigned pack(const Computed<T> *values) {
   if constexpr (__is_class(T) && sizeof(T) == 2)
-    return T::pack(values[0], values[1]);
+    return T::encode(values[0], values[1]);
   else if constexpr (__is_class(T))
-    return __byte_perm(T::pack(values[0], values[1]), T::pack(values[2], values[3]), 0x5410);
+    return T::encode(values[0], values[1], values[2], values[3]);
   else if constexpr (sizeof(T) == 2)
     return __byte_perm(values[0], values[1], 0x5410);
   else
     return __byte_perm(__byte_perm(values[0], values[1], 0x40), __byte_perm(values[2], values[3], 0x40), 0x5410);
 }
 
-template <class T> __device__ __forceinline__ float round_to(float x) { return T::unpack(T::pack(x, 0.0f), 0); }
+template <class T> __device__ __forceinline__ float round_to(float x) { return T::decode(T::encode(x, 0.0f), 0); }
 
 // A bf16 above 16 zero bits is a float already.
-__device__ __forceinline__ float round_to_bf16(float x) { return __uint_as_float(bf16::pack(0.0f, x)); }
+__device__ __forceinline__ float round_to_bf16(float x) { return __uint_as_float(bf16::encode(0.0f, x)); }
 
 // These truncate and saturate, and NaN gives 0. Only the instruction from float to int does the last by itself.
 __device__ __forceinline__ int to_i32(float x) { return __float2int_rz(x); }

@@ -64,11 +64,11 @@ __device__ __forceinline__ int philox(long long key, long long counter_low, long
   unsigned c2 = (unsigned)counter_high, c3 = (unsigned)(counter_high >> 32);
 #pragma unroll
   for (int i = 0; i < 10; i++, key0 += 0x9e3779b9u, key1 += 0xbb67ae85u) {
-    const unsigned long long first = 0xd2511f53ull * c0, second = 0xcd9e8d57ull * c2;
-    c0 = (unsigned)(second >> 32) ^ c1 ^ key0;
-    c1 = (unsigned)second;
-    c2 = (unsigned)(first >> 32) ^ c3 ^ key1;
-    c3 = (unsigned)first;
+    const unsigned high0 = __umulhi(0xd2511f53u, c0), low0 = 0xd2511f53u * c0;
+    c0 = __umulhi(0xcd9e8d57u, c2) ^ c1 ^ key0;
+    c1 = 0xcd9e8d57u * c2;
+    c2 = high0 ^ c3 ^ key1;
+    c3 = low0;
   }
   return (int)(word & 2 ? (word & 1 ? c3 : c2) : (word & 1 ? c1 : c0));
 }
