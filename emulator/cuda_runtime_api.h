@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#if !defined(__cplusplus) && __STDC_VERSION__ < 201112L
+void *aligned_alloc(size_t alignment, size_t bytes);
+#endif
+
 typedef enum cudaError {
   cudaSuccess = 0,
   cudaErrorInvalidValue = 1,

@@ -138,3 +138,19 @@ def test_matrix_product_and_a_second_file_link_and_run(tmp_path):
     (tmp_path / "other.cu").write_text("void wait() { __syncthreads(); }\n")
     compile_cpp(ROOT / "tests/emulator/product.cu", tmp_path / "other.cu", "-o", tmp_path / "product")
     assert run(tmp_path / "product") == ""
+
+
+def test_c99_can_use_the_runtime(tmp_path):
+    (tmp_path / "main.c").write_text("""
+        #include <cuda_runtime.h>
+        int main(void) {
+          void *memory;
+          unsigned char bytes[2];
+          if (cudaMalloc(&memory, 2) || cudaMemset(memory, 7, 1)) return 1;
+          if (cudaMemcpy(bytes, memory, 2, cudaMemcpyDeviceToHost)) return 1;
+          return (size_t)memory % 256 || bytes[0] != 7 || bytes[1] != 0xff || cudaFree(memory);
+        }
+    """)
+    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'emulator'}"]
+    run("cc", *flags, tmp_path / "main.c", "-o", tmp_path / "main")
+    assert run(tmp_path / "main") == ""
