@@ -1,0 +1,24 @@
+"""Every example compiles for every GPU. nvcc is slow, so it builds each example for one of them, in rotation."""
+
+import pytest
+from corpus import EXAMPLES
+
+from harness.check import bound_flags
+from harness.program import Program
+from harness.toolchain import ROOT, run
+
+ARCHITECTURES = ["sm_80", "sm_89", "sm_90", "sm_100", "sm_120"]
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_examples_build(arch, toolchain, tmp_path):
+    for number, path in enumerate(EXAMPLES):
+        program = Program(path, ["--arch", arch])
+        source = toolchain.emit(program, bound_flags(program))
+        if ARCHITECTURES[number % len(ARCHITECTURES)] == arch:
+            run("nvcc", f"-arch={arch}", "-Werror", "all-warnings", "-cubin", source, "-o", tmp_path / "kernel.cubin")
+
+
+@pytest.mark.parametrize("name", ["softmax", "rms_norm_quantize", "gradient_norm"])
+def test_schedules_without_clusters_are_right(name, check):
+    check(ROOT / f"examples/kernels/{name}.fus", "--arch", "sm_80")
