@@ -16,6 +16,8 @@ Facts *facts_new(Pool *pool);
 Facts *facts_copy(Facts *facts);
 // Any boolean. An equality makes `simplify_expr` replace one side by the other, a constant if there is one.
 void facts_assume(Facts *facts, Expr *condition);
+// Whether the assumptions were found to exclude each other.
+bool facts_are_contradictory(const Facts *facts);
 
 // These take expressions in any form.
 bool prove(Facts *facts, Expr *condition);

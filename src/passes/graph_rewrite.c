@@ -1,0 +1,130 @@
+#include "passes/graph_rewrite.h"
+
+typedef struct {
+  Pool *pool;
+  Facts *facts;
+  Stage stage;
+  Map copies;     // from an old tensor to its new one
+  Map redirected; // from an old expression to the one that reads the new tensors
+  Map by_content; // from `content_of` to a new tensor
+} Rewriter;
+
+Facts *facts_within(Facts *facts, int rank, Expr *const *extents) {
+  Facts *within = facts_copy(facts);
+  for (int d = 0; d < rank; d++) {
+    Expr *axis = expr_axis(extents[d]->pool, d);
+    facts_assume(within, expr_at_most(expr_index(axis->pool, 0), axis));
+    facts_assume(within, expr_less(axis, extents[d]));
+  }
+  return within;
+}
+
+static Expr *redirect(Rewriter *r, Expr *e) {
+  if (e->on_host || (!e->count && e->op != OP_READ)) return e;
+  Expr *result = map_get(&r->redirected, e);
+  if (result) return result;
+  Expr prototype = *e;
+  prototype.args = NEW_ARRAY(pool_arena(r->pool), Expr *, e->count);
+  for (int i = 0; i < e->count; i++) prototype.args[i] = redirect(r, e->args[i]);
+  if (e->op == OP_READ) prototype.tensor = map_get(&r->copies, e->tensor);
+  result = expr_intern(r->pool, prototype);
+  map_put(&r->redirected, e, result);
+  return result;
+}
+
+static void rewrite_each(Rewriter *r, Facts *facts, int count, Expr **expressions) {
+  for (int i = 0; i < count; i++)
+    if (expressions[i]) expressions[i] = simplify_until(facts, r->stage, redirect(r, expressions[i]));
+}
+
+static Facts *facts_for_body(const Rewriter *r, int rank, Expr *const *extents) {
+  return r->stage == STAGE_FLATTEN ? r->facts : facts_within(r->facts, rank, extents);
+}
+
+static Update *rewrite_update(Rewriter *r, const Update *old) {
+  Update *update = arena_copy(pool_arena(r->pool), old, sizeof *old);
+  update->base = map_get(&r->copies, old->base);
+  rewrite_each(r, r->facts, update->rank, update->domain);
+  Facts *within = facts_for_body(r, update->rank, update->domain);
+  rewrite_each(r, within, update->base->rank, update->target);
+  rewrite_each(r, within, 1, &update->value);
+  return update;
+}
+
+// An expression that stands for all that defines the tensor, so that hash-consing finds its equals.
+static Expr *content_of(Pool *pool, const Tensor *t) {
+  const int settings[] = {(int)t->kind,  (int)t->type,           t->rank, (int)t->combiner, t->scan_axis,
+                          t->is_product, (int)t->operand_storage};
+  Expr *parts[COUNT_OF(settings) + MAX_AXES + 2];
+  int count = 0;
+  for (int i = 0; i < COUNT_OF(settings); i++) parts[count++] = expr_index(pool, settings[i]);
+  for (int d = 0; d < t->rank + t->inner_rank; d++) parts[count++] = t->extents[d];
+  parts[count++] = t->body;
+  parts[count++] = t->counts_if ? t->counts_if : expr_bool(pool, true);
+  return expr_op(OP_ADD, count, parts);
+}
+
+static Tensor *rewrite_tensor(Rewriter *r, const Tensor *old) {
+  Tensor t = *old;
+  rewrite_each(r, r->facts, t.rank + t.inner_rank, t.extents);
+  if (t.body) {
+    Facts *within = facts_for_body(r, t.rank + t.inner_rank, t.extents);
+    rewrite_each(r, within, 1, &t.body);
+    rewrite_each(r, within, 1, &t.counts_if);
+  }
+  if (t.counts_if && expr_is(t.counts_if, 1)) t.counts_if = NULL;
+  if (t.update) t.update = rewrite_update(r, t.update);
+  Expr *content = t.body && !t.update ? content_of(r->pool, &t) : NULL;
+  Tensor *tensor = content ? map_get(&r->by_content, content) : NULL;
+  if (!tensor) tensor = arena_copy(pool_arena(r->pool), &t, sizeof t);
+  if (!tensor->node.name) tensor->node.name = t.node.name;
+  if (content) map_put(&r->by_content, content, tensor);
+  return tensor;
+}
+
+static void mark_reads(Expr *e, Map *needed) {
+  if (!e || e->on_host || map_get(needed, e)) return;
+  map_put(needed, e, e);
+  if (e->op == OP_READ) map_put(needed, e->tensor, e->tensor);
+  for (int i = 0; i < e->count; i++) mark_reads(e->args[i], needed);
+}
+
+static TensorList needed_tensors(const Graph *graph) {
+  Map needed = {.arena = pool_arena(graph->pool)};
+  EACH(output, graph->outputs) map_put(&needed, output->value, output->value);
+  for (int i = graph->tensors.count - 1; i >= 0; i--) {
+    const Tensor *tensor = graph->tensors.items[i];
+    if (!map_get(&needed, tensor)) continue;
+    mark_reads(tensor->body, &needed);
+    mark_reads(tensor->counts_if, &needed);
+    const Update *update = tensor->update;
+    if (!update) continue;
+    map_put(&needed, update->base, update->base);
+    mark_reads(update->value, &needed);
+    for (int d = 0; d < update->base->rank; d++) mark_reads(update->target[d], &needed);
+  }
+  // A tensor that others were merged into is listed once for each, and its first place is the one that counts.
+  TensorList kept = {0};
+  EACH(tensor, graph->tensors) {
+    if (map_get(&needed, *tensor)) PUSH(needed.arena, &kept, *tensor);
+    map_put(&needed, *tensor, NULL);
+  }
+  return kept;
+}
+
+Graph *rewrite_graph(const Graph *graph, Facts *facts, Stage stage) {
+  Arena *arena = pool_arena(graph->pool);
+  Rewriter r = {graph->pool, facts, stage, {.arena = arena}, {.arena = arena}, {.arena = arena}};
+  Graph *result = arena_copy(arena, graph, sizeof *graph);
+  result->tensors = needed_tensors(graph);
+  EACH(tensor, result->tensors) {
+    Tensor *copy = rewrite_tensor(&r, *tensor);
+    map_put(&r.copies, *tensor, copy);
+    *tensor = copy;
+  }
+  result->outputs.items = arena_copy(arena, graph->outputs.items, sizeof(Output) * (size_t)graph->outputs.count);
+  result->outputs.capacity = graph->outputs.count;
+  EACH(output, result->outputs) output->value = map_get(&r.copies, output->value);
+  result->tensors = needed_tensors(result);
+  return result;
+}

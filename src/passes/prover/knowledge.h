@@ -1,0 +1,83 @@
+// The inside of `Facts`, for the prover and the rules. Every expression given to these functions is flat.
+#pragma once
+
+#include "passes/facts.h"
+#include "passes/flatten/flatten.h"
+#include "passes/simplify.h"
+
+// `value % modulus == 0`.
+typedef struct {
+  Expr *value, *modulus;
+  Expr *quotient; // the atom `value // modulus`, where the value is a monomial; otherwise NULL
+} Multiple;
+
+typedef struct {
+  Map rewritten[STAGE_COUNT], intervals, congruences, signs;
+} Memos;
+
+// It does not change once it is made: assuming a fact leads to another one, which every holder of this one shares.
+typedef struct Knowledge Knowledge;
+struct Knowledge {
+  Pool *pool;
+  Knowledge *host;    // the latest one to have learnt about the host alone
+  Map successors;     // from a condition to the knowledge that includes it
+  ExprList assumed;   // to be learnt again when something in them is replaced
+  Map bounds;         // from a polynomial without a constant to its Interval
+  Map replacements;   // from an atom, a monomial or a condition to what it equals
+  ExprList products;  // the monomials among those
+  ExprList relations; // polynomials that are not negative
+  VEC(Multiple) multiples;
+  bool is_contradictory;
+  int learning_budget, rewriting_depth;
+  int *firings; // NULL, or a count per rule
+  Memos memos;
+};
+
+struct Facts {
+  Knowledge *knowledge;
+};
+
+// Deep host expressions are worked out once, and not again under each tensor's or kernel's facts about its indices.
+static inline bool defers_to_host(const Knowledge *k, const Expr *e) {
+  enum { SHALLOW_DEPTH = 5 };
+  return e->on_host && e->depth > SHALLOW_DEPTH && k->host != k;
+}
+
+Expr *rewritten(Knowledge *k, Stage stage, Expr *e);
+static inline Expr *simplified(Knowledge *k, Expr *e) { return rewritten(k, STAGE_PREDICATES, e); }
+
+// interval.c
+Interval interval_of(Knowledge *k, Expr *e);
+// Interval arithmetic on ADD, SUB or MUL. It says whether the true bounds fit in `type`, in which the operands do.
+bool fits_in(Type type, Op op, Interval a, Interval b);
+
+// The value is `residue` plus a multiple of `modulus`; with a modulus of 0, it is the residue.
+typedef struct {
+  int64_t modulus, residue;
+} Congruence;
+
+// divisibility.c
+Congruence congruence_of(Knowledge *k, Expr *e);
+int64_t divisor_of(Knowledge *k, Expr *e);
+// Whether an assumed multiple makes this quotient exact.
+bool is_exact_quotient(Knowledge *k, const Expr *atom);
+// Spells each known multiple as modulus times quotient, by preference in terms that `divisor` has.
+Expr *expand_multiples(Knowledge *k, Expr *p, Expr *divisor);
+// The one spelling of `p` among those that the known multiples allow.
+Expr *normalize_multiples(Knowledge *k, Expr *p);
+// As `poly_divide`, with the known multiples, and by a sum only where that leaves fewer terms.
+Expr *split_multiples(Knowledge *k, Expr *p, Expr *divisor, Expr **rest);
+
+// inequality.c
+bool is_nonnegative(Knowledge *k, Expr *p);
+bool is_nonzero(Knowledge *k, Expr *p);
+static inline bool is_positive(Knowledge *k, Expr *p) { return is_nonnegative(k, poly_offset(p, -1)); }
+static inline bool is_negative(Knowledge *k, Expr *p) { return is_positive(k, poly_negate(p)); }
+static inline bool is_at_most(Knowledge *k, Expr *a, Expr *b) { return is_nonnegative(k, poly_sub(b, a)); }
+static inline bool is_less(Knowledge *k, Expr *a, Expr *b) { return is_positive(k, poly_sub(b, a)); }
+// Whether `b` is positive and `a // b` is proved to be one constant, which it stores.
+bool has_constant_quotient(Knowledge *k, Expr *a, Expr *b, int64_t *quotient);
+
+// learn.c
+Knowledge *knowledge_new(Pool *pool);
+Knowledge *knowledge_with(Knowledge *k, Expr *condition);
