@@ -17,7 +17,7 @@ def test_bounds_given_at_launch(check, step):
     columns = f"x[:, start:stop:{step}]"
     check(
         f"{notes}# launches: 1\nfusion read(x: f32[M, N], start: i64, stop: i64) -> (y: f32) {{ y = {columns} }}\n"
-        f"{notes}fusion strided_sum(x: strided i16[M, N], start: i64, stop: i64) -> (y: i64) {{ y = {columns}.sum(1) }}\n"
+        f"{notes}fusion total(x: strided i16[M, N], start: i64, stop: i64) -> (y: i64) {{ y = {columns}.sum(1) }}\n"
         f"{notes}fusion overwrite(x: i32[M, N], start: i64, stop: i64) -> (x) {{ {columns} += 1000 }}\n"
     )
 
