@@ -11,6 +11,9 @@
 // those operations are otherwise left alone.
 Expr *simplify_expr(Facts *facts, Expr *e);
 
+// The form with the fewest operators that was found, for people to read. It is slower, and not a polynomial.
+Expr *shortest_form(Facts *facts, Expr *e);
+
 // How far an expression is rewritten. Each stage includes those before it, and `simplify_expr` is the last.
 typedef enum { STAGE_FLATTEN, STAGE_SIMPLIFY, STAGE_PREDICATES, STAGE_COUNT } Stage;
 

@@ -128,11 +128,12 @@ static bool by_definition(Search *s, const Pivot *pivot) {
   }
 }
 
+static bool is_extremum(const Expr *atom) { return atom->op == OP_MIN || atom->op == OP_MAX; }
+
 static bool eliminate(Search *s, const Pivot *pivot) {
   if (by_relations(s, pivot) || by_definition(s, pivot)) return true;
   // The operands of an extremum bound it at least as well as its interval, unless that was assumed.
-  bool is_extremum = pivot->atom->op == OP_MIN || pivot->atom->op == OP_MAX;
-  return (!is_extremum || map_get(&s->k->bounds, pivot->atom)) && by_interval(s, pivot);
+  return (!is_extremum(pivot->atom) || map_get(&s->k->bounds, pivot->atom)) && by_interval(s, pivot);
 }
 
 // Bounds are stated in terms of what is older and simpler, so those atoms go last.
@@ -158,23 +159,38 @@ static Pivot pivot_on(Search *s, Expr *goal, Expr *atom) {
   return (Pivot){goal, atom, cofactor, expr_is(cofactor, 0) ? 0 : range.low >= 0 ? 1 : range.high <= 0 ? -1 : 0};
 }
 
-// Any one atom will do in a linear goal. A second is tried only where cases may tell the first one's bounds apart.
-static bool eliminate_some_atom(Search *s, Expr *goal) {
-  Atoms atoms = atoms_in_order(goal);
-  bool has_tried = false;
-  for (int i = 0; i < atoms.count; i++) {
-    if (has_tried && !atoms.items[i]->count) return false;
-    Pivot pivot = pivot_on(s, goal, atoms.items[i]);
-    if (!pivot.sign || (has_tried && !splits_into_cases(&pivot))) continue;
-    if (eliminate(s, &pivot)) return true;
-    if (splits_into_cases(&pivot) || (pivot.atom->op != OP_MIN && pivot.atom->op != OP_MAX)) return false;
-    has_tried = true;
-  }
-  if (has_tried || !atoms.count) return false;
-  Pivot pivot = pivot_on(s, goal, atoms.items[0]);
+// With c > 0, 4 * c * (c * x * x + l * x + r + 1) is a square plus 4 * c * (r + 1) - l * l.
+static bool by_completing_square(Search *s, Expr *goal, Expr *x) {
+  Expr *r, *l;
+  Expr *c = poly_divide(poly_divide(goal, x, &r), x, &l);
+  if (interval_of(s->k, c).low <= 0) return false;
+  return search(s, poly_offset(poly_sub(poly_mul(poly_scale(c, 4), poly_offset(r, 1)), poly_mul(l, l)), -1));
+}
+
+static bool by_sign_of_cofactor(Search *s, Expr *goal, Expr *atom) {
+  Pivot pivot = pivot_on(s, goal, atom);
+  if (pivot.sign) return false;
+  if (by_completing_square(s, goal, atom)) return true;
   if (term_count(pivot.cofactor) < 2) return false;
   pivot.sign = search(s, pivot.cofactor) ? 1 : search(s, poly_negate(pivot.cofactor)) ? -1 : 0;
   return pivot.sign && eliminate(s, &pivot);
+}
+
+// Any one atom will do in a linear goal. Others are tried where the cases of one may tell the first one's operands
+// apart, and where the first one's sign was open.
+static bool eliminate_some_atom(Search *s, Expr *goal) {
+  Atoms atoms = atoms_in_order(goal);
+  bool needs_cases = false, tries_all = false;
+  for (int i = 0; i < atoms.count && s->budget > 0; i++) {
+    if (needs_cases && !atoms.items[i]->count) break;
+    Pivot pivot = pivot_on(s, goal, atoms.items[i]);
+    tries_all |= !pivot.sign && goal->on_host;
+    if (!pivot.sign || (needs_cases && !splits_into_cases(&pivot))) continue;
+    if (eliminate(s, &pivot)) return true;
+    if (splits_into_cases(&pivot) || !(tries_all || is_extremum(pivot.atom))) return false;
+    needs_cases = !tries_all;
+  }
+  return atoms.count && by_sign_of_cofactor(s, goal, atoms.items[0]);
 }
 
 // A variable is a 64-bit integer, which is how `min(n, 2 ** 63 - 1)` comes to be `n`.

@@ -107,7 +107,7 @@ static void learn_operands(Knowledge *k, Expr *p) {
   }
 }
 
-// Bounds each of a product's non-negative factors by the bounds of the others.
+// Bounds each of a product's non-negative factors by the bounds of the others, and the reverse.
 static void narrow_factors(Knowledge *k, Expr *product, Interval range) {
   for (int i = 0; i < product->count; i++)
     if (interval_of(k, product->args[i]).low < 0) return;
@@ -118,6 +118,9 @@ static void narrow_factors(Knowledge *k, Expr *product, Interval range) {
     if (range.low > 0 && others.high > 0) factor.low = (range.low - 1) / others.high + 1;
     if (range.high < INT64_MAX && others.low > 0) factor.high = floor_divide(range.high, others.low);
     narrow(k, product->args[i], factor);
+    int64_t least = interval_of(k, product->args[i]).low;
+    if (rest->op == OP_MUL && range.high < INT64_MAX && least > 0)
+      narrow(k, rest, (Interval){0, floor_divide(range.high, least)});
   }
 }
 
@@ -138,7 +141,10 @@ static void propagate(Knowledge *k, Expr *relation) {
   for (int i = 0; i < term_count(relation); i++) {
     Expr *term = term_at(relation, i);
     int64_t others = expr_is_const(term) ? INT64_MAX : interval_of(k, poly_sub(relation, term)).high;
-    if (others < INT64_MAX) narrow_term(k, term, others);
+    if (others == INT64_MAX) continue;
+    narrow_term(k, term, others);
+    Expr *monomial = term_with_coefficient(term, 1);
+    if (monomial->op == OP_MUL && --k->learning_budget > 0) narrow_factors(k, monomial, interval_of(k, monomial));
   }
 }
 

@@ -93,7 +93,7 @@ bool split_digits(Knowledge *k, Expr *p, Expr *factor, Expr **high, Expr **low) 
   return true;
 }
 
-// With 0 <= r < g, (g * x + r) // (g * y) is x // y, and (g * x + r) % (g * y) is g * (x % y) + r.
+// With 0 <= r < g and y > 0, (g * x + r) // (g * y) is x // y, and (g * x + r) % (g * y) is g * (x % y) + r.
 static Expr *cancel_factor(Knowledge *k, Expr *e, Expr *g) {
   Expr *x, *r, *rest;
   Expr *y = split_multiples(k, e->args[1], g, &rest);
@@ -103,8 +103,8 @@ static Expr *cancel_factor(Knowledge *k, Expr *e, Expr *g) {
     if (expr_is(r, 0)) return expr_mul(g, expr_mod(x, y));
   }
   if (!split_digits(k, e->args[0], g, &x, &r)) return NULL;
-  if (is_quotient(e)) return expr_div(x, y);
-  return is_nonzero(k, y) ? expr_add(expr_mul(g, expr_mod(x, y)), r) : NULL;
+  if (is_quotient(e)) return expr_is(r, 0) || is_nonnegative(k, y) ? expr_div(x, y) : NULL;
+  return is_positive(k, y) ? expr_add(expr_mul(g, expr_mod(x, y)), r) : NULL;
 }
 
 static Expr *common_term(Expr *p) {

@@ -148,6 +148,22 @@ static Expr *opposite_operands(Knowledge *k, Expr *e) {
   return NULL;
 }
 
+// a <= b and b <= a is a == b, and a < b or b < a is a != b.
+static Expr *join_bounds(Knowledge *k, Expr *e) {
+  (void)k;
+  for (int i = 0; i < e->count; i++) {
+    if (!is_index_comparison(e->args[i]) || e->args[i]->op > OP_LE) continue;
+    Expr *gap = poly_offset(comparison_gap(e->args[i]), e->op == OP_OR);
+    Expr *opposite = compare_gap(OP_LE, poly_offset(poly_negate(gap), e->op == OP_OR ? -1 : 0));
+    for (int j = i + 1; j < e->count; j++) {
+      if (e->args[j] != opposite) continue;
+      Expr *joined = compare_gap(e->op == OP_AND ? OP_EQ : OP_NE, gap);
+      return e->count == 2 ? joined : expr_binary(e->op, without_operand(without_operand(e, j), i), joined);
+    }
+  }
+  return NULL;
+}
+
 const Rule predicate_rules[] = {
     {"simplify_gap", ON_COMPARISONS, INDICES, simplify_gap},
     {"decide_order", ON(LT) | ON(LE), INDICES, decide_order},
@@ -160,5 +176,6 @@ const Rule predicate_rules[] = {
     {"drop_inner_clamp", ON(MIN) | ON(MAX), INDICES, drop_inner_clamp},
     {"drop_implied", ON(AND) | ON(OR), VALUES, drop_implied},
     {"opposite_operands", ON(AND) | ON(OR), VALUES, opposite_operands},
+    {"join_bounds", ON(AND) | ON(OR), VALUES, join_bounds},
     {0},
 };
