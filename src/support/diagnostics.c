@@ -69,8 +69,10 @@ static void print_line(FILE *stream, const Source *source, Excerpt excerpt) {
     size_t length = next_character(source, offset) - offset;
     size_t announced = lead < 0x80 ? 1 : lead < 0xc2 ? 0 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : lead < 0xf5 ? 4 : 0;
     bool is_control = (lead < ' ' && lead != '\t') || lead == 0x7f;
-    if (is_control || length != announced) fputc('?', stream);
-    else fwrite(source->text + offset, 1, length, stream);
+    if (is_control || length != announced)
+      fputc('?', stream);
+    else
+      fwrite(source->text + offset, 1, length, stream);
   }
   fputs(excerpt.is_cut_after ? "...\n" : "\n", stream);
 }

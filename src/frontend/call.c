@@ -1,0 +1,223 @@
+// Calls: finding the function, matching arguments to parameters, and inlining a def.
+#include <string.h>
+
+#include "frontend/interpret.h"
+#include "frontend/library.h"
+#include "frontend/ops/builtin.h"
+
+typedef struct {
+  const char *name;
+  bool is_optional, is_variadic, is_keyword_only;
+} Formal;
+
+typedef VEC(Formal) Signature;
+
+// One of the two is set.
+typedef struct {
+  const char *name;
+  const Ast *def;
+  const Builtin *builtin;
+} Function;
+
+typedef struct {
+  const Ast *node;
+  const Value *value;
+} Keyword;
+
+typedef struct {
+  ValueList positional;
+  VEC(Keyword) keywords;
+} Arguments;
+
+static const char *const synonyms[][6] = {
+    {"dim", "axis", "dims", "axes", "dimension"},
+    {"keepdim", "keepdims"},
+    {"shape", "size", "sizes"},
+};
+
+static Signature *parse_signature(Library *library, const char *text) {
+  Signature *signature = NEW(library->arena, Signature);
+  bool is_keyword_only = false;
+  for (size_t length; *text; text += length + (text[length] == ' ')) {
+    length = strcspn(text, " ");
+    Formal formal = {NULL, text[length - 1] == '?', text[0] == '*', is_keyword_only};
+    int name_length = (int)length - formal.is_optional - formal.is_variadic;
+    formal.name = arena_printf(library->arena, "%.*s", name_length, text + formal.is_variadic);
+    if (name_length) PUSH(library->arena, signature, formal);
+    is_keyword_only |= formal.is_variadic;
+  }
+  return signature;
+}
+
+static const Signature *signature_of(Library *library, Function function) {
+  const void *key = function.def ? (const void *)function.def : function.builtin;
+  Signature *signature = map_get(&library->signatures, key);
+  if (signature) return signature;
+  if (function.def) {
+    signature = NEW(library->arena, Signature);
+    EACH(parameter, function.def->items)
+    PUSH(library->arena, signature, (Formal){.name = (*parameter)->text, .is_optional = (*parameter)->first != NULL});
+  } else {
+    signature = parse_signature(library, function.builtin->signature);
+  }
+  map_put(&library->signatures, key, signature);
+  return signature;
+}
+
+static int position_of(const Signature *signature, const char *name) {
+  for (int i = 0; i < signature->count; i++)
+    if (strcmp(signature->items[i].name, name) == 0) return i;
+  return -1;
+}
+
+static int find_formal(const Signature *signature, const char *name) {
+  int position = position_of(signature, name);
+  for (int group = 0; position < 0 && group < COUNT_OF(synonyms); group++) {
+    bool is_member = false;
+    for (const char *const *word = synonyms[group]; *word; word++) is_member |= strcmp(*word, name) == 0;
+    for (const char *const *word = synonyms[group]; is_member && position < 0 && *word; word++)
+      position = position_of(signature, *word);
+  }
+  return position;
+}
+
+static void match_positional(Context *c, Function function, const Signature *signature, ValueList given,
+                             const Value **slots) {
+  int used = 0;
+  for (; used < signature->count && !signature->items[used].is_keyword_only && used < given.count; used++) {
+    int rest = given.count - used;
+    if (signature->items[used].is_variadic && rest > 1) {
+      slots[used] = tuple_value(c, (ValueList){given.items + used, rest, rest});
+      return;
+    }
+    slots[used] = given.items[used];
+  }
+  if (used < given.count)
+    fail(c, "'%s' takes at most %d positional argument%s, not %d", function.name, used, used == 1 ? "" : "s",
+         given.count);
+}
+
+static void match_keyword(Context *c, Function function, const Signature *signature, Keyword keyword,
+                          const Value **slots) {
+  const char *name = keyword.node->text;
+  int position = find_formal(signature, name);
+  // There is one device, so PyTorch's `device=` says nothing.
+  if (position < 0 && function.builtin && strcmp(name, "device") == 0) return;
+  if (position >= 0 && !slots[position]) {
+    slots[position] = keyword.value;
+    return;
+  }
+  c->at = keyword.node->location;
+  if (position >= 0) fail(c, "'%s' is given '%s' twice", function.name, name);
+  Suggestion suggestion = {.typed = name};
+  EACH(formal, *signature) suggestion_consider(&suggestion, formal->name);
+  fail(c, "'%s' has no parameter '%s'%s", function.name, name, suggestion_text(c->arena, &suggestion));
+}
+
+// One value per parameter, or NULL where an optional one is left out.
+static const Value **match_arguments(Context *c, Function function, const Arguments *arguments) {
+  const Signature *signature = signature_of(c->library, function);
+  spend(c, signature->count * (1 + arguments->keywords.count / 8));
+  const Value **slots = NEW_ARRAY(c->arena, const Value *, signature->count);
+  match_positional(c, function, signature, arguments->positional, slots);
+  EACH(keyword, arguments->keywords) match_keyword(c, function, signature, *keyword, slots);
+  for (int i = 0; i < signature->count; i++) {
+    const Formal *formal = &signature->items[i];
+    if (!slots[i] && !formal->is_optional) fail(c, "'%s' needs the argument '%s'", function.name, formal->name);
+    if (function.builtin && formal->is_optional && is_none(slots[i])) slots[i] = NULL;
+  }
+  return slots;
+}
+
+static const Value *inline_def(Context *c, const Ast *def, const Value **arguments) {
+  for (const Frame *frame = c->frame; frame; frame = frame->caller)
+    if (frame->function == def) fail(c, "'%s' calls itself; a def is inlined, so it may not recurse", def->text);
+  if (c->frame->depth == MAX_INLINE_DEPTH) fail(c, "defs call each other more than %d deep", MAX_INLINE_DEPTH);
+  spend(c, 4);
+  Frame frame = {c->frame, def, c->at, c->frame->depth + 1, .variables = {.arena = c->arena}};
+  c->frame = &frame;
+  for (int i = 0; i < def->items.count; i++)
+    if (!arguments[i]) arguments[i] = interpret(c, def->items.items[i]->first);
+  for (int i = 0; i < def->items.count; i++) set_variable(c, def->items.items[i]->text, arguments[i]);
+  run_block(c, def->third);
+  c->at = def->location;
+  if (!frame.returned) fail(c, "'%s' ends without a 'return'", def->text);
+  c->frame = frame.caller;
+  c->at = frame.call_site;
+  return frame.returned;
+}
+
+bool is_function_name(const Context *c, const char *name) {
+  const Library *library = c->library;
+  return map_get(&library->defs, name) || map_get(&library->prelude_defs, name) || map_get(&library->builtins, name);
+}
+
+static _Noreturn void fail_unknown_function(Context *c, const char *name) {
+  Library *library = c->library;
+  size_t length = strlen(name);
+  const char *stem = intern(&library->names, arena_printf(c->arena, "%.*s", (int)length - 1, name));
+  if (name[length - 1] == '_' && is_function_name(c, stem))
+    fail(c, "values are immutable, so there is no '%s'; write x = x.%s(...)", name, stem);
+  if (map_get(&library->fusions_by_name, name))
+    fail(c, "'%s' is a fusion, which cannot be called; make it a def", name);
+  Suggestion suggestion = {.typed = name};
+  EACH(def, library->def_list) suggestion_consider(&suggestion, (*def)->text);
+  EACH(builtin, library->builtin_names) suggestion_consider(&suggestion, *builtin);
+  fail(c, "unknown function '%s'%s", name, suggestion_text(c->arena, &suggestion));
+}
+
+// The user's defs hide the others, except from the prelude and from `torch.f`. Names with `_` are the prelude's own.
+static Function find_function(Context *c, const Ast *call, bool is_qualified) {
+  const Library *library = c->library;
+  bool in_prelude = call->location.source == library->prelude;
+  Function function = {.name = call->text};
+  if (!in_prelude && !is_qualified) function.def = map_get(&library->defs, call->text);
+  if (!function.def && (in_prelude || call->text[0] != '_')) {
+    function.def = map_get(&library->prelude_defs, call->text);
+    function.builtin = map_get(&library->builtins, call->text);
+  }
+  if (!function.def && !function.builtin) fail_unknown_function(c, call->text);
+  return function;
+}
+
+// `F` is also a common name for a size. `F.silu(x)` then still means `silu(x)`, since `silu(F, x)` would mean nothing.
+static bool is_qualified_call(Context *c, const Ast *call) {
+  if (!call->first) return false;
+  if (is_module(c, call->first)) return true;
+  if (call->first->kind != AST_NAME || strcmp(call->first->text, "F") != 0 || !call->items.count) return false;
+  bool is_functional = map_get(&c->library->prelude_defs, call->text) || strcmp(call->text, "pad") == 0;
+  return is_functional && is_integer(look_up(c, call->first));
+}
+
+static void add_argument(Context *c, Arguments *arguments, const Ast *node) {
+  if (node->kind == AST_KEYWORD) {
+    PUSH(c->arena, &arguments->keywords, (Keyword){node, interpret(c, node->first)});
+    return;
+  }
+  c->at = node->location;
+  if (arguments->keywords.count) fail(c, "a positional argument cannot follow a keyword argument");
+  if (node->kind == AST_SPREAD) {
+    ValueList spread = as_sequence(c, interpret(c, node->first), "what follows '*'");
+    EACH(item, spread) append_value(c, &arguments->positional, *item);
+  } else {
+    append_value(c, &arguments->positional, interpret(c, node));
+  }
+}
+
+const Value *interpret_call(Context *c, const Ast *call, int wanted_pieces) {
+  Arguments arguments = {0};
+  bool is_qualified = is_qualified_call(c, call);
+  if (call->first && !is_qualified) append_value(c, &arguments.positional, interpret(c, call->first));
+  c->at = call->location;
+  Function function = find_function(c, call, is_qualified);
+  EACH(argument, call->items) add_argument(c, &arguments, *argument);
+  c->at = call->location;
+  const Value **slots = match_arguments(c, function, &arguments);
+  if (function.def) return inline_def(c, function.def, slots);
+  return function.builtin->run(c, &(Call){function.name, function.builtin->variant, slots, wanted_pieces});
+}
+
+const Value *apply_operator(Context *c, const char *name, const Value *a, const Value *b) {
+  const Builtin *builtin = map_get(&c->library->builtins, name);
+  return builtin->run(c, &(Call){name, builtin->variant, (const Value *[]){a, b}, 0});
+}

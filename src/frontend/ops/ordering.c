@@ -1,0 +1,154 @@
+// Operations that follow the order of a dimension or of its values: cumsum, topk and searchsorted.
+#include <inttypes.h>
+
+#include "frontend/ops/builtin.h"
+#include "ir/evaluate.h"
+
+enum { SEARCH_BITS = 32 };
+
+static const Value *run_cumsum(Context *c, const Call *call) {
+  const Value *input = input_of(c, call), *dtype = call->args[2];
+  if (dtype) input = converted(c, input, as_type(c, dtype, "dtype"));
+  Shape shape = shape_of(input), axes = axes_of(c, shape.rank);
+  int dimension = as_dimension(c, call->args[1], shape.rank);
+  Type type = type_is_float(type_of(input)) ? type_of(input) : TYPE_I64;
+  Tensor *scan = tensor_new(c, shape.rank ? TENSOR_SCAN : TENSOR_MAP, type, &shape);
+  scan->body = element_as(c, input, &axes, type);
+  scan->scan_axis = dimension;
+  const Value *result = tensor_value(c, scan, NO_STORAGE);
+  return dtype ? converted(c, result, dtype->storage) : result;
+}
+
+// Turns the bits of a float into an integer of the same order, and back.
+static Expr *flip_negatives(Expr *bits) {
+  return choose(negative(bits), fold_with_int(OP_BIT_XOR, bits, type_highest(bits->type)), bits);
+}
+
+// `topk` counts NaN as the largest value even when it looks for the smallest, where `argmin` would pick it first.
+static const Value *integer_keys(Context *c, const Value *input) {
+  Shape shape = shape_of(input), axes = axes_of(c, shape.rank);
+  Expr *x = element(c, input, &axes), *key = flip_negatives(expr_bits(OP_TO_BITS, x, x->type));
+  return make_map(c, &shape,
+                  choose(expr_unary(OP_IS_NAN, x), expr_integer(c->pool, key->type, type_highest(key->type)), key));
+}
+
+// Whether a round's element comes after the winner of the round before.
+static Expr *comes_after(Context *c, const Tensor *round, Tensor *previous) {
+  Shape kept = axes_of(c, round->rank);
+  Expr *value = round->body, *winner = expr_read(c->pool, previous, 0, kept.at);
+  Expr *is_later = less(expr_read(c->pool, previous, 1, kept.at), convert(expr_axis(c->pool, round->rank), TYPE_I64));
+  Expr *is_worse = round->combiner == COMBINE_ARGMAX ? less(value, winner) : less(winner, value);
+  Expr *after = either(is_worse, both(equal(value, winner), is_later));
+  if (!type_is_float(value->type)) return after;
+  Expr *after_nan = either(expr_unary(OP_NOT, expr_unary(OP_IS_NAN, value)), is_later);
+  return either(after, both(expr_unary(OP_IS_NAN, winner), after_nan));
+}
+
+static const Value *empty_topk(Context *c, const Value *input, int dimension) {
+  Shape shape = with_item(shape_of(input), dimension, expr_index(c->pool, 0));
+  const Value *values = make_map(c, &shape, expr_integer(c->pool, type_of(input), 0));
+  return pair_value(c, values, make_map(c, &shape, expr_integer(c->pool, TYPE_I64, 0)), true);
+}
+
+static const Value *run_topk(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  if (!input->tensor->rank) fail(c, "'topk' needs a tensor with at least one dimension");
+  int64_t k = as_constant_integer(c, call->args[1], "the 'k' of 'topk'");
+  if (k < 0 || k > MAX_PIECES) fail(c, "the 'k' of 'topk' must be from 0 to %d", MAX_PIECES);
+  Shape shape = shape_of(input);
+  int dimension = call->args[2] ? as_dimension(c, call->args[2], shape.rank) : shape.rank - 1;
+  bool is_largest = as_flag(c, call->args[3], true, "largest");
+  as_flag(c, call->args[4], true, "sorted");
+  require(c, at_least_int(shape.at[dimension], k),
+          "'topk' needs %" PRId64 " elements, which is more than the extent %s", k, extent_text(shape.at[dimension]));
+  if (!k) return empty_topk(c, input, dimension);
+
+  Type type = type_of(input);
+  const Value *keys = !is_largest && type_is_float(type) ? integer_keys(c, input) : input;
+  Shape kept = without_item(shape, dimension), axes = axes_of(c, kept.rank);
+  ValueList values = {0}, indices = {0};
+  for (Tensor *previous = NULL; values.count < k;) {
+    Tensor *round = make_reduction(c, is_largest ? COMBINE_ARGMAX : COMBINE_ARGMIN, keys, 1U << dimension,
+                                   type == TYPE_BOOL ? TYPE_I32 : type_of(keys));
+    if (previous) round->counts_if = comes_after(c, round, previous);
+    Expr *key = expr_read(c->pool, round, 0, axes.at);
+    Expr *value = keys == input ? convert(key, type) : expr_bits(OP_FROM_BITS, flip_negatives(key), type);
+    append_value(c, &values, make_stored_map(c, &kept, value, input->storage));
+    append_value(c, &indices, make_map(c, &kept, expr_read(c->pool, round, 1, axes.at)));
+    previous = round;
+  }
+  const Value *top = stacked(c, values, dimension);
+  return pair_value(c, top, stacked(c, indices, dimension), true);
+}
+
+typedef struct {
+  const Value *sorted, *queries;
+  Shape shape; // of the queries, and of the result
+  Expr *length;
+  Type type;
+  bool is_right;
+} Search;
+
+// Whether the query goes after the sorted element at `position`. A NaN goes after all, as in PyTorch.
+static Expr *goes_after(Context *c, const Search *search, Expr *position) {
+  Shape axes = axes_of(c, search->shape.rank), index = axes_of(c, search->sorted->tensor->rank);
+  index.at[index.rank - 1] = position;
+  Expr *boundary = element_as(c, search->sorted, &index, search->type);
+  Expr *query = element_as(c, search->queries, &axes, search->type);
+  return expr_unary(OP_NOT, search->is_right ? less(query, boundary) : at_most(query, boundary));
+}
+
+// With one query per row, counting reads the row once and fuses with whatever made it.
+static const Value *search_by_counting(Context *c, const Search *search) {
+  Tensor *count = tensor_new(c, TENSOR_REDUCE, TYPE_I64, &search->shape);
+  count->combiner = COMBINE_SUM;
+  count->inner_rank = 1;
+  count->extents[count->rank] = search->length;
+  count->body = convert(goes_after(c, search, expr_axis(c->pool, count->rank)), TYPE_I64);
+  return tensor_value(c, count, NO_STORAGE);
+}
+
+// Builds the answer bit by bit, from the highest.
+static const Value *search_by_halving(Context *c, const Search *search) {
+  int bits = SEARCH_BITS;
+  if (expr_is_const(search->length))
+    bits = search->length->integer ? 64 - __builtin_clzll((uint64_t)search->length->integer) : 0;
+  else
+    require(c, fold_with_int(OP_LT, search->length, INT64_C(1) << bits), "'searchsorted' takes rows shorter than 2**%d",
+            bits);
+  Shape axes = axes_of(c, search->shape.rank);
+  Expr *found = expr_integer(c->pool, TYPE_I64, 0);
+  const Value *result = make_map(c, &search->shape, found);
+  while (bits--) {
+    Expr *further = offset_by(found, INT64_C(1) << bits), *probe = offset_by(convert(further, TYPE_INDEX), -1);
+    Expr *advances = both(less(probe, search->length), goes_after(c, search, probe));
+    result = make_map(c, &search->shape, choose(advances, further, found));
+    found = element(c, result, &axes);
+  }
+  return result;
+}
+
+static const Value *run_searchsorted(Context *c, const Call *call) {
+  Search search = {.sorted = input_of(c, call), .queries = as_operand(c, call->args[1], "the values to search for")};
+  Shape sorted = shape_of(search.sorted);
+  if (!sorted.rank) fail(c, "'searchsorted' needs a sorted tensor with at least one dimension");
+  search.shape = shape_of(search.queries);
+  search.length = sorted.at[sorted.rank - 1];
+  search.type = common_type(c, 2, (const Value *[]){search.sorted, search.queries});
+  if (search.type == TYPE_BOOL) search.type = TYPE_I32;
+  bool side_is_right = as_choice(c, call->args[4], "side", (const char *[]){"left", "right", NULL});
+  search.is_right = as_flag(c, call->args[3], false, "right") || side_is_right;
+  if (call->args[4] && search.is_right != side_is_right) fail(c, "side=\"left\" contradicts right=True");
+  if (sorted.rank > 1) require_same_shape(c, &search.shape, &sorted, sorted.rank - 1, "the tensor of values");
+
+  Expr *queries_per_row = sorted.rank > 1 ? search.shape.at[sorted.rank - 1] : element_count(c, &search.shape);
+  const Value *result = expr_is(queries_per_row, 1) ? search_by_counting(c, &search) : search_by_halving(c, &search);
+  return as_flag(c, call->args[2], false, "out_int32") ? converted(c, result, TYPE_I32) : result;
+}
+
+const Builtin ordering_builtins[] = {
+    {"cumsum", "input dim * dtype?", run_cumsum, 0},
+    {"topk", "input k dim? largest? sorted?", run_topk, 0},
+    {"searchsorted", "sorted_sequence input * out_int32? right? side?", run_searchsorted, 0},
+    {0},
+};

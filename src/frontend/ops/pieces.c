@@ -1,0 +1,180 @@
+// Joining tensors, and taking them apart. The number of pieces is always known at compile time.
+#include <inttypes.h>
+
+#include "frontend/ops/builtin.h"
+
+static int piece_count(Context *c, int64_t count) {
+  if (count > MAX_PIECES) fail(c, "%" PRId64 " pieces are too many; the limit is %d", count, MAX_PIECES);
+  return (int)count;
+}
+
+static Type shared_storage(ValueList pieces) {
+  EACH(piece, pieces)
+  if ((*piece)->kind != VALUE_TENSOR || (*piece)->storage != pieces.items[0]->storage) return NO_STORAGE;
+  return pieces.items[0]->storage;
+}
+
+static Type joined_type(Context *c, ValueList pieces) {
+  if (!piece_count(c, pieces.count)) fail(c, "there are no tensors to join");
+  spend(c, 8 * pieces.count);
+  Type type = common_type(c, pieces.count, pieces.items);
+  EACH(piece, pieces) if ((*piece)->kind == VALUE_TENSOR) return type;
+  return default_type(type);
+}
+
+const Value *stacked(Context *c, ValueList pieces, int dimension) {
+  Type type = joined_type(c, pieces);
+  Shape first = shape_of(pieces.items[0]);
+  EACH(piece, pieces) {
+    Shape own = shape_of(*piece);
+    require_same_shape(c, &own, &first, -1, "a piece to stack");
+  }
+  Shape shape = with_item_inserted(c, first, dimension, expr_index(c->pool, pieces.count));
+  Shape axes = axes_of(c, shape.rank), index = without_item(axes, dimension);
+  Expr *body = element_as(c, pieces.items[pieces.count - 1], &index, type);
+  for (int i = pieces.count - 2; i >= 0; i--)
+    body = choose(fold_with_int(OP_LT, axes.at[dimension], i + 1), element_as(c, pieces.items[i], &index, type), body);
+  return make_stored_map(c, &shape, body, shared_storage(pieces));
+}
+
+static const Value *run_stack(Context *c, const Call *call) {
+  ValueList pieces = as_sequence(c, call->args[0], "the first argument of 'stack'");
+  int rank = pieces.count ? shape_of(pieces.items[0]).rank : 0;
+  return stacked(c, pieces, call->args[1] ? as_dimension(c, call->args[1], rank + 1) : 0);
+}
+
+// Where each piece starts, then where the last ends. Equal pieces give multiples, which later reshapes can factor.
+static Expr **piece_offsets(Context *c, ValueList pieces, int dimension) {
+  Expr **offsets = NEW_ARRAY(c->arena, Expr *, pieces.count + 1), *first = pieces.items[0]->tensor->extents[dimension];
+  offsets[0] = expr_index(c->pool, 0);
+  bool all_equal = true;
+  for (int i = 0; i < pieces.count; i++) {
+    Expr *extent = pieces.items[i]->tensor->extents[dimension];
+    all_equal &= extent == first;
+    offsets[i + 1] = all_equal ? times(expr_index(c->pool, i + 1), first) : plus(offsets[i], extent);
+  }
+  return offsets;
+}
+
+static const Value *run_cat(Context *c, const Call *call) {
+  ValueList pieces = as_sequence(c, call->args[0], "the first argument of 'cat'");
+  Type type = joined_type(c, pieces);
+  Shape first = shape_of(pieces.items[0]), axes = axes_of(c, first.rank);
+  if (!first.rank) fail(c, "'cat' needs tensors with at least one dimension; use 'stack'");
+  int d = call->args[1] ? as_dimension(c, call->args[1], first.rank) : 0;
+  EACH(piece, pieces) {
+    Shape own = shape_of(*piece);
+    require_same_shape(c, &own, &first, d, "a piece of 'cat'");
+  }
+  Expr **offsets = piece_offsets(c, pieces, d), *body = NULL;
+  for (int i = pieces.count - 1; i >= 0; i--) {
+    if (offsets[i] == offsets[i + 1] && (body || i)) continue;
+    Shape index = with_item(axes, d, minus(axes.at[d], offsets[i]));
+    Expr *own = element_as(c, pieces.items[i], &index, type);
+    body = body ? choose(less(axes.at[d], offsets[i + 1]), own, body) : own;
+  }
+  Shape shape = with_item(first, d, offsets[pieces.count]);
+  return make_stored_map(c, &shape, body, shared_storage(pieces));
+}
+
+static int split_dimension(Context *c, const Value *input, const Value *dim) {
+  if (!input->tensor->rank) fail(c, "a tensor without dimensions cannot be taken apart");
+  return dim ? as_dimension(c, dim, input->tensor->rank) : 0;
+}
+
+static const Value *split_by_sizes(Context *c, const Value *input, int dimension, ValueList sizes) {
+  piece_count(c, sizes.count);
+  ValueList pieces = {0};
+  Expr *start = expr_index(c->pool, 0), *extent = input->tensor->extents[dimension];
+  EACH(item, sizes) {
+    Expr *size = as_integer(c, *item, "a piece's size");
+    require_nonnegative(c, size, "a piece's size");
+    append_value(c, &pieces, narrowed(c, input, dimension, start, size));
+    start = plus(start, size);
+  }
+  require(c, equal(start, extent), "the pieces' sizes add up to %s, which is not the extent %s", extent_text(start),
+          extent_text(extent));
+  return tuple_value(c, pieces);
+}
+
+typedef enum { ALL_FULL, LAST_SHORT, ANY_SHORT } Fullness;
+
+static const Value *split_evenly(Context *c, const Value *input, int dimension, int count, Expr *size,
+                                 Fullness fullness) {
+  ValueList pieces = {0};
+  for (int i = 0; i < count; i++) {
+    Expr *start = times(expr_index(c->pool, i), size), *left = minus(input->tensor->extents[dimension], start);
+    Expr *extent = fullness == LAST_SHORT && i == count - 1 ? left : size;
+    if (fullness == ANY_SHORT && i) extent = least(fold_with_int(OP_MAX, left, 0), size);
+    append_value(c, &pieces, narrowed(c, input, dimension, start, extent));
+  }
+  return tuple_value(c, pieces);
+}
+
+static const Value *run_split(Context *c, const Call *call) {
+  const Value *input = input_of(c, call), *sizes = call->args[1];
+  int d = split_dimension(c, input, call->args[2]);
+  if (sizes->kind == VALUE_SEQUENCE) return split_by_sizes(c, input, d, sizes->items);
+  Expr *extent = input->tensor->extents[d], *size = as_integer(c, sizes, "the size of a piece");
+  require_nonnegative(c, size, "the size of a piece");
+  Expr *ratio = extent == size ? expr_index(c->pool, 1) : exact_quotient(extent, size);
+  if (ratio && expr_is_const(ratio) && ratio->integer > 0)
+    return split_evenly(c, input, d, piece_count(c, ratio->integer), size, ALL_FULL);
+
+  require(c, at_least_int(size, 1), "the size of a piece must be positive");
+  Expr *count = fold_with_int(OP_MAX, stepped_count(extent, size), 1);
+  if (!expr_is_const(count) && !call->wanted_pieces)
+    fail(c,
+         "the number of pieces of %s in %s is not constant; unpack them into names, give a list of sizes, or use "
+         "'chunk'",
+         extent_text(size), extent_text(extent));
+  int pieces = piece_count(c, expr_is_const(count) ? count->integer : call->wanted_pieces);
+  Expr *fits = at_most(extent, fold_with_int(OP_MUL, size, pieces));
+  if (pieces > 1) fits = both(less(fold_with_int(OP_MUL, size, pieces - 1), extent), fits);
+  require(c, fits, "the extent %s does not split into %d pieces of %s", extent_text(extent), pieces, extent_text(size));
+  return split_evenly(c, input, d, pieces, size, LAST_SHORT);
+}
+
+static const Value *run_chunk(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  int64_t count = as_constant_integer(c, call->args[1], "the number of chunks");
+  if (count < 1) fail(c, "the number of chunks must be positive");
+  int d = split_dimension(c, input, call->args[2]), pieces = piece_count(c, count);
+  Expr *extent = input->tensor->extents[d], *divisor = expr_index(c->pool, count),
+       *size = exact_quotient(extent, divisor);
+  if (size) return split_evenly(c, input, d, pieces, size, ALL_FULL);
+  guess(c, equals_int(modulo(extent, divisor), 0));
+  return split_evenly(c, input, d, pieces, stepped_count(extent, divisor), ANY_SHORT);
+}
+
+ValueList unbound(Context *c, const Value *input, int dimension, int wanted_pieces) {
+  split_dimension(c, input, NULL);
+  Expr *extent = input->tensor->extents[dimension];
+  if (!expr_is_const(extent) && !wanted_pieces)
+    fail(c, "the number of pieces, %s, is known only at launch; unpack them into names", extent_text(extent));
+  int count = piece_count(c, expr_is_const(extent) ? extent->integer : wanted_pieces);
+  require(c, equals_int(extent, count), "cannot unpack the extent %s into %d names", extent_text(extent), count);
+  Shape shape = without_item(shape_of(input), dimension);
+  ValueList pieces = {0};
+  for (int i = 0; i < count; i++) {
+    Shape index = with_item_inserted(c, axes_of(c, shape.rank), dimension, expr_index(c->pool, i));
+    append_value(c, &pieces, make_view(c, input, &shape, &index));
+  }
+  return pieces;
+}
+
+static const Value *run_unbind(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  return tuple_value(c, unbound(c, input, split_dimension(c, input, call->args[1]), call->wanted_pieces));
+}
+
+const Builtin piece_builtins[] = {
+    {"cat", "tensors dim?", run_cat, 0},
+    {"concat", "tensors dim?", run_cat, 0},
+    {"concatenate", "tensors dim?", run_cat, 0},
+    {"stack", "tensors dim?", run_stack, 0},
+    {"split", "input split_size dim?", run_split, 0},
+    {"chunk", "input chunks dim?", run_chunk, 0},
+    {"unbind", "input dim?", run_unbind, 0},
+    {0},
+};

@@ -1,0 +1,217 @@
+// Operations that only rewrite the index.
+#include "frontend/ops/builtin.h"
+
+const Value *unsqueezed(Context *c, const Value *input, int dimension) {
+  Shape shape = with_item_inserted(c, shape_of(input), dimension, expr_index(c->pool, 1));
+  Shape index = without_item(axes_of(c, shape.rank), dimension);
+  return make_view(c, input, &shape, &index);
+}
+
+const Value *squeezed(Context *c, const Value *input, int dimension) {
+  Shape shape = without_item(shape_of(input), dimension);
+  Shape index = with_item_inserted(c, axes_of(c, shape.rank), dimension, expr_index(c->pool, 0));
+  return make_view(c, input, &shape, &index);
+}
+
+const Value *transposed(Context *c, const Value *input, int a, int b) {
+  if (a == b) return input;
+  Shape source = shape_of(input), axes = axes_of(c, source.rank);
+  Shape shape = with_item(with_item(source, a, source.at[b]), b, source.at[a]);
+  Shape index = with_item(with_item(axes, a, axes.at[b]), b, axes.at[a]);
+  return make_view(c, input, &shape, &index);
+}
+
+const Value *narrowed(Context *c, const Value *input, int dimension, Expr *start, Expr *extent) {
+  Shape shape = with_item(shape_of(input), dimension, extent), axes = axes_of(c, shape.rank);
+  Shape index = with_item(axes, dimension, plus(axes.at[dimension], start));
+  return make_view(c, input, &shape, &index);
+}
+
+static const Value *run_identity(Context *c, const Call *call) { return input_of(c, call); }
+
+static const Value *run_unsqueeze(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  return unsqueezed(c, input, as_dimension(c, call->args[1], input->tensor->rank + 1));
+}
+
+static const Value *run_squeeze(Context *c, const Call *call) {
+  const Value *result = input_of(c, call);
+  if (!call->args[1]) fail(c, "'squeeze' needs its 'dim', because a tensor's rank is fixed at compile time");
+  Shape shape = shape_of(result);
+  unsigned dimensions = as_dimensions(c, call->args[1], shape.rank);
+  for (int d = shape.rank - 1; d >= 0; d--) {
+    if (!has_dimension(dimensions, d)) continue;
+    require(c, equals_int(shape.at[d], 1), "cannot squeeze dimension %d of %s: %s is not 1", d, shape_text(c, &shape),
+            extent_text(shape.at[d]));
+    result = squeezed(c, result, d);
+  }
+  return result;
+}
+
+static const Value *run_transpose(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  int a = as_dimension(c, call->args[1], input->tensor->rank);
+  return transposed(c, input, a, as_dimension(c, call->args[2], input->tensor->rank));
+}
+
+static const Value *run_t(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  if (input->tensor->rank > 2) fail_kind(c, input, "the input of 't'", "a matrix or a vector");
+  return transposed(c, input, 0, input->tensor->rank == 2);
+}
+
+static const Value *run_permute(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  Shape source = shape_of(input), shape = source, index = source;
+  ValueList order = as_one_or_many(c, call->args[1]);
+  if (order.count != source.rank)
+    fail(c, "'permute' needs all %d dimensions of %s, not %d", source.rank, shape_text(c, &source), order.count);
+  as_dimensions(c, call->args[1], source.rank);
+  for (int d = 0; d < source.rank; d++) {
+    int from = as_dimension(c, order.items[d], source.rank);
+    shape.at[d] = source.at[from];
+    index.at[from] = expr_axis(c->pool, d);
+  }
+  return make_view(c, input, &shape, &index);
+}
+
+static const Value *expanded(Context *c, const Value *input, Shape shape) {
+  Shape source = shape_of(input), axes = axes_of(c, shape.rank);
+  for (int d = 0; d < shape.rank; d++) {
+    int own = d - (shape.rank - source.rank);
+    if (own >= 0 && expr_is(shape.at[d], -1)) shape.at[d] = source.at[own];
+    require_nonnegative(c, shape.at[d], "an extent");
+  }
+  require_broadcasts_to(c, &source, &shape);
+  Shape index = broadcast_index(c, &source, &shape, &axes);
+  return make_view(c, input, &shape, &index);
+}
+
+static const Value *run_expand(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  return expanded(c, input, as_integers(c, call->args[1], "an extent"));
+}
+
+static const Value *run_expand_as(Context *c, const Call *call) {
+  return expanded(c, input_of(c, call), shape_of(as_operand(c, call->args[1], "other")));
+}
+
+static const Value *run_repeat(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  Shape source = shape_of(input), index = source, shape = as_integers(c, call->args[1], "a repeat count");
+  if (shape.rank < source.rank) fail(c, "'repeat' needs a count for each dimension of %s", shape_text(c, &source));
+  for (int d = 0; d < shape.rank; d++) {
+    require_nonnegative(c, shape.at[d], "a repeat count");
+    int own = d - (shape.rank - source.rank);
+    if (own < 0) continue;
+    Expr *axis = expr_axis(c->pool, d);
+    index.at[own] = expr_is(shape.at[d], 1) ? axis : modulo(axis, source.at[own]);
+    shape.at[d] = times(shape.at[d], source.at[own]);
+  }
+  return make_view(c, input, &shape, &index);
+}
+
+static const Value *flattened(Context *c, const Value *input) {
+  Shape shape = shape_of(input);
+  return reshaped(c, input, (Shape){1, {element_count(c, &shape)}});
+}
+
+static const Value *run_repeat_interleave(Context *c, const Call *call) {
+  const Value *input = input_of(c, call), *dim = call->args[2];
+  if (call->args[1]->kind == VALUE_TENSOR)
+    fail(c, "'repeats' cannot be a tensor, because a shape cannot depend on data");
+  Expr *repeats = as_integer(c, call->args[1], "repeats");
+  require_nonnegative(c, repeats, "a repeat count");
+  if (!dim || !input->tensor->rank) input = flattened(c, input);
+  Shape source = shape_of(input), axes = axes_of(c, source.rank);
+  int d = dim ? as_dimension(c, dim, source.rank) : 0;
+  Shape shape = with_item(source, d, times(source.at[d], repeats));
+  Shape index = with_item(axes, d, expr_is(repeats, 0) ? repeats : quotient(axes.at[d], repeats));
+  if (call->args[3])
+    require(c, equal(as_integer(c, call->args[3], "output_size"), shape.at[d]), "output_size is not %s",
+            extent_text(shape.at[d]));
+  return make_view(c, input, &shape, &index);
+}
+
+static const Value *run_flip(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  Shape shape = shape_of(input), index = axes_of(c, shape.rank);
+  unsigned dimensions = as_dimensions(c, call->args[1], shape.rank);
+  for (int d = 0; d < shape.rank; d++)
+    if (has_dimension(dimensions, d)) index.at[d] = minus(offset_by(shape.at[d], -1), index.at[d]);
+  return make_view(c, input, &shape, &index);
+}
+
+// The two pieces swap places, as in a `cat`, so that each is still read in order.
+static const Value *rolled(Context *c, const Value *input, int dimension, Expr *shift) {
+  Shape shape = shape_of(input), axes = axes_of(c, shape.rank);
+  if (!shape.rank) return input;
+  Expr *axis = axes.at[dimension], *extent = shape.at[dimension];
+  shift = modulo(shift, fold_with_int(OP_MAX, extent, 1));
+  if (expr_is(shift, 0)) return input;
+  Shape wrapped = with_item(axes, dimension, plus(axis, minus(extent, shift)));
+  Shape moved = with_item(axes, dimension, minus(axis, shift));
+  Expr *body = choose(less(axis, shift), element(c, input, &wrapped), element(c, input, &moved));
+  return make_stored_map(c, &shape, body, input->storage);
+}
+
+static const Value *run_roll(Context *c, const Call *call) {
+  const Value *result = input_of(c, call);
+  Shape shape = shape_of(result), shifts = as_integers(c, call->args[1], "a shift");
+  ValueList dims = call->args[2] ? as_one_or_many(c, call->args[2]) : (ValueList){0};
+  if (shifts.rank != (dims.count ? dims.count : 1)) fail(c, "'roll' needs one shift for each of its 'dims'");
+  if (!dims.count) return reshaped(c, rolled(c, flattened(c, result), 0, shifts.at[0]), shape);
+  for (int i = 0; i < dims.count; i++)
+    result = rolled(c, result, as_dimension(c, dims.items[i], shape.rank), shifts.at[i]);
+  return result;
+}
+
+static const Value *run_unfold(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  if (!input->tensor->rank) fail(c, "'unfold' needs a tensor with at least one dimension");
+  Shape source = shape_of(input), axes = axes_of(c, source.rank);
+  int d = as_dimension(c, call->args[1], source.rank);
+  Expr *size = as_integer(c, call->args[2], "size"), *step = as_integer(c, call->args[3], "step");
+  require_nonnegative(c, size, "a window's size");
+  require(c, at_most(size, source.at[d]), "a window of %s does not fit in the extent %s", extent_text(size),
+          extent_text(source.at[d]));
+  require(c, at_least_int(step, 1), "the step of 'unfold' must be positive");
+  Shape shape = with_item(source, d, offset_by(quotient(minus(source.at[d], size), step), 1));
+  append_dimension(c, &shape, size);
+  Shape index = with_item(axes, d, plus(times(axes.at[d], step), expr_axis(c->pool, source.rank)));
+  return make_view(c, input, &shape, &index);
+}
+
+static const Value *run_narrow(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  if (!input->tensor->rank) fail(c, "'narrow' needs a tensor with at least one dimension");
+  int d = as_dimension(c, call->args[1], input->tensor->rank);
+  Expr *extent = input->tensor->extents[d], *start = as_integer(c, call->args[2], "start");
+  Expr *length = as_integer(c, call->args[3], "length");
+  if (!is_nonnegative(c, start)) start = choose(negative(start), plus(fold_with_int(OP_MIN, start, 0), extent), start);
+  require_nonnegative(c, length, "a length");
+  require(c, both(at_least_int(start, 0), at_most(start, minus(extent, length))), "'narrow' leaves the extent %s",
+          extent_text(extent));
+  return narrowed(c, input, d, start, length);
+}
+
+const Builtin view_builtins[] = {
+    {"contiguous", "input", run_identity, 0},
+    {"clone", "input", run_identity, 0},
+    {"detach", "input", run_identity, 0},
+    {"squeeze", "input *dim?", run_squeeze, 0},
+    {"unsqueeze", "input dim", run_unsqueeze, 0},
+    {"transpose", "input dim0 dim1", run_transpose, 0},
+    {"t", "input", run_t, 0},
+    {"permute", "input *dims", run_permute, 0},
+    {"expand", "input *size", run_expand, 0},
+    {"broadcast_to", "input *size", run_expand, 0},
+    {"expand_as", "input other", run_expand_as, 0},
+    {"repeat", "input *repeats", run_repeat, 0},
+    {"repeat_interleave", "input repeats dim? * output_size?", run_repeat_interleave, 0},
+    {"flip", "input *dims", run_flip, 0},
+    {"roll", "input shifts dims?", run_roll, 0},
+    {"unfold", "input dimension size step", run_unfold, 0},
+    {"narrow", "input dim start length", run_narrow, 0},
+    {0},
+};

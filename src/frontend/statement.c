@@ -1,0 +1,131 @@
+// Statements. Control flow runs here and leaves no trace in the graph.
+#include <string.h>
+
+#include "frontend/interpret.h"
+#include "frontend/library.h"
+#include "frontend/ops/builtin.h"
+
+// The first name wins, except that the prelude's names give way to the user's.
+static void name_tensor(Context *c, Tensor *tensor, const Ast *name) {
+  bool is_weak = name->location.source == c->library->prelude;
+  if (tensor->node.name && (is_weak || !map_get(&c->weakly_named, tensor))) return;
+  if (strcmp(name->text, "_") == 0) return;
+  if (is_weak || tensor->node.name) map_put(&c->weakly_named, tensor, is_weak ? tensor : NULL);
+  tensor->node.name = name->text;
+}
+
+// Where `*rest` stands among the targets, or -1.
+static int find_spread(const Ast *targets) {
+  for (int i = 0; i < targets->items.count; i++)
+    if (targets->items.items[i]->kind == AST_SPREAD) return i;
+  return -1;
+}
+
+static int wanted_pieces(const Ast *target) {
+  return (target->kind == AST_TUPLE || target->kind == AST_LIST) && find_spread(target) < 0 ? target->items.count : 0;
+}
+
+static void unpack(Context *c, const Ast *targets, const Value *value) {
+  ValueList items = iterate(c, value, wanted_pieces(targets));
+  int count = targets->items.count, spread = find_spread(targets), surplus = items.count - count;
+  if (spread < 0 ? surplus != 0 : surplus < -1)
+    fail(c, "cannot unpack %d value%s into %d names", items.count, items.count == 1 ? "" : "s", count);
+  for (int i = 0; i < count; i++) {
+    const Ast *target = targets->items.items[i];
+    if (i == spread)
+      assign(c, target->first, tuple_value(c, (ValueList){items.items + i, surplus + 1, surplus + 1}));
+    else
+      assign(c, target, items.items[i > spread ? i + surplus : i]);
+  }
+}
+
+static void assign_elements(Context *c, const Ast *target, const Value *value) {
+  const Value *base = interpret(c, target->first), *index = interpret(c, target->second);
+  c->at = target->location;
+  assign(c, target->first, with_subscript_set(c, base, index, value));
+}
+
+void assign(Context *c, const Ast *target, const Value *value) {
+  descend(c, target);
+  if (target->kind == AST_NAME) {
+    if (value->kind == VALUE_TENSOR) name_tensor(c, value->tensor, target);
+    set_variable(c, target->text, value);
+  } else if (target->kind == AST_TUPLE || target->kind == AST_LIST) {
+    unpack(c, target, value);
+  } else if (target->kind == AST_SUBSCRIPT) {
+    assign_elements(c, target, value);
+  } else {
+    fail(c, "only a name, or elements of one, can be assigned to; no two names alias, so a view cannot be written");
+  }
+  c->nesting--;
+}
+
+static const Value *run_assignment(Context *c, const Ast *statement) {
+  const Ast *source = statement->second;
+  descend(c, source);
+  const Value *value = source->kind == AST_ASSIGN ? run_assignment(c, source)
+                       : source->kind == AST_CALL ? interpret_call(c, source, wanted_pieces(statement->first))
+                                                  : interpret(c, source);
+  c->nesting--;
+  assign(c, statement->first, value);
+  return value;
+}
+
+static bool holds(Context *c, const Ast *condition) {
+  Expr *truth = as_condition(c, interpret(c, condition), "the condition of an 'if'");
+  if (!expr_is_const(truth))
+    fail(c, "an 'if' runs at compile time, but %s is known only at launch; use where(condition, a, b), or a const",
+         extent_text(truth));
+  return truth->integer;
+}
+
+static void run_if(Context *c, const Ast *statement) {
+  EACH(branch, statement->items) {
+    if ((*branch)->first && !holds(c, (*branch)->first)) continue;
+    run_block(c, (*branch)->second);
+    return;
+  }
+}
+
+static void run_for(Context *c, const Ast *statement) {
+  ValueList items = iterate(c, interpret(c, statement->second), 0);
+  for (int i = 0; i < items.count && !c->frame->returned; i++) {
+    assign(c, statement->first, items.items[i]);
+    run_block(c, statement->third);
+  }
+}
+
+static void run_return(Context *c, const Ast *statement) {
+  if (!c->frame->function) fail(c, "a fusion does not return; assign to its outputs");
+  c->frame->returned = interpret(c, statement->first);
+}
+
+static void run_discarded(Context *c, const Ast *expression) {
+  // The prelude's checks are calls that give nothing.
+  if (expression->location.source == c->library->prelude) {
+    interpret(c, expression);
+    return;
+  }
+  if (expression->kind == AST_NAME && (!strcmp(expression->text, "break") || !strcmp(expression->text, "continue")))
+    fail(c, "there is no '%s'; put the rest of the loop under an 'if'", expression->text);
+  if (expression->kind == AST_UNARY)
+    fail(c, "this result is not used; to continue an expression on the next line, put it in parentheses");
+  fail(c, "this result is not used; values are immutable, so assign it to a name");
+}
+
+static void run_statement(Context *c, const Ast *statement) {
+  descend(c, statement);
+  switch (statement->kind) {
+  case AST_ASSIGN: run_assignment(c, statement); break;
+  case AST_IF: run_if(c, statement); break;
+  case AST_FOR: run_for(c, statement); break;
+  case AST_RETURN: run_return(c, statement); break;
+  case AST_DISCARDED: run_discarded(c, statement->first); break;
+  default: break;
+  }
+  c->nesting--;
+}
+
+void run_block(Context *c, const Ast *block) {
+  for (int i = 0; i < block->items.count && !c->frame->returned; i++) run_statement(c, block->items.items[i]);
+}
