@@ -165,15 +165,16 @@ static const char *integer_type(Type type, bool keeps_sign) {
 static Code spell_conversion(Scope *scope, Expr *e) {
   Type to = e->storage;
   bool from_float = type_is_float(e->args[0]->type);
+  bool changes_nothing = from_float ? to == TYPE_F64 : to == TYPE_INDEX || to == TYPE_INDEX32;
+  if (changes_nothing) return (Code){first_operand(scope, e->args[0], e->args[0], LEVEL_UNARY), LEVEL_UNARY};
   const char *a = operand(scope, e->args[0], to == TYPE_BOOL ? LEVEL_SUM : LEVEL_ANY);
   if (!from_float && expr_is_const(e->args[0])) a = arena_printf(scope->out->arena, "Size(%s)", a);
   if (to == TYPE_BOOL) return CODE(scope, LEVEL_ATOM, "Size(%s != 0)", a);
   if (!type_is_float(to) && from_float) return CODE(scope, LEVEL_ATOM, "to_integer<%s>(%s)", integer_type(to, true), a);
-  if (to == TYPE_INDEX || to == TYPE_INDEX32 || (to == TYPE_F64 && from_float))
-    return (Code){a, strchr(a, ' ') ? LEVEL_ANY : LEVEL_UNARY};
   if (!type_is_float(to)) return CODE(scope, LEVEL_ATOM, "wrap<%s>(%s)", integer_type(to, true), a);
   if (to == TYPE_F64 || to == TYPE_F32) return CODE(scope, LEVEL_ATOM, "to_%s(%s)", type_name(to), a);
-  return CODE(scope, LEVEL_ATOM, "round_to(to_f32(%s), %s_format)", a, type_name(to));
+  return CODE(scope, LEVEL_ATOM, from_float ? "round_to(%s, %s_format)" : "round_to(to_f64(%s), %s_format)", a,
+              type_name(to));
 }
 
 static Code spell_to_bits(Scope *scope, Expr *e) {
@@ -212,7 +213,9 @@ static Code spell_operation(Scope *scope, Expr *e) {
   const char *function = on_floats ? operations[e->op].on_floats : operations[e->op].on_integers;
   if (function) return spell_call(scope, function, e);
   if (operations[e->op].symbol) return spell_infix(scope, e);
-  assert(on_floats);
+  // An integer is finite, and whole already.
+  if (!on_floats && (e->op == OP_IS_NAN || e->op == OP_IS_INF)) return (Code){"Size(false)", LEVEL_ATOM};
+  if (!on_floats) return (Code){first_operand(scope, e->args[0], e->args[0], LEVEL_ATOM), LEVEL_ATOM};
   return spell_call(scope, arena_printf(scope->out->arena, "std::%s", op_name(e->op)), e);
 }
 

@@ -86,13 +86,15 @@ static const char *print_workspace_size(Scope *scope, const Plan *plan) {
     bool is_sure = true;
     Expr *guard = queryable_part(variant->when, &is_sure);
     if (expr_is(variant->workspace_bytes, 0) && (!needed || !is_sure)) continue;
-    if (!needed) text_line(scope->out, "Size %s = 0;", needed = take_name(&scope->names, "needed"));
     const char *bytes = host_expr(scope, variant->workspace_bytes);
+    if (!needed) {
+      needed = take_name(&scope->names, "needed");
+      text_code(scope->out, "Size %s = %s;", needed, guard ? "0" : bytes);
+      if (!guard) continue;
+    }
     if (!is_sure) bytes = arena_printf(scope->out->arena, "max(%s, %s)", needed, bytes);
-    if (guard)
-      text_code(scope->out, "if (holds(%s)) %s = %s;", host_expr(scope, guard), needed, bytes);
-    else
-      text_code(scope->out, "%s = %s;", needed, bytes);
+    const char *test = guard ? arena_printf(scope->out->arena, "if (holds(%s)) ", host_expr(scope, guard)) : "";
+    text_code(scope->out, "%s%s = %s;", test, needed, bytes);
   }
   return needed;
 }

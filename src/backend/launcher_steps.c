@@ -24,7 +24,7 @@ static void prepare_count(Scope *scope, Expr *e, const char *hint, Widths *width
 static Expr *argument_of(const Step *step, int place) {
   Expr *value = step->arguments.items[place];
   Type type = step->kernel->params.items[place].variable->type;
-  // An integer reaches a float in one rounding either way, as long as it fits 64 bits.
+  // `launch` passes integers on in 64 bits, so one that becomes a float is converted before that.
   return type_is_float(type) && value->count && !type_is_float(value->args[0]->type)
              ? value
              : without_final_conversion(value, type);

@@ -8,7 +8,7 @@
 // In operators and operands. An expression within the first two bounds is written out in full.
 enum { MAX_WHOLE_SIZE = 4000, MAX_WHOLE_DEPTH = 90, MAX_PART_SIZE = 24 };
 
-static const char *const predefined[] = {"workspace", "sm_count"};
+static const char *const predefined[] = {"workspace", "sm_count", "inf", "nan"};
 
 Outline outline_new(const Graph *graph) {
   Arena *arena = pool_arena(graph->pool);

@@ -14,7 +14,7 @@ typedef struct {
   Names names;
   Map spellings; // of variables and parts
   Map sizes;
-  const char *renamed[2]; // what a user's `workspace` and `sm_count` are called
+  const char *renamed[4]; // what the user's own `workspace`, `sm_count`, `inf` and `nan` are called
   VEC(Part) parts;        // each after those that it uses
 } Outline;
 
