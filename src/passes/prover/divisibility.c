@@ -2,6 +2,9 @@
 #include "ir/evaluate.h"
 #include "passes/prover/knowledge.h"
 
+// Divisions by an assumed multiple, each of what the one before left over.
+enum { MAX_DIVIDING_DEPTH = 4 };
+
 static const Congruence anything = {1, 0};
 
 static Congruence congruence(int64_t modulus, int64_t residue) {
@@ -91,10 +94,13 @@ Congruence congruence_of(Knowledge *k, Expr *e) {
   memo = arena_copy(pool_arena(k->pool), &anything, sizeof anything);
   map_put(&k->memos.congruences, e, memo);
   *memo = operation_congruence(k, e);
+  if (k->dividing_depth == MAX_DIVIDING_DEPTH) return *memo;
+  k->dividing_depth++;
   EACH(multiple, k->multiples) {
     Congruence found = congruence_by_multiple(k, e, multiple);
     *memo = both(*memo, found);
   }
+  k->dividing_depth--;
   return *memo;
 }
 
@@ -161,11 +167,13 @@ static Expr *contract_term(Knowledge *k, Expr *term) {
 }
 
 static Expr *contract_multiples(Knowledge *k, Expr *p) {
-  for (int i = 0; i < term_count(p); i++) {
-    Expr *term = term_at(p, i), *contracted = contract_term(k, term);
-    if (contracted != term) return contract_multiples(k, poly_add(poly_sub(p, term), contracted));
+  Expr *terms[MAX_TERMS];
+  bool has_changed = false;
+  for (int i = 0; i < term_count(p) && term_count(p) <= MAX_TERMS; i++) {
+    terms[i] = contract_term(k, term_at(p, i));
+    has_changed |= terms[i] != term_at(p, i);
   }
-  return p;
+  return has_changed ? contract_multiples(k, poly_sum(k->pool, term_count(p), terms)) : p;
 }
 
 Expr *normalize_multiples(Knowledge *k, Expr *p) {

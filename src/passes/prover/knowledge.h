@@ -28,7 +28,7 @@ struct Knowledge {
   ExprList relations; // polynomials that are not negative
   VEC(Multiple) multiples;
   bool is_contradictory;
-  int learning_budget, rewriting_depth;
+  int learning_budget, rewriting_depth, dividing_depth;
   int *firings; // NULL, or a count per rule
   Memos memos;
 };

@@ -1,7 +1,6 @@
 // Rules for `a // b` and `a % b` on indices. Both floor, and both give 0 for a divisor of 0.
 #include <stddef.h>
 
-#include "ir/evaluate.h"
 #include "passes/rules/rules.h"
 
 static bool is_quotient(const Expr *e) { return e->op == OP_FLOOR_DIV; }
@@ -27,13 +26,6 @@ static Expr *take_out_multiples(Knowledge *k, Expr *e) {
   if (!is_quotient(e)) return expr_mod(rest, b);
   if (quotient == e || !is_nonzero(k, b)) return NULL;
   return expr_add(quotient, expr_div(rest, b));
-}
-
-static Expr *known_residue(Knowledge *k, Expr *e) {
-  Expr *b = e->args[1];
-  Congruence c = congruence_of(k, e->args[0]);
-  if (!expr_is_const(b) || b->integer < 1 || c.modulus % b->integer) return NULL;
-  return expr_index(k->pool, floor_modulo(c.residue, b->integer));
 }
 
 static Expr *constant_quotient(Knowledge *k, Expr *e) {
@@ -166,7 +158,6 @@ const Rule division_rules[] = {
     {"trivial_division", ON_DIVISIONS, INDICES, trivial_division},
     {"negative_divisor", ON_DIVISIONS, INDICES, negative_divisor},
     {"take_out_multiples", ON_DIVISIONS, INDICES, take_out_multiples},
-    {"known_residue", ON(MOD), INDICES, known_residue},
     {"constant_quotient", ON_DIVISIONS, INDICES, constant_quotient},
     {"drop_inner_remainder", ON(MOD), INDICES, drop_inner_remainder},
     {"merge_quotients", ON(FLOOR_DIV), INDICES, merge_quotients},
