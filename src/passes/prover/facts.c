@@ -22,7 +22,7 @@ static bool holds(Knowledge *k, Expr *condition) {
   if (!defers_to_host(k, condition) || !is_index_comparison(condition) || condition->op == OP_EQ)
     return expr_is(condition, 1);
   Expr *gap = comparison_gap(condition);
-  return condition->op == OP_NE ? is_nonzero(k, gap) : is_nonnegative(k, gap);
+  return condition->op == OP_NE ? prove_nonzero(k, gap) : prove_nonnegative(k, gap);
 }
 
 bool prove(Facts *facts, Expr *condition) { return holds(facts->knowledge, simplify_expr(facts, condition)); }
@@ -39,5 +39,5 @@ Expr *exact_quotient(Facts *facts, Expr *a, Expr *b) {
   Expr *rest;
   Expr *quotient = split_multiples(k, a, b, &rest);
   if (expr_is(rest, 0)) return simplified(k, quotient);
-  return is_nonzero(k, b) && expr_is(simplified(k, expr_mod(a, b)), 0) ? simplified(k, expr_div(a, b)) : NULL;
+  return prove_nonzero(k, b) && expr_is(simplified(k, expr_mod(a, b)), 0) ? simplified(k, expr_div(a, b)) : NULL;
 }

@@ -220,7 +220,7 @@ static bool search(Search *s, Expr *goal) {
   return (is_huge && is_beyond_variable(s, goal)) || eliminate_some_atom(s, weakest_form(s->k, goal));
 }
 
-bool is_nonnegative(Knowledge *k, Expr *p) {
+bool prove_nonnegative(Knowledge *k, Expr *p) {
   if (expr_is_const(p)) return p->integer >= 0;
   const Expr *answer = map_get(&k->memos.signs, p);
   if (answer) return answer->integer;
@@ -230,15 +230,15 @@ bool is_nonnegative(Knowledge *k, Expr *p) {
   return holds;
 }
 
-bool is_nonzero(Knowledge *k, Expr *p) {
+bool prove_nonzero(Knowledge *k, Expr *p) {
   if (expr_is_const(p)) return p->integer != 0;
   Interval range = interval_of(k, p);
   if (range.low > 0 || range.high < 0 || congruence_of(k, p).residue) return true;
   const Expr *assumed = map_get(&k->replacements, compare_gap(OP_NE, p));
   if (assumed) return expr_is(assumed, 1);
-  if (p->op != OP_MUL) return is_positive(k, p) || is_negative(k, p);
+  if (p->op != OP_MUL) return prove_positive(k, p) || prove_negative(k, p);
   for (int i = 0; i < p->count; i++)
-    if (!is_nonzero(k, p->args[i])) return false;
+    if (!prove_nonzero(k, p->args[i])) return false;
   return true;
 }
 
@@ -248,13 +248,13 @@ bool has_constant_quotient(Knowledge *k, Expr *a, Expr *b, int64_t *quotient) {
     *quotient = floor_divide(range.low, b->integer);
     if (*quotient == floor_divide(range.high, b->integer)) return true;
   }
-  if (!is_positive(k, b)) return false;
+  if (!prove_positive(k, b)) return false;
   *quotient = 0;
-  if (!is_less(k, a, b)) {
+  if (!prove_less(k, a, b)) {
     *quotient = 1;
-    return is_at_most(k, b, a) && is_less(k, a, poly_scale(b, 2));
+    return prove_at_most(k, b, a) && prove_less(k, a, poly_scale(b, 2));
   }
-  if (is_nonnegative(k, a)) return true;
+  if (prove_nonnegative(k, a)) return true;
   *quotient = -1;
-  return is_negative(k, a) && is_nonnegative(k, poly_add(a, b));
+  return prove_negative(k, a) && prove_nonnegative(k, poly_add(a, b));
 }

@@ -69,12 +69,12 @@ Expr *normalize_multiples(Knowledge *k, Expr *p);
 Expr *split_multiples(Knowledge *k, Expr *p, Expr *divisor, Expr **rest);
 
 // inequality.c
-bool is_nonnegative(Knowledge *k, Expr *p);
-bool is_nonzero(Knowledge *k, Expr *p);
-static inline bool is_positive(Knowledge *k, Expr *p) { return is_nonnegative(k, poly_offset(p, -1)); }
-static inline bool is_negative(Knowledge *k, Expr *p) { return is_positive(k, poly_negate(p)); }
-static inline bool is_at_most(Knowledge *k, Expr *a, Expr *b) { return is_nonnegative(k, poly_sub(b, a)); }
-static inline bool is_less(Knowledge *k, Expr *a, Expr *b) { return is_positive(k, poly_sub(b, a)); }
+bool prove_nonnegative(Knowledge *k, Expr *p);
+bool prove_nonzero(Knowledge *k, Expr *p);
+static inline bool prove_positive(Knowledge *k, Expr *p) { return prove_nonnegative(k, poly_offset(p, -1)); }
+static inline bool prove_negative(Knowledge *k, Expr *p) { return prove_positive(k, poly_negate(p)); }
+static inline bool prove_at_most(Knowledge *k, Expr *a, Expr *b) { return prove_nonnegative(k, poly_sub(b, a)); }
+static inline bool prove_less(Knowledge *k, Expr *a, Expr *b) { return prove_positive(k, poly_sub(b, a)); }
 // Whether `b` is positive and `a // b` is proved to be one constant, which it stores.
 bool has_constant_quotient(Knowledge *k, Expr *a, Expr *b, int64_t *quotient);
 

@@ -262,9 +262,9 @@ static void learn_truth(Knowledge *k, Expr *condition) {
 
 static void learn_nonzero(Knowledge *k, Expr *condition) {
   Expr *gap = comparison_gap(condition);
-  if (is_nonnegative(k, gap)) {
+  if (prove_nonnegative(k, gap)) {
     learn_nonnegative(k, poly_offset(gap, -1));
-  } else if (is_nonnegative(k, poly_negate(gap))) {
+  } else if (prove_nonnegative(k, poly_negate(gap))) {
     learn_nonnegative(k, poly_offset(poly_negate(gap), -1));
   } else {
     learn_truth(k, condition);
@@ -274,7 +274,7 @@ static void learn_nonzero(Knowledge *k, Expr *condition) {
 }
 
 static void learn_inequality(Knowledge *k, Expr *gap) {
-  bool is_tight = gap->on_host && is_nonnegative(k, poly_negate(gap));
+  bool is_tight = gap->on_host && prove_nonnegative(k, poly_negate(gap));
   if (is_tight)
     learn_zero(k, gap);
   else

@@ -24,7 +24,7 @@ static Expr *take_out_multiples(Knowledge *k, Expr *e) {
   Expr *quotient = split_multiples(k, e->args[0], b, &rest);
   if (expr_is(quotient, 0)) return NULL;
   if (!is_quotient(e)) return expr_mod(rest, b);
-  if (quotient == e || !is_nonzero(k, b)) return NULL;
+  if (quotient == e || !prove_nonzero(k, b)) return NULL;
   return expr_add(quotient, expr_div(rest, b));
 }
 
@@ -42,7 +42,7 @@ static Expr *drop_inner_remainder(Knowledge *k, Expr *e) {
     Expr *inner = atoms.items[i], *rest;
     if (inner->op != OP_MOD) continue;
     split_multiples(k, inner->args[1], b, &rest);
-    if (expr_is(rest, 0) && (inner->args[1] == b || is_nonzero(k, inner->args[1])))
+    if (expr_is(rest, 0) && (inner->args[1] == b || prove_nonzero(k, inner->args[1])))
       return expr_mod(poly_replace(a, inner, inner->args[0]), b);
   }
   return NULL;
@@ -60,7 +60,7 @@ static Expr *reduce_coefficients(Knowledge *k, Expr *e) {
 // (x // c + n) // b is (x + n * c) // (c * b). An exact quotient by a size stays whole, as the extent that it is.
 static Expr *merge_quotients(Knowledge *k, Expr *e) {
   Expr *inner = poly_without_constant(e->args[0]), *b = e->args[1];
-  if (!is_quotient(inner) || !is_nonnegative(k, b)) return NULL;
+  if (!is_quotient(inner) || !prove_nonnegative(k, b)) return NULL;
   Expr *c = inner->args[1], *divisor = poly_mul(c, b);
   int64_t n = poly_constant(e->args[0]);
   if (expr_is_const(c) && expr_is_const(b) ? !expr_is_const(divisor) : is_exact_quotient(k, inner)) return NULL;
@@ -73,7 +73,7 @@ static Expr *quotient_of_remainder(Knowledge *k, Expr *e) {
   Expr *inner = e->args[0], *b = e->args[1], *rest;
   if (inner->op != OP_MOD) return NULL;
   Expr *n = split_multiples(k, inner->args[1], b, &rest);
-  return expr_is(rest, 0) && is_nonnegative(k, n) ? expr_mod(expr_div(inner->args[0], b), n) : NULL;
+  return expr_is(rest, 0) && prove_nonnegative(k, n) ? expr_mod(expr_div(inner->args[0], b), n) : NULL;
 }
 
 bool split_digits(Knowledge *k, Expr *p, Expr *factor, Expr **high, Expr **low) {
@@ -95,8 +95,8 @@ static Expr *cancel_factor(Knowledge *k, Expr *e, Expr *g) {
     if (expr_is(r, 0)) return expr_mul(g, expr_mod(x, y));
   }
   if (!split_digits(k, e->args[0], g, &x, &r)) return NULL;
-  if (is_quotient(e)) return expr_is(r, 0) || is_nonnegative(k, y) ? expr_div(x, y) : NULL;
-  return is_positive(k, y) ? expr_add(expr_mul(g, expr_mod(x, y)), r) : NULL;
+  if (is_quotient(e)) return expr_is(r, 0) || prove_nonnegative(k, y) ? expr_div(x, y) : NULL;
+  return prove_positive(k, y) ? expr_add(expr_mul(g, expr_mod(x, y)), r) : NULL;
 }
 
 static Expr *common_term(Expr *p) {
@@ -142,14 +142,14 @@ static Expr *reflect_dividend(Knowledge *k, Expr *e) {
   if (expr_is_const(a) || (!is_quotient(e) && e->on_host)) return NULL;
   for (int i = 0; i < term_count(terms); i++)
     if (term_coefficient(term_at(terms, i)) > 0 || term_coefficient(term_at(terms, i)) == INT64_MIN) return NULL;
-  if (interval_of(k, terms).high > 0 || !is_positive(k, b)) return NULL;
+  if (interval_of(k, terms).high > 0 || !prove_positive(k, b)) return NULL;
   Expr *last = poly_offset(b, -1);
   Expr *reflected = expr_binary(e->op, poly_offset(poly_negate(a), -1), b);
   return expr_sub(is_quotient(e) ? expr_index(k->pool, -1) : last, reflected);
 }
 
 static Expr *floor_truncated_remainder(Knowledge *k, Expr *e) {
-  return is_nonnegative(k, e->args[0]) && is_nonnegative(k, e->args[1]) ? expr_op(OP_MOD, 2, e->args) : NULL;
+  return prove_nonnegative(k, e->args[0]) && prove_nonnegative(k, e->args[1]) ? expr_op(OP_MOD, 2, e->args) : NULL;
 }
 
 #define ON_DIVISIONS (ON(FLOOR_DIV) | ON(MOD))

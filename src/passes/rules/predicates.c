@@ -5,13 +5,16 @@
 
 static Expr *decide_order(Knowledge *k, Expr *e) {
   Expr *gap = comparison_gap(e);
-  return is_nonnegative(k, gap) ? expr_bool(k->pool, true) : is_negative(k, gap) ? expr_bool(k->pool, false) : NULL;
+  return prove_nonnegative(k, gap) ? expr_bool(k->pool, true)
+         : prove_negative(k, gap)  ? expr_bool(k->pool, false)
+                                   : NULL;
 }
 
 static Expr *decide_equality(Knowledge *k, Expr *e) {
   Expr *gap = comparison_gap(e);
-  if (is_nonzero(k, gap)) return expr_bool(k->pool, e->op == OP_NE);
-  return is_nonnegative(k, gap) && is_nonnegative(k, poly_negate(gap)) ? expr_bool(k->pool, e->op == OP_EQ) : NULL;
+  if (prove_nonzero(k, gap)) return expr_bool(k->pool, e->op == OP_NE);
+  return prove_nonnegative(k, gap) && prove_nonnegative(k, poly_negate(gap)) ? expr_bool(k->pool, e->op == OP_EQ)
+                                                                             : NULL;
 }
 
 // The sides were simplified apart, and may have more to cancel together.
@@ -92,7 +95,7 @@ static Expr *drop_redundant(Knowledge *k, Expr *e, bool (*precedes)(Knowledge *,
   return NULL;
 }
 
-static Expr *drop_dominated(Knowledge *k, Expr *e) { return drop_redundant(k, e, is_at_most, e->op == OP_MIN); }
+static Expr *drop_dominated(Knowledge *k, Expr *e) { return drop_redundant(k, e, prove_at_most, e->op == OP_MIN); }
 
 // min(n, max(a, min(b, m))) is min(n, max(a, b)) when n <= m, and likewise with `min` and `max` exchanged.
 static Expr *drop_inner_clamp(Knowledge *k, Expr *e) {
@@ -103,7 +106,8 @@ static Expr *drop_inner_clamp(Knowledge *k, Expr *e) {
     for (int i = 0; i < middle->count; i++) {
       Expr *inner = middle->args[i];
       for (int j = 0; inner->op == e->op && j < inner->count; j++) {
-        if (!(e->op == OP_MIN ? is_at_most(k, outer, inner->args[j]) : is_at_most(k, inner->args[j], outer))) continue;
+        if (!(e->op == OP_MIN ? prove_at_most(k, outer, inner->args[j]) : prove_at_most(k, inner->args[j], outer)))
+          continue;
         return expr_binary(e->op, outer,
                            expr_binary(middle->op, without_operand(middle, i), without_operand(inner, j)));
       }
@@ -116,7 +120,7 @@ static Expr *drop_inner_clamp(Knowledge *k, Expr *e) {
 static bool gap_implies(Knowledge *k, Expr *known, Expr *goal) {
   Expr *difference = poly_sub(goal, known);
   int apart = term_count(poly_without_constant(goal)) + term_count(poly_without_constant(known));
-  return term_count(poly_without_constant(difference)) < apart && is_nonnegative(k, difference);
+  return term_count(poly_without_constant(difference)) < apart && prove_nonnegative(k, difference);
 }
 
 static bool comparison_implies(Knowledge *k, const Expr *a, Expr *goal) {

@@ -42,7 +42,7 @@ static Expr *expand_remainder(Knowledge *k, Expr *e) {
   Atoms atoms = poly_atoms(e);
   for (int i = 0; i < atoms.count; i++) {
     Expr *atom = atoms.items[i];
-    if (atom->op != OP_MOD || !is_nonzero(k, atom->args[1])) continue;
+    if (atom->op != OP_MOD || !prove_nonzero(k, atom->args[1])) continue;
     Expr *a = atom->args[0], *b = atom->args[1], *quotient = simplified(k, expr_div(a, b));
     Expr *result = if_cheaper(k, e, poly_replace(e, atom, poly_sub(a, poly_mul(b, quotient))), quotient);
     if (result) return result;
@@ -57,7 +57,7 @@ static Expr *expand_quotient(Knowledge *k, Expr *e) {
     if (atom->op != OP_FLOOR_DIV) continue;
     Expr *a = atom->args[0], *b = atom->args[1], *cofactor = poly_cofactor(e, atom);
     Expr *times = split_multiples(k, cofactor, b, &rest);
-    if (expr_is(times, 0) || (expr_is_const(cofactor) && !expr_is(rest, 0)) || !is_nonzero(k, b)) continue;
+    if (expr_is(times, 0) || (expr_is_const(cofactor) && !expr_is(rest, 0)) || !prove_nonzero(k, b)) continue;
     Expr *remainder = simplified(k, expr_mod(a, b));
     Expr *zero = poly_sub(poly_sub(a, remainder), poly_mul(b, atom));
     Expr *result = if_cheaper(k, e, poly_add(e, poly_mul(times, zero)), remainder);
@@ -71,7 +71,7 @@ static Expr *join_two_digits(Knowledge *k, Expr *e, Expr *high, Expr *low) {
   Expr *x = low->args[0], *a = low->args[1], *b = high->args[1], *scale = poly_cofactor(e, low);
   Expr *joined = poly_mul(scale, poly_add(poly_mul(high, a), low));
   Expr *others = normalize_multiples(k, poly_sub(e, joined));
-  if (!expr_is(poly_cofactor(others, high), 0) || !is_positive(k, a) || !is_positive(k, b)) return NULL;
+  if (!expr_is(poly_cofactor(others, high), 0) || !prove_positive(k, a) || !prove_positive(k, b)) return NULL;
   if (simplified(k, expr_mod(expr_div(x, a), b)) != high) return NULL;
   return expr_add(others, expr_mul(scale, expr_mod(x, expr_mul(a, b))));
 }
@@ -105,8 +105,9 @@ static Expr *pair_extrema(Knowledge *k, Expr *e) {
 
 static Expr *drop_sign(Knowledge *k, Expr *e) {
   Expr *a = e->args[0];
-  if (e->op == OP_ABS) return is_nonnegative(k, a) ? a : is_nonnegative(k, poly_negate(a)) ? poly_negate(a) : NULL;
-  return is_positive(k, a) ? expr_index(k->pool, 1) : is_negative(k, a) ? expr_index(k->pool, -1) : NULL;
+  if (e->op == OP_ABS)
+    return prove_nonnegative(k, a) ? a : prove_nonnegative(k, poly_negate(a)) ? poly_negate(a) : NULL;
+  return prove_positive(k, a) ? expr_index(k->pool, 1) : prove_negative(k, a) ? expr_index(k->pool, -1) : NULL;
 }
 
 const Rule sum_rules[] = {
