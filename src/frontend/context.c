@@ -1,18 +1,27 @@
 #include "frontend/context.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "frontend/fold.h"
 #include "frontend/library.h"
 #include "ir/expr_print.h"
 
-enum { MAX_NOTES = 6, MAX_MESSAGE_BYTES = 2048, MAX_SHOWN_NODES = 24, MAX_SIGN_STEPS = 32 };
+enum {
+  MAX_NOTES = 6,
+  MAX_MESSAGE_BYTES = 2048,
+  MAX_LABEL_BYTES = 60,
+  SHORT_NODES = 7,
+  MAX_SHOWN_NODES = 32,
+  MAX_SIGN_STEPS = 32
+};
 
 Context *context_new(Library *library, Pool *pool) {
   Arena *arena = library->arena;
   Context *c = NEW(arena, Context);
   *c = (Context){.arena = arena, .pool = pool, .library = library};
-  c->constants = c->required = c->guessed = c->signs = c->broadcast_parts = c->weakly_named = (Map){.arena = arena};
+  c->constants = c->required = c->guessed = c->signs = c->broadcast_parts = (Map){.arena = arena};
+  c->labels = c->weakly_named = (Map){.arena = arena};
   c->graph = NEW(arena, Graph);
   c->graph->pool = pool;
   c->frame = NEW(arena, Frame);
@@ -89,7 +98,7 @@ void require(Context *c, Expr *condition, const char *format, ...) {
 
 void require_nonnegative(Context *c, Expr *extent, const char *what) {
   if (!is_nonnegative(c, extent))
-    require(c, at_least_int(extent, 0), "%s must not be negative, but %s is", what, extent_text(extent));
+    require(c, at_least_int(extent, 0), "%s must not be negative, but %s is", what, extent_text(c, extent));
 }
 
 void guess(Context *c, Expr *condition) {
@@ -98,7 +107,9 @@ void guess(Context *c, Expr *condition) {
   PUSH(c->arena, &c->graph->guesses, condition);
 }
 
-void note_nonnegative(Context *c, Expr *e) { map_put(&c->signs, e, e); }
+void note_nonnegative(Context *c, Expr *e) {
+  if (!c->guard) map_put(&c->signs, e, e);
+}
 
 // Only successes are remembered, since a later requirement may turn a failure into one. `budget` bounds the rest.
 static bool show_nonnegative(Context *c, Expr *e, int *budget) {
@@ -131,4 +142,11 @@ static bool fits(const Expr *e, int *budget) {
   return true;
 }
 
-const char *extent_text(Expr *e) { return fits(e, &(int){MAX_SHOWN_NODES}) ? expr_string(e) : "?"; }
+const char *extent_text(const Context *c, Expr *e) {
+  const char *label = map_get(&c->labels, e);
+  return fits(e, &(int){label ? SHORT_NODES : MAX_SHOWN_NODES}) ? expr_string(e) : label ? label : "?";
+}
+
+void label_extent(Context *c, Expr *extent, const char *label) {
+  if (!map_get(&c->labels, extent) && strlen(label) <= MAX_LABEL_BYTES) map_put(&c->labels, extent, (void *)label);
+}

@@ -33,6 +33,7 @@ typedef struct {
   Map required, guessed;
   Map signs;           // the expressions that are known not to be negative
   Map broadcast_parts; // Expr -> the ExprList of extents that it is the broadcast of
+  Map labels;          // Expr -> what messages call it
   Map weakly_named;    // tensors named by the prelude, whose names give way to the user's
 } Context;
 
@@ -54,5 +55,7 @@ void guess(Context *c, Expr *condition);
 bool is_nonnegative(Context *c, Expr *e);
 void note_nonnegative(Context *c, Expr *e);
 
-// For messages: the expression, or `?` where that would be too long to read.
-const char *extent_text(Expr *e);
+// For messages: the expression, or where that would be too long to read, its label or `?`.
+const char *extent_text(const Context *c, Expr *e);
+// The first label wins.
+void label_extent(Context *c, Expr *extent, const char *label);

@@ -66,7 +66,7 @@ static const Value *choose_number(Context *c, Expr *condition, const Value *a, c
   if (a->kind != VALUE_NUMBER || b->kind != VALUE_NUMBER)
     fail(c,
          "%s is known only at launch, so it can choose only between numbers; for tensors, use where(condition, a, b)",
-         extent_text(condition));
+         extent_text(c, condition));
   Type type = common_type(c, 2, (const Value *[]){a, b});
   Expr *if_true = element_as(c, a, NULL, type);
   return number_value(c, choose(condition, if_true, element_as(c, b, NULL, type)));

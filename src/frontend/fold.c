@@ -18,6 +18,8 @@ Expr *choose(Expr *condition, Expr *if_true, Expr *if_false) {
 
 static Expr *sum_identity(Expr *a, Expr *b) {
   if (expr_is(a, 0) || expr_is(b, 0)) return expr_is(a, 0) ? b : a;
+  if (b->op == OP_SUB && b->args[1] == a) return b->args[0];
+  if (a->op == OP_SUB && a->args[1] == b) return a->args[0];
   if (a->op != OP_ADD || !expr_is_const(b) || !expr_is_const(a->args[1])) return NULL;
   Expr *constant = fold_constants(expr_add(a->args[1], b));
   return constant ? plus(a->args[0], constant) : NULL;

@@ -95,8 +95,8 @@ static void apply_bind(Builder *builder, Assignment bind, Map *used_binds) {
     fail(c, "this does not fit in '%s', an i32", name);
   Expr *condition = equal(find_name(c, name)->number, value->number);
   c->at = declaration->location;
-  require(c, condition, "%s == %s does not hold (this build has --bind %s=%s)", name, extent_text(value->number), name,
-          extent_text(value->number));
+  require(c, condition, "%s == %s does not hold (this build has --bind %s=%s)", name, extent_text(c, value->number),
+          name, extent_text(c, value->number));
 }
 
 static Shape declared_shape(Context *c, const Ast *shape) {

@@ -75,7 +75,7 @@ static bool holds(Context *c, const Ast *condition) {
   Expr *truth = as_condition(c, interpret(c, condition), "the condition of an 'if'");
   if (!expr_is_const(truth))
     fail(c, "an 'if' runs at compile time, but %s is known only at launch; use where(condition, a, b), or a const",
-         extent_text(truth));
+         extent_text(c, truth));
   return truth->integer;
 }
 

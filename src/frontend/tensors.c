@@ -152,7 +152,7 @@ static Expr *broadcast_extents(Context *c, Expr *a, Expr *b, const Shape *a_shap
   Expr *agree = either(equal(a, b), either(equals_int(a, 1), equals_int(b, 1)));
   if (!map_get(&c->required, agree))
     require(c, agree, "cannot broadcast %s with %s: %s is not %s", shape_text(c, a_shape), shape_text(c, b_shape),
-            extent_text(a), extent_text(b));
+            extent_text(c, a), extent_text(c, b));
   guess(c, equal(a, b));
   if (expr_is_const(a) || expr_is_const(b)) return expr_is_const(a) ? a : b;
   Expr *extent = choose(equals_int(a, 1), b, a);
@@ -179,7 +179,7 @@ void require_broadcasts_to(Context *c, const Shape *from, const Shape *to) {
     Expr *extent = from->at[d], *target = to->at[d + to->rank - from->rank];
     if (absorbs(c, target, extent)) continue;
     require(c, either(equal(extent, target), equals_int(extent, 1)), "cannot broadcast %s to %s: %s is not %s",
-            shape_text(c, from), shape_text(c, to), extent_text(extent), extent_text(target));
+            shape_text(c, from), shape_text(c, to), extent_text(c, extent), extent_text(c, target));
     guess(c, equal(extent, target));
   }
 }
@@ -206,5 +206,6 @@ void require_same_shape(Context *c, const Shape *actual, const Shape *expected, 
   for (int d = 0; d < actual->rank; d++)
     if (d != except && actual->at[d] != expected->at[d])
       require(c, equal(actual->at[d], expected->at[d]), "%s has shape %s, which does not match %s: %s is not %s", what,
-              shape_text(c, actual), shape_text(c, expected), extent_text(actual->at[d]), extent_text(expected->at[d]));
+              shape_text(c, actual), shape_text(c, expected), extent_text(c, actual->at[d]),
+              extent_text(c, expected->at[d]));
 }

@@ -55,7 +55,8 @@ static const char *describe_number(Context *c, const Value *value) {
   if (value->wide) return "an integer that does not fit in 64 bits";
   Expr *number = value->number;
   const char *kind = number->type == TYPE_BOOL ? "boolean" : number->type == TYPE_INDEX ? "integer" : "float";
-  return arena_printf(c->arena, "the %s%s %s", expr_is_const(number) ? "" : "launch-time ", kind, extent_text(number));
+  return arena_printf(c->arena, "the %s%s %s", expr_is_const(number) ? "" : "launch-time ", kind,
+                      extent_text(c, number));
 }
 
 const char *describe(Context *c, const Value *value) {
@@ -79,7 +80,7 @@ const char *shape_text(Context *c, const Shape *shape) {
   Text text = {.arena = c->arena};
   spend(c, shape->rank);
   text_printf(&text, "[");
-  for (int d = 0; d < shape->rank; d++) text_printf(&text, "%s%s", d ? ", " : "", extent_text(shape->at[d]));
+  for (int d = 0; d < shape->rank; d++) text_printf(&text, "%s%s", d ? ", " : "", extent_text(c, shape->at[d]));
   text_printf(&text, "]");
   return text_string(&text);
 }

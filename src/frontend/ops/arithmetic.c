@@ -93,7 +93,7 @@ static const Value *run_integer_divide(Context *c, const Call *call) {
   Expr *divisor = operands.x[1];
   if (operands.type == TYPE_INDEX && expr_is(divisor, 0)) require(c, expr_bool(c->pool, false), "division by zero");
   if (operands.type == TYPE_INDEX && !expr_is_const(divisor))
-    require(c, fold_with_int(OP_NE, divisor, 0), "division by zero: %s is 0", extent_text(divisor));
+    require(c, fold_with_int(OP_NE, divisor, 0), "division by zero: %s is 0", extent_text(c, divisor));
   return elementwise_result(c, &operands, fold_binary(call->variant, operands.x[0], divisor));
 }
 

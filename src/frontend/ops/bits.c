@@ -44,7 +44,7 @@ const Value *reinterpreted(Context *c, const Value *input, Type target) {
   } else if (from < to) {
     require(c, equals_int(fold_with_int(OP_MOD, shape.at[last], to / from), 0),
             "cannot view %s as %s: the last extent, %s, is not a multiple of %d", type_name(source), type_name(target),
-            extent_text(shape.at[last]), to / from);
+            extent_text(c, shape.at[last]), to / from);
     bits = wider_bits(c, input, axis, to / from, target);
     shape.at[last] = fold_with_int(OP_FLOOR_DIV, shape.at[last], to / from);
   }
@@ -65,22 +65,22 @@ static Expr *stream_parameter(Context *c, const Value *value, const char *what) 
   return element_as(c, value, &(Shape){0}, TYPE_I64);
 }
 
-// The top 24 bits of one word of the element's block, plus `bias`, scaled to the unit interval.
-static Expr *uniform(Context *c, const Stream *stream, Expr *word, int bias) {
+// The top 24 bits of one word of the element's block, scaled to [0, 1).
+static Expr *uniform(Context *c, const Stream *stream, Expr *word) {
   Expr *block = convert(fold_with_int(OP_FLOOR_DIV, stream->position, PHILOX_WORDS), TYPE_I64);
   Expr *bits = expr_op(OP_PHILOX, 4, (Expr *[]){stream->seed, block, stream->offset, convert(word, TYPE_I64)});
   Expr *top =
       expr_with_int(OP_BIT_AND, expr_with_int(OP_SHIFT_RIGHT, bits, 32 - UNIFORM_BITS), (1 << UNIFORM_BITS) - 1);
-  return times(convert(bias ? offset_by(top, bias) : top, TYPE_F32),
-               expr_real(c->pool, TYPE_F32, 1.0 / (1 << UNIFORM_BITS)));
+  return times(convert(top, TYPE_F32), expr_real(c->pool, TYPE_F32, 1.0 / (1 << UNIFORM_BITS)));
 }
 
 // Box and Muller's transform: each pair of words gives a pair of elements.
 static Expr *normal(Context *c, const Stream *stream) {
   Expr *first_word =
       fold_with_int(OP_MUL, fold_with_int(OP_MOD, fold_with_int(OP_FLOOR_DIV, stream->position, 2), 2), 2);
-  Expr *radius = expr_unary(OP_SQRT, fold_with_int(OP_MUL, expr_unary(OP_LOG, uniform(c, stream, first_word, 1)), -2));
-  Expr *angle = times(uniform(c, stream, offset_by(first_word, 1), 0), expr_real(c->pool, TYPE_F32, 2 * M_PI));
+  Expr *positive = minus(expr_real(c->pool, TYPE_F32, 1), uniform(c, stream, first_word));
+  Expr *radius = expr_unary(OP_SQRT, fold_with_int(OP_MUL, expr_unary(OP_LOG, positive), -2));
+  Expr *angle = times(uniform(c, stream, offset_by(first_word, 1)), expr_real(c->pool, TYPE_F32, 2 * M_PI));
   Expr *is_first = equals_int(fold_with_int(OP_MOD, stream->position, 2), 0);
   return times(radius, choose(is_first, expr_unary(OP_COS, angle), expr_unary(OP_SIN, angle)));
 }
@@ -93,7 +93,7 @@ static const Value *run_random(Context *c, const Call *call) {
   bool is_normal = call->variant;
   return make_map(c, &shape,
                   is_normal ? normal(c, &stream)
-                            : uniform(c, &stream, fold_with_int(OP_MOD, stream.position, PHILOX_WORDS), 0));
+                            : uniform(c, &stream, fold_with_int(OP_MOD, stream.position, PHILOX_WORDS)));
 }
 
 const Builtin bit_builtins[] = {

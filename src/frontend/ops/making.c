@@ -36,8 +36,8 @@ static Expr *ramp_length(Context *c, Expr *start, Expr *end, Expr *step) {
   Expr *goes_down = step->type == TYPE_INDEX && is_nonnegative(c, step) ? expr_bool(c->pool, false) : negative(step);
   if (!expr_is(start, 0) || !expr_is(goes_down, false) || !is_nonnegative(c, end))
     require(c, choose(goes_down, at_most(end, start), at_most(start, end)),
-            "'arange' cannot get from %s to %s in steps of %s", extent_text(start), extent_text(end),
-            extent_text(step));
+            "'arange' cannot get from %s to %s in steps of %s", extent_text(c, start), extent_text(c, end),
+            extent_text(c, step));
   if (step->type == TYPE_INDEX)
     return choose(goes_down, stepped_count(minus(start, end), fold_unary(OP_NEG, step)),
                   stepped_count(minus(end, start), step));

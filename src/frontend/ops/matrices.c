@@ -59,7 +59,7 @@ static const Value *run_matmul(Context *c, const Call *call) {
   if (!a.rank || !b.rank) fail(c, "a matrix product needs operands with at least one dimension; to scale, use '*'");
   Expr *columns = a.at[a.rank - 1], *rows = b.at[b.rank > 1 ? b.rank - 2 : 0];
   require(c, equal(columns, rows), "cannot multiply the matrices %s and %s: %s is not %s", shape_text(c, &a),
-          shape_text(c, &b), extent_text(columns), extent_text(rows));
+          shape_text(c, &b), extent_text(c, columns), extent_text(c, rows));
   if (a.rank == 1) left = unsqueezed(c, left, 0);
   if (b.rank == 1) right = unsqueezed(c, right, 1);
   const Value *product = multiply(c, left, right);

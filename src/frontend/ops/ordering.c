@@ -60,7 +60,8 @@ static const Value *run_topk(Context *c, const Call *call) {
   bool is_largest = as_flag(c, call->args[3], true, "largest");
   as_flag(c, call->args[4], true, "sorted");
   require(c, at_least_int(shape.at[dimension], k),
-          "'topk' needs %" PRId64 " elements, which is more than the extent %s", k, extent_text(shape.at[dimension]));
+          "'topk' needs %" PRId64 " elements, which is more than the extent %s", k,
+          extent_text(c, shape.at[dimension]));
   if (!k) return empty_topk(c, input, dimension);
 
   Type type = type_of(input);

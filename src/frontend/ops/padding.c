@@ -19,7 +19,7 @@ static Expr *cropped_extent(Context *c, Padding padding) {
 static Expr *padded_index(Context *c, PadMode mode, Padding padding, Expr *axis) {
   Expr *index = minus(axis, padding.before), *last = offset_by(padding.extent, -1);
   Expr *widest = greatest(padding.before, padding.after), *kept = cropped_extent(c, padding);
-  const char *extent = extent_text(padding.extent);
+  const char *extent = extent_text(c, padding.extent);
   if (mode == PAD_REFLECT) {
     require(c, less(widest, padding.extent), "reflected padding must be narrower than the extent %s", extent);
     Expr *mirrored = choose(less(index, padding.extent), index, minus(fold_with_int(OP_MUL, last, 2), index));

@@ -92,8 +92,8 @@ static const Value *split_by_sizes(Context *c, const Value *input, int dimension
     append_value(c, &pieces, narrowed(c, input, dimension, start, size));
     start = plus(start, size);
   }
-  require(c, equal(start, extent), "the pieces' sizes add up to %s, which is not the extent %s", extent_text(start),
-          extent_text(extent));
+  require(c, equal(start, extent), "the pieces' sizes add up to %s, which is not the extent %s", extent_text(c, start),
+          extent_text(c, extent));
   return tuple_value(c, pieces);
 }
 
@@ -127,11 +127,12 @@ static const Value *run_split(Context *c, const Call *call) {
     fail(c,
          "the number of pieces of %s in %s is not constant; unpack them into names, give a list of sizes, or use "
          "'chunk'",
-         extent_text(size), extent_text(extent));
+         extent_text(c, size), extent_text(c, extent));
   int pieces = piece_count(c, expr_is_const(count) ? count->integer : call->wanted_pieces);
   Expr *fits = at_most(extent, fold_with_int(OP_MUL, size, pieces));
   if (pieces > 1) fits = both(less(fold_with_int(OP_MUL, size, pieces - 1), extent), fits);
-  require(c, fits, "the extent %s does not split into %d pieces of %s", extent_text(extent), pieces, extent_text(size));
+  require(c, fits, "the extent %s does not split into %d pieces of %s", extent_text(c, extent), pieces,
+          extent_text(c, size));
   return split_evenly(c, input, d, pieces, size, LAST_SHORT);
 }
 
@@ -151,9 +152,9 @@ ValueList unbound(Context *c, const Value *input, int dimension, int wanted_piec
   split_dimension(c, input, NULL);
   Expr *extent = input->tensor->extents[dimension];
   if (!expr_is_const(extent) && !wanted_pieces)
-    fail(c, "the number of pieces, %s, is known only at launch; unpack them into names", extent_text(extent));
+    fail(c, "the number of pieces, %s, is known only at launch; unpack them into names", extent_text(c, extent));
   int count = piece_count(c, expr_is_const(extent) ? extent->integer : wanted_pieces);
-  require(c, equals_int(extent, count), "cannot unpack the extent %s into %d names", extent_text(extent), count);
+  require(c, equals_int(extent, count), "cannot unpack the extent %s into %d names", extent_text(c, extent), count);
   Shape shape = without_item(shape_of(input), dimension);
   ValueList pieces = {0};
   for (int i = 0; i < count; i++) {

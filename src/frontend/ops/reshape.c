@@ -33,8 +33,7 @@ static Expr *infer_extent(Context *c, const Shape *source, const Shape *target, 
   Expr *total = element_count(c, source), *known = expr_index(c->pool, 1);
   for (int d = 0; d < target->rank; d++) {
     if (d == inferred) continue;
-    require_nonnegative(c, target->at[d], "an extent");
-    require_fit(c, at_least_int(target->at[d], 1), source, target, "-1 is ambiguous beside an extent of 0");
+    require_fit(c, at_least_int(target->at[d], 1), source, target, "beside -1, every extent must be positive");
     Expr *cancelled = exact_quotient(total, target->at[d]);
     if (cancelled)
       total = cancelled;
@@ -43,6 +42,18 @@ static Expr *infer_extent(Context *c, const Shape *source, const Shape *target, 
   }
   require_fit(c, equals_int(modulo(total, known), 0), source, target, "the elements do not divide evenly");
   return quotient(total, known);
+}
+
+// Where `other` has the extent n // d, and n is known to divide evenly, spells `shape`'s n as (n // d) * d.
+static Shape with_known_factors(Context *c, Shape shape, const Shape *other) {
+  for (int i = 0; i < other->rank; i++) {
+    Expr *part = other->at[i];
+    if (part->op != OP_FLOOR_DIV || !map_get(&c->required, equals_int(modulo(part->args[0], part->args[1]), 0)))
+      continue;
+    for (int d = 0; d < shape.rank; d++)
+      if (shape.at[d] == part->args[0]) shape.at[d] = times(part, part->args[1]);
+  }
+  return shape;
 }
 
 // Splits the smallest group whose two sides have the same factors off one end of `rest`.
@@ -108,8 +119,9 @@ const Value *reshaped(Context *c, const Value *input, Shape target) {
   if (inferred >= 0) target.at[inferred] = infer_extent(c, &source, &written, inferred);
 
   Group rest = {0, source.rank, 0, target.rank}, group;
-  while (split_group(&source, &target, &rest, true, &group)) index_group(c, &source, &target, group, &index);
-  while (split_group(&source, &target, &rest, false, &group)) index_group(c, &source, &target, group, &index);
+  Shape from = with_known_factors(c, source, &target), to = with_known_factors(c, target, &source);
+  while (split_group(&from, &to, &rest, true, &group)) index_group(c, &source, &target, group, &index);
+  while (split_group(&from, &to, &rest, false, &group)) index_group(c, &source, &target, group, &index);
   if (inferred < 0) {
     allow_inference_at_launch(c, &source, &target, rest);
     for (int d = 0; d < target.rank; d++) require_nonnegative(c, target.at[d], "an extent");

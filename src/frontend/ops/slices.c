@@ -68,5 +68,10 @@ Range slice_range(Context *c, const Value *slice, Expr *extent) {
     range = (Range){choose(goes_up, up.start, down.start), step, choose(goes_up, up.extent, down.extent)};
   }
   range.step = tamed_step(step, extent);
+  if (range.extent->count)
+    label_extent(c, range.extent,
+                 arena_printf(c->arena, "len(%s:%s%s%s)", start ? extent_text(c, start) : "",
+                              stop ? extent_text(c, stop) : "", expr_is(step, 1) ? "" : ":",
+                              expr_is(step, 1) ? "" : extent_text(c, step)));
   return range;
 }

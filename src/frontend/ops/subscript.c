@@ -86,7 +86,7 @@ static Expr *integer_index(Context *c, Expr *index, Expr *extent) {
           counts_up              ? from_start
           : expr_is_const(index) ? from_end
                                  : both(from_end, from_start),
-          "the index %s is out of range for the extent %s", extent_text(index), extent_text(extent));
+          "the index %s is out of range for the extent %s", extent_text(c, index), extent_text(c, extent));
   return counts_up ? index : choose(negative(index), plus(extent, index), index);
 }
 

@@ -42,7 +42,7 @@ static const Value *run_squeeze(Context *c, const Call *call) {
   for (int d = shape.rank - 1; d >= 0; d--) {
     if (!has_dimension(dimensions, d)) continue;
     require(c, equals_int(shape.at[d], 1), "cannot squeeze dimension %d of %s: %s is not 1", d, shape_text(c, &shape),
-            extent_text(shape.at[d]));
+            extent_text(c, shape.at[d]));
     result = squeezed(c, result, d);
   }
   return result;
@@ -129,7 +129,7 @@ static const Value *run_repeat_interleave(Context *c, const Call *call) {
   Shape index = with_item(axes, d, expr_is(repeats, 0) ? repeats : quotient(axes.at[d], repeats));
   if (call->args[3])
     require(c, equal(as_integer(c, call->args[3], "output_size"), shape.at[d]), "output_size is not %s",
-            extent_text(shape.at[d]));
+            extent_text(c, shape.at[d]));
   return make_view(c, input, &shape, &index);
 }
 
@@ -173,8 +173,8 @@ static const Value *run_unfold(Context *c, const Call *call) {
   int d = as_dimension(c, call->args[1], source.rank);
   Expr *size = as_integer(c, call->args[2], "size"), *step = as_integer(c, call->args[3], "step");
   require_nonnegative(c, size, "a window's size");
-  require(c, at_most(size, source.at[d]), "a window of %s does not fit in the extent %s", extent_text(size),
-          extent_text(source.at[d]));
+  require(c, at_most(size, source.at[d]), "a window of %s does not fit in the extent %s", extent_text(c, size),
+          extent_text(c, source.at[d]));
   require(c, at_least_int(step, 1), "the step of 'unfold' must be positive");
   Shape shape = with_item(source, d, offset_by(quotient(minus(source.at[d], size), step), 1));
   append_dimension(c, &shape, size);
@@ -191,7 +191,7 @@ static const Value *run_narrow(Context *c, const Call *call) {
   if (!is_nonnegative(c, start)) start = choose(negative(start), plus(fold_with_int(OP_MIN, start, 0), extent), start);
   require_nonnegative(c, length, "a length");
   require(c, both(at_least_int(start, 0), at_most(start, minus(extent, length))), "'narrow' leaves the extent %s",
-          extent_text(extent));
+          extent_text(c, extent));
   return narrowed(c, input, d, start, length);
 }
 
