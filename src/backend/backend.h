@@ -41,5 +41,7 @@ bool make_cubin(Text *out, const char *cuda, Arch arch);
 
 // `model.fus:9`, escaped for C.
 const char *place_for_c(Arena *arena, Location location);
+// The header's include guard.
+const char *header_guard(const Unit *unit);
 // The first line of the `.cu` and the header.
 void print_banner(Text *out, const Unit *unit);

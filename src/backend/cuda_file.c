@@ -90,13 +90,15 @@ static void print_host_code(Text *out, const Unit *unit) {
               uses_library(unit) ? "#include <cublasLt.h>\n" : "");
   text_line(
       out, "#include <atomic>\n#include <cmath>\n#include <cstdint>\n#include <initializer_list>\n#include <limits>\n");
-  Text launchers = {.arena = out->arena};
+  text_line(out, "#ifndef %s // unless the header came first\n", header_guard(unit));
   EACH(fusion, unit->fusions) {
     Signature signature = signature_of(fusion->graph);
     print_args_struct(out, fusion, &signature);
     text_printf(out, "\n");
-    print_launcher(&launchers, unit, fusion);
   }
+  text_line(out, "#endif\n");
+  Text launchers = {.arena = out->arena};
+  EACH(fusion, unit->fusions) print_launcher(&launchers, unit, fusion);
   text_line(out, "namespace " FUSEC_NAMESPACE "::host {\n");
   print_host_helpers(out, text_string(&launchers));
   text_line(out, "%s} // namespace " FUSEC_NAMESPACE "::host\n#endif", text_string(&launchers));

@@ -23,9 +23,13 @@ static void print_fusion(Text *out, const Fusion *fusion) {
   text_line(out, "const char *%s_error(int status);\n", fusion->name);
 }
 
+// Two headers that can be used together have no fusion's name in common.
+const char *header_guard(const Unit *unit) {
+  return arena_printf(unit->arena, "FUSEC_%s_H", unit->fusions.count ? unit->fusions.items[0].name : unit->prefix);
+}
+
 void print_header(Text *out, const Unit *unit) {
-  // Two headers that can be used together have no fusion's name in common.
-  const char *guard = unit->fusions.count ? unit->fusions.items[0].name : unit->prefix;
+  const char *guard = header_guard(unit);
   print_banner(out, unit);
   text_printf(
       out,
@@ -35,7 +39,7 @@ void print_header(Text *out, const Unit *unit) {
       "// _run     is _launch with named fields, and checks the workspace's size.\n"
       "// _init    loads the kernels for the current device, which the first launch otherwise does.\n"
       "// _error   explains a status: 0 is success, a positive one a cudaError_t, a negative one a refusal.\n"
-      "#ifndef FUSEC_%s_H\n#define FUSEC_%s_H\n\n"
+      "#ifndef %s\n#define %s\n\n"
       "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n\n"
       "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n",
       guard, guard);

@@ -17,11 +17,12 @@ static Unit plan_module(const Options *options, const Module *module) {
       PassOptions passes = options->passes;
       passes.arch = arch->number;
       passes.dump = &dump;
-      PUSH(arena, &fusion.plans, run_passes(*graph, &passes));
+      Plan *plan = run_passes(*graph, &passes);
+      PUSH(arena, &fusion.plans, plan);
+      if (!fusion.graph) fusion.graph = plan->graph;
       if (dump.length && options->archs.count > 1) printf("# %s\n", arch->name);
       fputs(text_string(&dump), stdout);
     }
-    fusion.graph = fusion.plans.items[0]->graph;
     PUSH(arena, &unit.fusions, fusion);
   }
   name_kernels(&unit);

@@ -20,7 +20,7 @@ static int print_simplified(const FrontendOptions *frontend, const char *express
     }
     facts_assume(facts, fact);
   }
-  puts(expr_string(simplify_expr(facts, e)));
+  puts(expr_string(shortest_form(facts, e)));
   return EXIT_SUCCESS;
 }
 
