@@ -186,11 +186,11 @@ class Reference:
         product = self.matmul(x, stored_as(weight.t(), storage_of(weight)))
         return product if bias is None else product + bias
 
-    def random(self, distribution: Operation, shape: Any, seed: Any, offset: Any) -> Tensor:
+    def random(self, distribution: Operation, shape: Any, seed: Any, offset: Any = 0) -> Tensor:
         values: Tensor = distribution(torch_ops.dims((shape,)), int(seed), int(offset))
         return values.to(self.device, self.real)
 
-    def dropout(self, x: Tensor, p: float, seed: Any, offset: Any) -> Tensor:
+    def dropout(self, x: Tensor, p: float, seed: Any, offset: Any = 0) -> Tensor:
         kept = self.random(noise.rand, x.shape, seed, offset).float() >= p
         return torch.where(kept, x / (1 - p), 0)
 

@@ -9,7 +9,7 @@ from types import CodeType
 TOKEN = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|\w+|.""", re.S)
 HEADER = re.compile(r"\s*(fusion|def|if|elif|else|for)\b")
 SHARED_KEYWORDS = {"and", "or", "not", "if", "elif", "else", "for", "in", "def", "return", "import"}
-SHARED_KEYWORDS |= {"True", "False", "None"}
+SHARED_KEYWORDS |= {"is", "True", "False", "None"}
 
 
 def python_name(name: str) -> str:
@@ -85,7 +85,7 @@ class ToCalls(ast.NodeTransformer):
         return self.call(type(node.op).__name__, node.left, node.right)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        if len(node.ops) > 1:
+        if len(node.ops) > 1 or isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
             return self.generic_visit(node)
         return self.call(type(node.ops[0]).__name__, node.left, node.comparators[0])
 
