@@ -36,8 +36,8 @@ static Expr *index_identity(Op op, Expr *a, Expr *b) {
   case OP_ADD: return sum_identity(a, b);
   case OP_SUB: return difference_identity(a, b);
   case OP_MUL: return expr_is(a, 0) || expr_is(b, 1) ? a : expr_is(b, 0) || expr_is(a, 1) ? b : NULL;
-  case OP_FLOOR_DIV: return expr_is(a, 0) ? a : expr_is_const(b) ? exact_quotient(a, b) : NULL;
-  case OP_MOD: return expr_is(a, 0) || (expr_is_const(b) && exact_quotient(a, b)) ? expr_index(a->pool, 0) : NULL;
+  case OP_FLOOR_DIV: return expr_is(a, 0) ? a : expr_is_const(b) ? visible_quotient(a, b) : NULL;
+  case OP_MOD: return expr_is(a, 0) || (expr_is_const(b) && visible_quotient(a, b)) ? expr_index(a->pool, 0) : NULL;
   case OP_MIN:
   case OP_MAX: return a == b ? a : NULL;
   case OP_LT:
@@ -102,7 +102,7 @@ static bool remove_atoms(Factors *factors, const Factors *removed) {
   return true;
 }
 
-Expr *exact_quotient(Expr *a, Expr *b) {
+Expr *visible_quotient(Expr *a, Expr *b) {
   if (expr_is(b, 1)) return a;
   Factors above, below;
   if (!factorise(&above, 1, &a) || !factorise(&below, 1, &b)) return NULL;

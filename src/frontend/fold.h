@@ -31,6 +31,6 @@ static inline Expr *in_range(Expr *index, Expr *extent) { return both(at_least_i
 
 Expr *product_of(Pool *pool, int count, Expr *const *factors);
 // a / b, where every factor of b is visibly one of a's. Otherwise NULL.
-Expr *exact_quotient(Expr *a, Expr *b);
+Expr *visible_quotient(Expr *a, Expr *b);
 // Whether the two products have the same factors.
 bool same_product(int a_count, Expr *const *a, int b_count, Expr *const *b);

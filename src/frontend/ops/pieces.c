@@ -117,7 +117,7 @@ static const Value *run_split(Context *c, const Call *call) {
   if (sizes->kind == VALUE_SEQUENCE) return split_by_sizes(c, input, d, sizes->items);
   Expr *extent = input->tensor->extents[d], *size = as_integer(c, sizes, "the size of a piece");
   require_nonnegative(c, size, "the size of a piece");
-  Expr *ratio = extent == size ? expr_index(c->pool, 1) : exact_quotient(extent, size);
+  Expr *ratio = extent == size ? expr_index(c->pool, 1) : visible_quotient(extent, size);
   if (ratio && expr_is_const(ratio) && ratio->integer > 0)
     return split_evenly(c, input, d, piece_count(c, ratio->integer), size, ALL_FULL);
 
@@ -142,7 +142,7 @@ static const Value *run_chunk(Context *c, const Call *call) {
   if (count < 1) fail(c, "the number of chunks must be positive");
   int d = split_dimension(c, input, call->args[2]), pieces = piece_count(c, count);
   Expr *extent = input->tensor->extents[d], *divisor = expr_index(c->pool, count),
-       *size = exact_quotient(extent, divisor);
+       *size = visible_quotient(extent, divisor);
   if (size) return split_evenly(c, input, d, pieces, size, ALL_FULL);
   guess(c, equals_int(modulo(extent, divisor), 0));
   return split_evenly(c, input, d, pieces, stepped_count(extent, divisor), ANY_SHORT);

@@ -34,7 +34,7 @@ static Expr *infer_extent(Context *c, const Shape *source, const Shape *target, 
   for (int d = 0; d < target->rank; d++) {
     if (d == inferred) continue;
     require_fit(c, at_least_int(target->at[d], 1), source, target, "beside -1, every extent must be positive");
-    Expr *cancelled = exact_quotient(total, target->at[d]);
+    Expr *cancelled = visible_quotient(total, target->at[d]);
     if (cancelled)
       total = cancelled;
     else
