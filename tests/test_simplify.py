@@ -7,9 +7,7 @@ from pathlib import Path
 
 import pytest
 
-LINES = [
-    line for line in (Path(__file__).parent / "simplify.txt").read_text().splitlines() if line and line[0] != "#"
-]
+LINES = [line for line in (Path(__file__).parent / "simplify.txt").read_text().splitlines() if line and line[0] != "#"]
 
 
 def split_facts(text):

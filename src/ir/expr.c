@@ -3,12 +3,16 @@
 #include <assert.h>
 #include <string.h>
 
+// The prover asks for these constants all the time.
+enum { SMALL_INDEX = 64 };
+
 struct Pool {
   Arena *arena;
   Expr **table;
   size_t count, capacity;
   int last_id;
   Expr *axes[MAX_AXES];
+  Expr *small_indices[2 * SMALL_INDEX + 1];
 };
 
 Pool *pool_new(Arena *arena) {
@@ -104,7 +108,13 @@ Expr *expr_integer(Pool *pool, Type type, int64_t value) {
   return expr_intern(pool, (Expr){.op = OP_CONST, .type = type, .integer = value});
 }
 
-Expr *expr_index(Pool *pool, int64_t value) { return expr_integer(pool, TYPE_INDEX, value); }
+Expr *expr_index(Pool *pool, int64_t value) {
+  if (value < -SMALL_INDEX || value > SMALL_INDEX) return expr_integer(pool, TYPE_INDEX, value);
+  Expr **cached = &pool->small_indices[value + SMALL_INDEX];
+  if (!*cached) *cached = expr_integer(pool, TYPE_INDEX, value);
+  return *cached;
+}
+
 Expr *expr_bool(Pool *pool, bool value) { return expr_integer(pool, TYPE_BOOL, value); }
 
 Expr *expr_real(Pool *pool, Type type, double value) {

@@ -3,8 +3,8 @@
 #include "passes/pipeline.h"
 
 // Each requirement is simplified under those before it, which the launcher has checked by then. Returns them as facts.
-static Facts *rewrite_requirements(Graph *graph, Stage stage) {
-  Facts *facts = facts_new(graph->pool);
+static Facts *rewrite_requirements(Graph *graph, Facts *no_facts, Stage stage) {
+  Facts *facts = facts_copy(no_facts);
   Graph before = *graph;
   graph->requirements.count = graph->requirements.capacity = 0;
   EACH(old, before.requirements) {
@@ -29,7 +29,7 @@ static void rewrite_output_shapes(Graph *graph, Facts *facts, Stage stage) {
 
 static void run_stage(Program *program, Stage stage) {
   Graph graph = *program->graph;
-  Facts *facts = rewrite_requirements(&graph, stage);
+  Facts *facts = rewrite_requirements(&graph, program->no_facts, stage);
   program->graph = rewrite_graph(&graph, facts, stage);
   rewrite_output_shapes(program->graph, facts, stage);
   program->general.facts = facts;

@@ -4,9 +4,10 @@
 #include "passes/pipeline.h"
 
 enum {
-  SHORT_EXTENT = 16,  // up to this, an axis of constant extent can be unrolled
-  MAX_GUESSES = 32,   // each is one more test in the launcher, and has the sizes simplified once more
-  MAX_CLAMP_DEPTH = 8 // of an expression that is searched for clamps
+  SHORT_EXTENT = 16,    // up to this, an axis of constant extent can be unrolled
+  MAX_GUESSES = 32,     // each is one more test in the launcher, and has the sizes simplified once more
+  MAX_GUESS_DEPTH = 24, // past it, a guess costs more to follow up than it is likely to save
+  MAX_CLAMP_DEPTH = 8   // of an expression that is searched for clamps
 };
 
 // Whether the facts hold a size below 2 that the general ones leave free. Nobody means that by a general program.
@@ -17,15 +18,28 @@ static bool confines_a_size(const Program *program, Facts *facts) {
   return false;
 }
 
+// So that the launcher tests `N > 12` alone, and not `N > 4` before it.
+static void drop_weaker_assumptions(Program *program, Expr *condition) {
+  ExprList *assumptions = &program->likely.assumptions;
+  Facts *alone = facts_copy(program->general.facts);
+  facts_assume(alone, condition);
+  int kept = 0;
+  EACH(earlier, *assumptions) {
+    if (!prove(alone, *earlier)) assumptions->items[kept++] = *earlier;
+  }
+  assumptions->count = kept;
+}
+
 static void guess(Program *program, Expr *condition) {
   Concretization *likely = &program->likely;
   if (likely->assumptions.count == MAX_GUESSES) return;
   condition = simplify_expr(likely->facts, condition);
-  if (expr_is_const(condition)) return;
+  if (expr_is_const(condition) || condition->depth > MAX_GUESS_DEPTH) return;
   Facts *facts = facts_copy(likely->facts);
   facts_assume(facts, condition);
   if (facts_are_contradictory(facts) || confines_a_size(program, facts)) return;
   likely->facts = facts;
+  if (likely->assumptions.count) drop_weaker_assumptions(program, condition);
   PUSH(pool_arena(condition->pool), &likely->assumptions, condition);
 }
 

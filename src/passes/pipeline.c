@@ -38,6 +38,7 @@ bool is_pass_name(const char *name) {
 
 Plan *run_passes(const Graph *graph, const PassOptions *options) {
   Program program = {.options = options, .graph = arena_copy(pool_arena(graph->pool), graph, sizeof *graph)};
+  program.no_facts = facts_new(graph->pool);
   for (int i = 0; i < COUNT_OF(passes); i++) {
     passes[i].run(&program);
     if (passes[i].dump && options->dump_after && strcmp(options->dump_after, passes[i].name) == 0)

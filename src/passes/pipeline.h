@@ -40,6 +40,7 @@ typedef struct Schedules Schedules;
 typedef struct {
   const PassOptions *options;
   Graph *graph;
+  Facts *no_facts; // the passes start from copies of it, and so share what the prover has worked out
   // From `concretize`. `general` assumes nothing. `likely` assumes the guesses, and may be the same.
   Concretization likely, general;
   Schedules *schedules; // from `schedule`

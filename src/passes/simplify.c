@@ -83,9 +83,12 @@ Expr *rewritten(Knowledge *k, Stage stage, Expr *e) {
   if (expr_is_const(e)) return e;
   Expr *result = map_get(&k->memos.rewritten[stage], e);
   if (result) return result;
-  if (defers_to_host(k, e)) {
-    result = rewritten(k->host, stage, e);
-    return defers_to_host(k, result) ? result : rewritten(k, stage, result);
+  Knowledge *delegate = delegate_for(k, e);
+  if (delegate) {
+    result = rewritten(delegate, stage, e);
+    if (!delegate_for(k, result)) result = rewritten(k, stage, result);
+    map_put(&k->memos.rewritten[stage], e, result);
+    return result;
   }
   Expr *rebuilt = with_rewritten_operands(k, stage, e);
   result = expr_is_const(rebuilt) ? rebuilt : settle(k, stage, rebuilt);

@@ -87,13 +87,13 @@ static Congruence congruence_by_multiple(Knowledge *k, Expr *e, const Multiple *
 Congruence congruence_of(Knowledge *k, Expr *e) {
   if (e->type != TYPE_INDEX) return anything;
   if (expr_is_const(e)) return congruence(0, e->integer);
-  if (defers_to_host(k, e)) return congruence_of(k->host, e);
   Congruence *memo = map_get(&k->memos.congruences, e);
   if (memo) return *memo;
   // Facts can lead back to `e`, and then find what is known so far.
   memo = arena_copy(pool_arena(k->pool), &anything, sizeof anything);
   map_put(&k->memos.congruences, e, memo);
-  *memo = operation_congruence(k, e);
+  Knowledge *delegate = delegate_for(k, e);
+  *memo = delegate ? congruence_of(delegate, e) : operation_congruence(k, e);
   if (k->dividing_depth == MAX_DIVIDING_DEPTH) return *memo;
   k->dividing_depth++;
   EACH(multiple, k->multiples) {

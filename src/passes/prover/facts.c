@@ -19,7 +19,7 @@ static bool holds(Knowledge *k, Expr *condition) {
       if (!holds(k, condition->args[i])) return false;
     return true;
   }
-  if (!defers_to_host(k, condition) || !is_index_comparison(condition) || condition->op == OP_EQ)
+  if (!delegate_for(k, condition) || !is_index_comparison(condition) || condition->op == OP_EQ)
     return expr_is(condition, 1);
   Expr *gap = comparison_gap(condition);
   return condition->op == OP_NE ? prove_nonzero(k, gap) : prove_nonnegative(k, gap);

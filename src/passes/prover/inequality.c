@@ -7,6 +7,7 @@ enum { STEP_BUDGET = 96, MAX_PATH = 48, MAX_CASES = 4 };
 typedef struct {
   Knowledge *k;
   int budget;
+  int horizon; // a deep atom below this depth is not opened
   int used_count, case_count;
   Expr *used[MAX_PATH];   // the relations on the way here; using one twice would go round in circles
   Expr *cases[MAX_CASES]; // the gaps of the conditions of the selections on the way here
@@ -117,6 +118,7 @@ static bool by_absolute_value(Search *s, const Pivot *pivot) {
 }
 
 static bool by_definition(Search *s, const Pivot *pivot) {
+  if (pivot->atom->depth > SHALLOW_DEPTH && pivot->atom->depth < s->horizon) return false;
   switch (pivot->atom->op) {
   case OP_MIN:
   case OP_MAX: return by_extremum(s, pivot);
@@ -224,7 +226,7 @@ bool prove_nonnegative(Knowledge *k, Expr *p) {
   if (expr_is_const(p)) return p->integer >= 0;
   const Expr *answer = map_get(&k->memos.signs, p);
   if (answer) return answer->integer;
-  Search s = {.k = k, .budget = STEP_BUDGET};
+  Search s = {.k = k, .budget = STEP_BUDGET, .horizon = p->depth - REACH};
   bool holds = search(&s, p);
   map_put(&k->memos.signs, p, expr_bool(k->pool, holds));
   return holds;

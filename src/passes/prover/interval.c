@@ -168,7 +168,8 @@ Interval interval_of(Knowledge *k, Expr *e) {
   if (expr_is_const(e)) return (Interval){e->integer, e->integer};
   const Interval *known = map_get(&k->memos.intervals, e);
   if (known) return *known;
-  Interval result = defers_to_host(k, e) ? interval_of(k->host, e) : meet(operation_interval(k, e), range_of(e->type));
+  Knowledge *delegate = delegate_for(k, e);
+  Interval result = delegate ? interval_of(delegate, e) : meet(operation_interval(k, e), range_of(e->type));
   const Interval *bound = map_get(&k->bounds, e);
   if (bound) result = meet(result, *bound);
   if (e->type == TYPE_INDEX && (e->op == OP_MOD || (bound && k->multiples.count)))

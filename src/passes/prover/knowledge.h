@@ -19,13 +19,15 @@ typedef struct {
 typedef struct Knowledge Knowledge;
 struct Knowledge {
   Pool *pool;
-  Knowledge *host;    // the latest one to have learnt about the host alone
-  Map successors;     // from a condition to the knowledge that includes it
-  ExprList assumed;   // to be learnt again when something in them is replaced
-  Map bounds;         // from a polynomial without a constant to its Interval
-  Map replacements;   // from an atom, a monomial or a condition to what it equals
-  ExprList products;  // the monomials among those
-  ExprList relations; // polynomials that are not negative
+  Knowledge *host;         // the latest one to have learnt about the host alone
+  Knowledge *earlier_host; // the one before that
+  int horizon;             // the depth below which that one's answers stand
+  Map successors;          // from a condition to the knowledge that includes it
+  ExprList assumed;        // to be learnt again when something in them is replaced
+  Map bounds;              // from a polynomial without a constant to its Interval
+  Map replacements;        // from an atom, a monomial or a condition to what it equals
+  ExprList products;       // the monomials among those
+  ExprList relations;      // polynomials that are not negative
   VEC(Multiple) multiples;
   bool is_contradictory;
   int learning_budget, rewriting_depth, dividing_depth;
@@ -37,10 +39,17 @@ struct Facts {
   Knowledge *knowledge;
 };
 
-// Deep host expressions are worked out once, and not again under each tensor's or kernel's facts about its indices.
-static inline bool defers_to_host(const Knowledge *k, const Expr *e) {
-  enum { SHALLOW_DEPTH = 5 };
-  return e->on_host && e->depth > SHALLOW_DEPTH && k->host != k;
+// Past SHALLOW_DEPTH an expression is deep. A fact, or a proof, looks REACH levels down into what it is about.
+enum { SHALLOW_DEPTH = 5, REACH = 12 };
+
+// The earlier knowledge that answers for `e`, or NULL. A deep host expression is worked out once: not again under each
+// tensor's facts about its indices, nor under each fact about something far deeper. That keeps long chains linear.
+static inline Knowledge *delegate_for(const Knowledge *k, const Expr *e) {
+  if (!e->on_host || e->depth <= SHALLOW_DEPTH) return NULL;
+  Knowledge *delegate = k->host;
+  while (delegate->host != delegate || e->depth < delegate->horizon)
+    delegate = delegate->host != delegate ? delegate->host : delegate->earlier_host;
+  return delegate == k ? NULL : delegate;
 }
 
 Expr *rewritten(Knowledge *k, Stage stage, Expr *e);

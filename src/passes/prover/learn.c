@@ -28,11 +28,11 @@ static bool mentions(Expr *e, const Expr *part) {
   return mentions_unseen(e, part, &(Map){.arena = pool_arena(e->pool)});
 }
 
-// Removes those that mention `part` from the list, whose storage older knowledge may share, and returns them.
+// Removes and returns those that mention `part` within reach. Older knowledge may share the list's storage.
 static ExprList take_mentioning(ExprList *list, const Expr *part) {
   ExprList taken = {0}, kept = {0};
   EACH(e, *list) {
-    ExprList *side = mentions(*e, part) ? &taken : &kept;
+    ExprList *side = (*e)->depth <= part->depth + 2 * REACH && mentions(*e, part) ? &taken : &kept;
     PUSH(pool_arena(part->pool), side, *e);
   }
   *list = kept;
@@ -51,6 +51,7 @@ static void replace(Knowledge *k, Expr *old, Expr *value) {
   if (old->op == OP_MUL) PUSH(pool_arena(k->pool), &k->products, old);
   if (old->op == OP_VAR) take_mentioning(&k->relations, old);
   if (old->on_host) k->host = k;
+  if (old->on_host && old->depth < k->horizon) k->horizon = old->depth;
   forget_memos(k);
   ExprList stale = take_mentioning(&k->assumed, old);
   if (old->type == TYPE_INDEX) learn_within(k, value, range);
@@ -90,6 +91,7 @@ static void learn_from_extremum(Knowledge *k, Expr *p, Expr *atom, bool holds_fo
 
 // What `p >= 0` says about the operands of its atoms.
 static void learn_operands(Knowledge *k, Expr *p) {
+  if (p->depth > SHALLOW_DEPTH && p->depth < k->horizon) return;
   for (int i = 0; i < term_count(p) && k->learning_budget > 0; i++) {
     Expr *term = term_at(p, i), *atom = term_degree(term) == 1 ? term_atom(term, 0) : NULL;
     if (!atom || atom->on_host != p->on_host || !atom->count || !expr_is_const(poly_cofactor(p, atom))) continue;
@@ -216,10 +218,11 @@ static void learn_nonnegative(Knowledge *k, Expr *p) {
   learn_operands(k, p);
 }
 
-// How much is gained by replacing the monomial. Indices and strides go first, then clamps, then sizes.
+// How much is gained by replacing the monomial. Indices and strides go first, then clamps, scalars and sizes.
 static int replacement_rank(const Expr *monomial) {
-  if (monomial->op == OP_VAR) return monomial->var->kind > VAR_SCALAR ? 4 + (int)monomial->var->kind : 2;
-  return monomial->op == OP_MIN || monomial->op == OP_MAX || monomial->op == OP_SELECT ? 3 : 1;
+  if (monomial->op == OP_VAR)
+    return monomial->var->kind > VAR_SCALAR ? 5 + (int)monomial->var->kind : 2 + (monomial->var->kind == VAR_SCALAR);
+  return monomial->op == OP_MIN || monomial->op == OP_MAX || monomial->op == OP_SELECT ? 4 : 1;
 }
 
 // The monomial that `gap == 0` is best solved for, or NULL.
@@ -246,7 +249,8 @@ static void learn_zero(Knowledge *k, Expr *gap) {
   if (!monomial || monomial->op != OP_VAR) {
     learn_nonnegative(k, gap);
     learn_nonnegative(k, poly_negate(gap));
-    monomial = solve(simplified(k, gap), &value);
+    // Each side by itself: their difference is by now known to be 0.
+    if (monomial) monomial = solve(poly_sub(simplified(k, monomial), simplified(k, value)), &value);
   }
   if (!monomial || k->is_contradictory) return;
   if (monomial->op == OP_MOD) learn_multiple(k, poly_sub(monomial->args[0], value), monomial->args[1]);
@@ -351,6 +355,8 @@ Knowledge *knowledge_with(Knowledge *k, Expr *condition) {
     for (int i = 0; i < condition->count; i++) next = knowledge_with(next, condition->args[i]);
   } else if (!expr_is(simplified(k, condition), 1)) {
     next = successor_of(k);
+    next->earlier_host = k->host;
+    next->horizon = simplified(k, condition)->depth - REACH;
     learn(next, simplified(k, condition));
     if (condition->on_host) {
       next->host = next;

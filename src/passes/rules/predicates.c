@@ -116,6 +116,24 @@ static Expr *drop_inner_clamp(Knowledge *k, Expr *e) {
   return NULL;
 }
 
+// max(max(n - 1, 0) - 1, 0) is max(n - 2, 0): an operand of a shifted inner `max` competes with the outer ones.
+static Expr *drop_shifted_operand(Knowledge *k, Expr *e) {
+  if (e->count != 2) return NULL;
+  for (int side = 0; side < 2; side++) {
+    Expr *other = e->args[1 - side], *sum = e->args[side];
+    for (int t = 0; sum->op == OP_ADD && t < sum->count; t++) {
+      Expr *inner = sum->args[t];
+      for (int i = 0; inner->op == e->op && i < inner->count; i++) {
+        Expr *shift = poly_sub(sum, inner);
+        Interval excess = interval_of(k, poly_sub(poly_add(shift, inner->args[i]), other));
+        if (e->op == OP_MIN ? excess.low >= 0 : excess.high <= 0)
+          return expr_binary(e->op, other, expr_add(shift, without_operand(inner, i)));
+      }
+    }
+  }
+  return NULL;
+}
+
 // Whether `known >= 0` gives `goal >= 0`. The facts alone do not, so something has to cancel.
 static bool gap_implies(Knowledge *k, Expr *known, Expr *goal) {
   Expr *difference = poly_sub(goal, known);
@@ -178,6 +196,7 @@ const Rule predicate_rules[] = {
     {"decide_by_intervals", ON_COMPARISONS, VALUES, decide_by_intervals},
     {"drop_dominated", ON(MIN) | ON(MAX), INDICES, drop_dominated},
     {"drop_inner_clamp", ON(MIN) | ON(MAX), INDICES, drop_inner_clamp},
+    {"drop_shifted_operand", ON(MIN) | ON(MAX), INDICES, drop_shifted_operand},
     {"drop_implied", ON(AND) | ON(OR), VALUES, drop_implied},
     {"opposite_operands", ON(AND) | ON(OR), VALUES, opposite_operands},
     {"join_bounds", ON(AND) | ON(OR), VALUES, join_bounds},

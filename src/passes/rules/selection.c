@@ -36,17 +36,29 @@ static Expr *nested_selection(Knowledge *k, Expr *e) {
   return expr_select(condition, a, b);
 }
 
-// Where the condition is that the branches are equal, or which of them is larger, no selection is needed.
-static Expr *selection_by_difference(Knowledge *k, Expr *e) {
+static bool is_nonnegative_when_zero(Knowledge *k, Expr *p, Expr *gap) {
+  return prove_nonnegative(k, p) || prove_at_most(k, gap, p) || prove_nonnegative(k, poly_add(p, gap));
+}
+
+// where(n == 1, 0, i) is i when 0 <= i < n: the index of a doubtful broadcast, along the extent that it has.
+static Expr *branches_meet(Knowledge *k, Expr *e) {
+  Expr *condition = e->args[0], *rest;
+  if (!is_index_comparison(condition) || condition->op != OP_EQ) return NULL;
+  Expr *gap = comparison_gap(condition), *difference = poly_sub(e->args[1], e->args[2]);
+  split_multiples(k, difference, gap, &rest);
+  if (expr_is(rest, 0)) return e->args[2];
+  if (difference->on_host) return NULL;
+  return is_nonnegative_when_zero(k, difference, gap) && is_nonnegative_when_zero(k, poly_negate(difference), gap)
+             ? e->args[2]
+             : NULL;
+}
+
+// where(a < b, a, b) is min(a, b).
+static Expr *selection_as_extremum(Knowledge *k, Expr *e) {
+  (void)k;
   Expr *condition = e->args[0], *a = e->args[1], *b = e->args[2];
-  if (!is_index_comparison(condition)) return NULL;
+  if (!is_index_comparison(condition) || condition->op > OP_LE) return NULL;
   Expr *gap = comparison_gap(condition), *difference = poly_sub(a, b);
-  if (condition->op == OP_EQ) {
-    Expr *rest;
-    split_multiples(k, difference, gap, &rest);
-    return expr_is(rest, 0) ? b : NULL;
-  }
-  if (condition->op == OP_NE) return NULL;
   Expr *above = poly_sub(difference, gap), *below = poly_sub(poly_negate(difference), gap);
   if (expr_is(above, 0) || expr_is(above, 1)) return expr_max(a, b);
   return expr_is(below, 0) || expr_is(below, 1) ? expr_min(a, b) : NULL;
@@ -57,6 +69,7 @@ const Rule selection_rules[] = {
     {"swap_branches", ON(SELECT), ANY_TYPE, swap_branches},
     {"boolean_selection", ON(SELECT), VALUES, boolean_selection},
     {"nested_selection", ON(SELECT), ANY_TYPE, nested_selection},
-    {"selection_by_difference", ON(SELECT), INDICES, selection_by_difference},
+    {"branches_meet", ON(SELECT), INDICES, branches_meet},
+    {"selection_as_extremum", ON(SELECT), INDICES, selection_as_extremum},
     {0},
 };
