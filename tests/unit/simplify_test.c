@@ -63,7 +63,11 @@ static Expr *random_idiom(Round *r, Expr *x) {
   case 4: return expr_binary(ONE_OF(r, Op, OP_FLOOR_DIV, OP_MOD), expr_mod(x, expr_mul(a, b)), a);
   case 5: return expr_sub(x, expr_mul(expr_div(x, a), a));
   case 6: return expr_min(a, expr_max(b, expr_min(x, a)));
-  case 7: return expr_add(expr_min(x, a), expr_max(x, a));
+  case 7: {
+    Op first = ONE_OF(r, Op, OP_MIN, OP_MAX), second = ONE_OF(r, Op, OP_MIN, OP_MAX);
+    Expr *scaled = expr_binary(second, expr_mul(x, b), expr_mul(a, b));
+    return expr_binary(ONE_OF(r, Op, OP_ADD, OP_SUB), expr_mul(expr_binary(first, x, a), b), scaled);
+  }
   case 8: return expr_select(expr_binary(ONE_OF(r, Op, OP_LT, OP_LE, OP_EQ, OP_NE), x, a), x, a);
   default: return expr_mul(expr_ceil_div(x, a), a);
   }

@@ -156,6 +156,12 @@ int64_t poly_content(Expr *p) {
   return content;
 }
 
+Expr *poly_common_factor(Expr *p) {
+  Expr *common = term_at(p, 0);
+  for (int i = 1; i < term_count(p); i++) common = term_gcd(common, term_at(p, i));
+  return common;
+}
+
 Atoms poly_atoms(Expr *p) {
   Atoms atoms;
   atoms.count = 0;

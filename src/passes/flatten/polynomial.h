@@ -45,6 +45,8 @@ int64_t poly_constant(Expr *p);
 Expr *poly_without_constant(Expr *p);
 // The greatest common divisor of the coefficients, the constant aside.
 int64_t poly_content(Expr *p);
+// The largest term that divides every term.
+Expr *poly_common_factor(Expr *p);
 
 // The distinct atoms, or as many as fit.
 typedef struct {

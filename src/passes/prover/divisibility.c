@@ -31,12 +31,17 @@ static Congruence either(Congruence a, Congruence b) {
   return congruence(gcd(gcd(a.modulus, b.modulus), apart), a.residue);
 }
 
+// The Chinese remainder, by trial, since moduli are small. Otherwise the finer of the two.
 static Congruence both(Congruence a, Congruence b) {
+  enum { MAX_TRIALS = 64 };
   if (a.modulus == 0 || b.modulus == 0) return a.modulus ? b : a;
-  int64_t multiple;
-  if (a.residue == b.residue && !__builtin_mul_overflow(a.modulus / gcd(a.modulus, b.modulus), b.modulus, &multiple))
-    return congruence(multiple, a.residue);
-  return a.modulus > b.modulus ? a : b;
+  if (a.modulus < b.modulus) return both(b, a);
+  int64_t steps = b.modulus / gcd(a.modulus, b.modulus), modulus;
+  if (__builtin_mul_overflow(a.modulus, steps, &modulus)) return a;
+  for (int64_t step = 0; step < steps && step < MAX_TRIALS; step++)
+    if ((a.residue + step * a.modulus) % b.modulus == b.residue)
+      return congruence(modulus, a.residue + step * a.modulus);
+  return a;
 }
 
 // A remainder by 0 is 0, which says nothing about what was divided.

@@ -238,7 +238,13 @@ bool prove_nonzero(Knowledge *k, Expr *p) {
   if (range.low > 0 || range.high < 0 || congruence_of(k, p).residue) return true;
   const Expr *assumed = map_get(&k->replacements, compare_gap(OP_NE, p));
   if (assumed) return expr_is(assumed, 1);
-  if (p->op != OP_MUL) return prove_positive(k, p) || prove_negative(k, p);
+  if (p->op != OP_MUL) {
+    Expr *common = poly_common_factor(p);
+    if (p->op == OP_ADD && !expr_is_const(common) && prove_nonzero(k, common) &&
+        prove_nonzero(k, poly_cofactor(p, common)))
+      return true;
+    return prove_positive(k, p) || prove_negative(k, p);
+  }
   for (int i = 0; i < p->count; i++)
     if (!prove_nonzero(k, p->args[i])) return false;
   return true;

@@ -90,23 +90,16 @@ static Expr *cancel_factor(Knowledge *k, Expr *e, Expr *g) {
   Expr *x, *r, *rest;
   Expr *y = split_multiples(k, e->args[1], g, &rest);
   if (!expr_is(rest, 0) || expr_is(y, 1)) return NULL;
-  if (!is_quotient(e)) {
-    x = split_multiples(k, e->args[0], g, &r);
-    if (expr_is(r, 0)) return expr_mul(g, expr_mod(x, y));
-  }
+  x = split_multiples(k, e->args[0], g, &r);
+  if (expr_is(r, 0) && !is_quotient(e)) return expr_mul(g, expr_mod(x, y));
+  if (expr_is(r, 0)) return prove_nonzero(k, g) ? expr_div(x, y) : NULL;
   if (!split_digits(k, e->args[0], g, &x, &r)) return NULL;
-  if (is_quotient(e)) return expr_is(r, 0) || prove_nonnegative(k, y) ? expr_div(x, y) : NULL;
+  if (is_quotient(e)) return prove_nonnegative(k, y) ? expr_div(x, y) : NULL;
   return prove_positive(k, y) ? expr_add(expr_mul(g, expr_mod(x, y)), r) : NULL;
 }
 
-static Expr *common_term(Expr *p) {
-  Expr *common = term_at(p, 0);
-  for (int i = 1; i < term_count(p); i++) common = term_gcd(common, term_at(p, i));
-  return common;
-}
-
 static Expr *cancel_term_factors(Knowledge *k, Expr *e, Expr *a, Expr *b) {
-  Expr *common = common_term(b), *tried = NULL;
+  Expr *common = poly_common_factor(b), *tried = NULL;
   for (int i = 0; i < term_count(a); i++) {
     Expr *g = term_gcd(term_at(a, i), common);
     if (expr_is_const(term_at(a, i)) || expr_is(g, 1) || g == tried) continue;
@@ -142,7 +135,7 @@ static Expr *reflect_dividend(Knowledge *k, Expr *e) {
   if (expr_is_const(a) || (!is_quotient(e) && e->on_host)) return NULL;
   for (int i = 0; i < term_count(terms); i++)
     if (term_coefficient(term_at(terms, i)) > 0 || term_coefficient(term_at(terms, i)) == INT64_MIN) return NULL;
-  if (interval_of(k, terms).high > 0 || !prove_positive(k, b)) return NULL;
+  if (!prove_positive(k, b)) return NULL;
   Expr *last = poly_offset(b, -1);
   Expr *reflected = expr_binary(e->op, poly_offset(poly_negate(a), -1), b);
   return expr_sub(is_quotient(e) ? expr_index(k->pool, -1) : last, reflected);

@@ -4,7 +4,10 @@
 #include "passes/rules/rules.h"
 
 static Expr *decide_order(Knowledge *k, Expr *e) {
-  Expr *gap = comparison_gap(e);
+  Expr *gap = comparison_gap(e), *difference = poly_offset(gap, 1);
+  // A square is positive once its root is not 0.
+  if (difference->op == OP_MUL && interval_of(k, difference).low == 0 && prove_nonzero(k, difference))
+    return expr_bool(k->pool, true);
   return prove_nonnegative(k, gap) ? expr_bool(k->pool, true)
          : prove_negative(k, gap)  ? expr_bool(k->pool, false)
                                    : NULL;

@@ -89,16 +89,28 @@ static Expr *join_digits(Knowledge *k, Expr *e) {
   return NULL;
 }
 
-// min(a, b) + max(a, b) is a + b.
+static bool is_pair(const Expr *atom) { return (atom->op == OP_MIN || atom->op == OP_MAX) && atom->count == 2; }
+
+// `b` in terms of `a`, where the same comparison decides both; otherwise NULL.
+static Expr *extremum_in_terms_of(Expr *a, Expr *b) {
+  Expr *rest;
+  Expr *ratio = poly_divide(poly_sub(b->args[0], b->args[1]), poly_sub(a->args[0], a->args[1]), &rest);
+  if (!expr_is(rest, 0) || !expr_is_const(ratio)) return NULL;
+  bool picks_alike = (ratio->integer > 0) == (a->op == b->op);
+  return poly_add(b->args[!picks_alike],
+                  poly_mul(ratio, picks_alike ? poly_sub(a, a->args[0]) : poly_sub(a->args[0], a)));
+}
+
+// min(n, 3) + max(n - 3, 0) is n: the two pieces of a split.
 static Expr *pair_extrema(Knowledge *k, Expr *e) {
   (void)k;
   Atoms atoms = poly_atoms(e);
   for (int i = 0; i < atoms.count; i++) {
-    Expr *least = atoms.items[i];
-    if (least->op != OP_MIN || least->count != 2) continue;
-    Expr *greatest = expr_op(OP_MAX, 2, least->args);
-    if (poly_cofactor(e, least) == poly_cofactor(e, greatest))
-      return poly_replace(e, least, poly_sub(poly_add(least->args[0], least->args[1]), greatest));
+    for (int j = 0; j < atoms.count && is_pair(atoms.items[i]); j++) {
+      Expr *a = atoms.items[i], *b = atoms.items[j], *value = i != j && is_pair(b) ? extremum_in_terms_of(a, b) : NULL;
+      Expr *result = value ? poly_replace(e, b, value) : NULL;
+      if (result && expr_is(poly_cofactor(result, a), 0)) return result;
+    }
   }
   return NULL;
 }
