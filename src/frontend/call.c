@@ -33,6 +33,7 @@ static const char *const synonyms[][6] = {
     {"dim", "axis", "dims", "axes", "dimension"},
     {"keepdim", "keepdims"},
     {"shape", "size", "sizes"},
+    {"split_size", "split_size_or_sections"},
 };
 
 static Signature *parse_signature(Library *library, const char *text) {

@@ -39,6 +39,7 @@ operator  [-+*/%@&|^]|"**"|"//"|"<<"|">>"
                                           yyextra->column = 1; }
 \xff\xfe|\xfe\xff                       { fail_at(yyextra->token, "the file is UTF-16; save it as UTF-8"); }
 \xff\xfe\0\0|\0\0\xfe\xff               { fail_at(yyextra->token, "the file is UTF-32; save it as UTF-8"); }
+[ -~\t\r\n]\0                          { reject_character(yyextra, ""); }
 
 "const"     { return KEYWORD_IF(STARTS_ITEM, TOKEN_CONST); }
 "fusion"    { return KEYWORD_IF(STARTS_ITEM, TOKEN_FUSION); }

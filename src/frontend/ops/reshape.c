@@ -193,6 +193,6 @@ const Builtin reshape_builtins[] = {
     {"reshape_as", "input other", run_reshape_as, 0},
     {"view_as", "input other", run_reshape_as, 0},
     {"flatten", "input start_dim? end_dim?", run_flatten, 0},
-    {"unflatten", "input dim sizes", run_unflatten, 0},
+    {"unflatten", "input dim *sizes", run_unflatten, 0},
     {0},
 };
