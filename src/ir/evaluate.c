@@ -259,9 +259,7 @@ Expr *evaluate(Expr *e, Map *values) {
   Expr **args = NEW_ARRAY(values->arena, Expr *, e->count);
   int known = 0;
   while (known < e->count && (args[known] = evaluate(e->args[known], values))) known++;
-  Expr operation = *e;
-  operation.args = args;
-  result = known == e->count ? fold_constants(&operation) : NULL;
+  result = known == e->count ? fold_constants(expr_rebuild(e, e->count, args)) : NULL;
   map_put(values, e, result ? result : e);
   return result;
 }

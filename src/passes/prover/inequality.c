@@ -95,6 +95,7 @@ static bool by_quotient(Search *s, const Pivot *pivot) {
   if (divisor.low > 0) {
     Expr *remainder = poly_sub(a, poly_mul(b, pivot->atom));
     Interval range = interval_of(s->k, expr_mod(a, b));
+    if (range.low < 0) range.low = 0;
     Expr *most = expr_is_const(b) || range.high == 0 ? expr_index(a->pool, range.high) : poly_offset(b, -1);
     if (follows_from(s, pivot, pivot->sign < 0 ? poly_offset(remainder, -range.low) : poly_sub(most, remainder)))
       return true;

@@ -128,7 +128,7 @@ static bool cannot_wrap(Knowledge *k, const Expr *e, Expr **indices) {
 // Arithmetic on `arange` becomes arithmetic on the index, where the prover sees it.
 static Expr *lift_to_index(Knowledge *k, Expr *e) {
   Expr *indices[2];
-  if (e->count > 2) return NULL;
+  if (e->count != 1 && e->count != 2) return NULL;
   for (int i = 0; i < e->count; i++)
     if (!(indices[i] = as_index(k, e->args[i]))) return NULL;
   return cannot_wrap(k, e, indices) ? expr_convert(expr_op(e->op, e->count, indices), e->type) : NULL;
