@@ -210,6 +210,7 @@ static Code spell_operation(Scope *scope, Expr *e) {
   if (e->op == OP_TO_BITS) return spell_to_bits(scope, e);
   if (e->op == OP_MUL && expr_is(e->args[0], -1) && e->count == 2 && negated_term(e))
     return CODE(scope, LEVEL_UNARY, "-%s", first_operand(scope, e->args[1], e->args[1], LEVEL_ATOM));
+  if (e->op == OP_POW && (e->type == TYPE_I32 || e->type == TYPE_I64)) return spell_call(scope, "wrapping_power", e);
   const char *function = on_floats ? operations[e->op].on_floats : operations[e->op].on_integers;
   if (function) return spell_call(scope, function, e);
   if (operations[e->op].symbol) return spell_infix(scope, e);
@@ -230,9 +231,7 @@ static Code spell_anew(Scope *scope, Expr *e) {
   if (e->type == TYPE_F32) return CODE(scope, LEVEL_ATOM, "to_f32(%s)", code.text);
   if (e->type == TYPE_BOOL && e->op == OP_ADD) return CODE(scope, LEVEL_COMPARE, "%s != 0", code.text);
   if (e->type != TYPE_I32 && e->type != TYPE_I64) return code;
-  // A wrapping power may pass any width on its way.
-  return CODE(scope, LEVEL_ATOM, "wrap<%s>(%s%s)", integer_type(e->type, true), code.text,
-              e->op == OP_POW ? ".value" : "");
+  return CODE(scope, LEVEL_ATOM, "wrap<%s>(%s)", integer_type(e->type, true), code.text);
 }
 
 static Code spell(Scope *scope, Expr *e) {

@@ -4,7 +4,7 @@
 #include "backend/device_helpers.h"
 #include "backend/launcher_parts.h"
 
-enum { FIRST_ARCH_WITH_CLUSTERS = 90 };
+enum { FIRST_ARCH_WITH_CLUSTERS = 90, LONGEST_OPTIMIZED_BODY = 40000 };
 
 extern const char host_helpers_text[];
 
@@ -72,6 +72,7 @@ static void print_inner_function(Text *out, Launcher *launcher, const char *suff
     text_join(&list, ", ", inner_type(argument));
     text_printf(&list, map_get(scope.read_names, argument->name) ? "%s" : "/*%s*/", argument->name);
   }
+  if (body.length > LONGEST_OPTIMIZED_BODY) text_line(out, "UNOPTIMIZED");
   text_code(out, "static int %s_%s(%s) {", launcher->fusion->name, suffix, text_string(&list));
   text_line(out, "%s}\n", text_string(&body));
 }

@@ -2,87 +2,104 @@
 // only those that it names. This file holds the arithmetic of sizes.
 
 // An integer or a truth value. It never wraps: an overflow spoils whatever depends on it, and nothing else.
-// `/` and `%` floor, and give 0 for a divisor of 0.
+// `/` and `%` floor, and give 0 for a divisor of 0. Inlining these would cost far more build time than it saves.
 struct Size {
+  static constexpr __int128_t spoilt = -(__int128_t(1) << 126) * 2;
   __int128_t value;
-  bool is_exact;
-  Size(__int128_t number, bool exact = true) : value(number), is_exact(exact) {}
-  template <class T> Size(T *pointer) : Size((uintptr_t)pointer) {}
+  Size(__int128_t number, bool exact = true) : value(exact ? number : spoilt) {}
+  template <class T> Size(T *pointer) : value((uintptr_t)pointer) {}
+  bool is_exact() const { return value != spoilt; }
+  // `number`, as a result that depends on this and on `other`.
+  Size with(Size other, __int128_t number) const { return {number, is_exact() && other.is_exact()}; }
 
-  friend Size operator+(Size a, Size b) {
-    const bool overflows = __builtin_add_overflow(a.value, b.value, &a.value);
-    return {a.value, a.is_exact && b.is_exact && !overflows};
+  [[gnu::noinline]] friend Size operator+(Size a, Size b) {
+    __int128_t sum;
+    return __builtin_add_overflow(a.value, b.value, &sum) ? spoilt : a.with(b, sum);
   }
-  friend Size operator*(Size a, Size b) {
-    const bool overflows = __builtin_mul_overflow(a.value, b.value, &a.value);
-    return {a.value, a.is_exact && b.is_exact && !overflows};
+  [[gnu::noinline]] friend Size operator*(Size a, Size b) {
+    __int128_t product;
+    return __builtin_mul_overflow(a.value, b.value, &product) ? spoilt : a.with(b, product);
   }
-  friend Size operator/(Size a, Size b) {
-    if (b.value == 0 || b.value == -1) return a * b;
-    const bool rounds_up = (a.value < 0) != (b.value < 0) && a.value % b.value != 0;
-    return {a.value / b.value - rounds_up, a.is_exact && b.is_exact};
+  [[gnu::noinline]] friend Size operator/(Size a, Size b) {
+    if (b.value == 0 || !a.is_exact()) return a.with(b, 0);
+    return a.with(b, a.value / b.value - ((a.value < 0) != (b.value < 0) && a.value % b.value != 0));
   }
-  friend Size operator%(Size a, Size b) { return b.value ? a - a / b * b : b; }
-  friend Size operator-(Size a) { return a * -1; }
+  [[gnu::noinline]] friend Size operator%(Size a, Size b) {
+    if (b.value > 0 && !(b.value & (b.value - 1))) return a.with(b, a.value & (b.value - 1));
+    return b.value ? a - a / b * b : a.with(b, 0);
+  }
+  [[gnu::noinline]] friend Size operator-(Size a) { return a.is_exact() ? -a.value : spoilt; }
+  [[gnu::noinline]] friend Size operator<(Size a, Size b) { return a.with(b, a.value < b.value); }
+  [[gnu::noinline]] friend Size operator<=(Size a, Size b) { return a.with(b, a.value <= b.value); }
+  [[gnu::noinline]] friend Size operator==(Size a, Size b) { return a.with(b, a.value == b.value); }
+  [[gnu::noinline]] friend Size operator!(Size a) { return a.with(a, !a.value); }
+  [[gnu::noinline]] friend Size operator&&(Size a, Size b) { return a.value && b.value ? a.with(b, 1) : 0; }
   friend Size operator-(Size a, Size b) { return a + -b; }
-  friend Size operator<(Size a, Size b) { return {a.value < b.value, a.is_exact && b.is_exact}; }
-  friend Size operator==(Size a, Size b) { return {a.value == b.value, a.is_exact && b.is_exact}; }
   friend Size operator>(Size a, Size b) { return b < a; }
-  friend Size operator<=(Size a, Size b) { return !(b < a); }
-  friend Size operator>=(Size a, Size b) { return !(a < b); }
+  friend Size operator>=(Size a, Size b) { return b <= a; }
   friend Size operator!=(Size a, Size b) { return !(a == b); }
-  friend Size operator!(Size a) { return {!a.value, a.is_exact}; }
-  friend Size operator&&(Size a, Size b) { return (a.is_exact ? !a.value : b.value || !b.is_exact) ? a : b; }
   friend Size operator||(Size a, Size b) { return !(!a && !b); }
 };
 
 using Sizes = std::initializer_list<Size>;
 
 // A condition that overflowed does not hold.
-inline bool holds(Size condition) { return condition.is_exact && condition.value; }
+inline bool holds(Size condition) { return condition.value == 1; }
 
 template <class T> bool fit(Sizes sizes) {
   for (Size size : sizes)
-    if (!holds(size == (T)size.value)) return false;
+    if (!size.is_exact() || size.value != (T)size.value) return false;
   return true;
 }
 
-inline Size where(Size condition, Size a, Size b) { return !condition.is_exact ? condition : condition.value ? a : b; }
+[[gnu::noinline]] static Size where(Size condition, Size a, Size b) {
+  return !condition.is_exact() ? condition : condition.value ? a : b;
+}
 
-inline Size min(Size a, Size b) { return where(a < b, a, b); }
+[[gnu::noinline]] static Size min(Size a, Size b) { return a.with(b, a.value < b.value ? a.value : b.value); }
 
-inline Size max(Size a, Size b) { return where(a < b, b, a); }
+[[gnu::noinline]] static Size max(Size a, Size b) { return a.with(b, a.value < b.value ? b.value : a.value); }
 
-inline Size magnitude(Size a) { return max(a, -a); }
+static Size magnitude(Size a) { return max(a, -a); }
 
 inline Size sign(Size a) { return (a > 0) - (a < 0); }
 
-inline Size truncated_remainder(Size a, Size b) { return sign(a) * (magnitude(a) % magnitude(b)); }
+static Size truncated_remainder(Size a, Size b) { return sign(a) * (magnitude(a) % magnitude(b)); }
 
-inline Size power(Size base, Size exponent) {
+static Size power(Size base, Size exponent) {
+  if (!exponent.is_exact()) return exponent;
   if (exponent.value < 0) return where(magnitude(base) == 1, where(exponent % 2, base, 1), 0);
-  Size result = {1, exponent.is_exact};
+  Size result = 1;
   for (__int128_t rest = exponent.value; rest; rest /= 2, base = base * base)
     if (rest % 2) result = result * base;
   return result;
 }
 
-inline Size bit_and(Size a, Size b) { return {a.value & b.value, a.is_exact && b.is_exact}; }
+inline Size bit_and(Size a, Size b) { return a.with(b, a.value & b.value); }
 
-inline Size bit_or(Size a, Size b) { return {a.value | b.value, a.is_exact && b.is_exact}; }
+inline Size bit_or(Size a, Size b) { return a.with(b, a.value | b.value); }
 
-inline Size bit_xor(Size a, Size b) { return {a.value ^ b.value, a.is_exact && b.is_exact}; }
+inline Size bit_xor(Size a, Size b) { return a.with(b, a.value ^ b.value); }
 
 inline Size bit_not(Size a) { return -1 - a; }
 
-inline Size shift_left(Size a, Size count) { return where(count >= 0 && count < 64, a * power(2, count), 0); }
+static Size shift_left(Size a, Size count) { return where(count >= 0 && count < 64, a * power(2, count), 0); }
 
-inline Size shift_right(Size a, Size count) { return a / power(2, where(count >= 0 && count < 64, count, 64)); }
+static Size shift_right(Size a, Size count) { return a / power(2, where(count >= 0 && count < 64, count, 64)); }
 
 // `a / d`, given the multiplier that a kernel would use for d.
-inline Size scaled_quotient(Size a, Size multiplier) { return a * multiplier / power(2, 62); }
+static Size scaled_quotient(Size a, Size multiplier) { return a * multiplier / power(2, 62); }
 
-template <class T> Size wrap(Size a) { return {(T)a.value, a.is_exact}; }
+// As `power`, but only the low 64 bits are kept along the way.
+static Size wrapping_power(Size base, Size exponent) {
+  if (exponent.value < 0) return power(base, exponent);
+  uint64_t result = 1, square = (uint64_t)base.value;
+  for (__int128_t rest = exponent.value; rest; rest /= 2, square *= square)
+    if (rest % 2) result *= square;
+  return base.with(exponent, result);
+}
+
+template <class T> Size wrap(Size a) { return {(T)a.value, a.is_exact()}; }
 
 // One word of Philox4x32-10.
 inline Size philox_word(Size key, Size low, Size high, Size word) {
@@ -95,5 +112,5 @@ inline Size philox_word(Size key, Size low, Size high, Size word) {
     c[2] = (uint32_t)(first >> 32) ^ c[3] ^ k[1];
     c[3] = (uint32_t)first;
   }
-  return {(int32_t)c[word.value & 3], key.is_exact && low.is_exact && high.is_exact && word.is_exact};
+  return {(int32_t)c[word.value & 3], key.is_exact() && low.is_exact() && high.is_exact() && word.is_exact()};
 }

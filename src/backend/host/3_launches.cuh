@@ -3,7 +3,7 @@
 // Whether no dimension is negative, and the tensor's bytes can be counted.
 inline bool is_shape(Sizes shape, Size bytes) {
   for (Size extent : shape) {
-    if (!holds(extent >= 0 && extent <= INT64_MAX)) return false;
+    if (extent.value < 0 || extent.value > INT64_MAX) return false;
     bytes = bytes * extent;
   }
   return holds(bytes <= INT64_MAX);
@@ -20,7 +20,7 @@ inline bool points_to(Size address, Sizes shape, int alignment) {
 }
 
 // Whether the strides are given, and the distance between any two elements can be counted in bytes.
-inline bool are_strides(const int64_t *strides, Sizes shape, int element_bytes) {
+static bool are_strides(const int64_t *strides, Sizes shape, int element_bytes) {
   if (!strides) return false;
   Size reach = 0;
   for (Size extent : shape) reach = reach + magnitude(*strides++) * (extent - 1);
@@ -100,3 +100,10 @@ int launch(void (*kernel)(Params...), Grid grid, void *stream, Arguments... argu
   }
   return cudaLaunchKernelEx(&config, kernel, (Params)plain(arguments)...);
 }
+
+// For a function so long that optimising it would take minutes.
+#ifdef __clang__
+#define UNOPTIMIZED __attribute__((optnone))
+#else
+#define UNOPTIMIZED __attribute__((optimize("O0")))
+#endif
