@@ -103,6 +103,12 @@ static inline Type tensor_field_type(const Tensor *tensor, int field) {
   return is_position ? TYPE_I64 : tensor->type;
 }
 
+// The narrowest type known to hold what is read. An input that the scheduler makes may have no parameter.
+static inline Type read_storage(const Expr *read) {
+  const Tensor *tensor = read->tensor;
+  return tensor->kind == TENSOR_INPUT && tensor->param ? tensor->param->storage : read->type;
+}
+
 static inline Expr *expr_read(Pool *pool, Tensor *tensor, int field, Expr **indices) {
   return expr_intern(pool, (Expr){.op = OP_READ,
                                   .type = tensor_field_type(tensor, field),

@@ -149,7 +149,7 @@ static Interval operation_interval(Knowledge *k, Expr *e) {
   case OP_BIT_AND: return mask_interval(interval_of(k, e->args[0]), interval_of(k, e->args[1]));
   case OP_SELECT: return join(interval_of(k, e->args[1]), interval_of(k, e->args[2]));
   case OP_CONVERT: return conversion_interval(k, e);
-  case OP_READ: return e->tensor->kind == TENSOR_INPUT ? range_of(e->tensor->param->storage) : everything;
+  case OP_READ: return range_of(read_storage(e));
   default: return e->type == TYPE_INDEX ? arithmetic_interval(k, e) : wrapping_interval(k, e);
   }
 }

@@ -66,8 +66,7 @@ static bool is_stored_as(Expr *a, Type storage, int depth) {
   case OP_CONVERT: return a->storage == storage;
   // Converting to an f8 type saturates the infinities that f8e5m2 can hold.
   case OP_FROM_BITS: return a->storage == storage && storage != TYPE_F8E5M2;
-  case OP_READ:
-    return a->tensor->kind == TENSOR_INPUT && a->tensor->param->storage == storage && storage != TYPE_F8E5M2;
+  case OP_READ: return read_storage(a) == storage && storage != TYPE_F8E5M2;
   case OP_SELECT:
     return depth > 0 && is_stored_as(a->args[1], storage, depth - 1) && is_stored_as(a->args[2], storage, depth - 1);
   default: return false;
