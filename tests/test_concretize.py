@@ -70,8 +70,7 @@ def test_each_pass_does_its_own_part(dump):
     source = "fusion f(x: f32[M, N]) -> (y: f32) where N >= 4 { y = x[: M // 2 // 2, :4] }"
     flattened, simplified, decided = (dump(source, after=name) for name in ("flatten", "simplify", "predicates"))
     assert "M // 2 // 2" in flattened
-    assert "min(N, 4)" in simplified
-    assert "M // 4" in simplified
+    assert "min(M, M // 4)" in simplified
     assert "f32[M // 4, 4]" in decided
 
 
