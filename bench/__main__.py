@@ -104,7 +104,7 @@ def race(args: argparse.Namespace, builds: list[tuple[Row, Builds]]) -> int:
         for fault in faults:
             print(f"FAIL {row.label} {fault}", flush=True)
         earlier = {name: time for name, time in peers.get(row.label, {}).items() if name in report.PEER_NAMES}
-        run["rows"][row.label] = earlier | times
+        run["rows"][row.label] = earlier | times | ({"faults": faults} if faults else {})
         right += 0 if faults else sum(name in times for name in candidates(row, args.builds, args.trials))
         for result in report.results_of(run | {"rows": {row.label: earlier | times}}):
             print(report.line(result), flush=True)

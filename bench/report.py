@@ -102,6 +102,8 @@ def main() -> None:
     parser.add_argument("--svg", type=Path, help="write the chart here")
     args = parser.parse_args()
     run = json.loads(args.json.read_text())
+    if faulty := [label for label, row in run["rows"].items() if "faults" in row]:
+        parser.exit(1, f"no report, since these rows failed: {'; '.join(faulty)}\n")
     results = results_of(run)
     print(*table(results), "", *(f"- {text}" for text in summary(results)), sep="\n")
     if args.svg:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from harness import noise, torch_ops
 from harness.program import Fusion, Values
+from harness.spellings import spellings
 from harness.torch_ops import DTYPES, Operation, load, store
 
 PROMOTION = [torch.bool, torch.int32, torch.int64, torch.float32, torch.float64]
@@ -18,7 +19,7 @@ PROMOTING = """op_add op_sub op_mult op_div op_pow op_bitand op_bitor op_bitxor 
 op_floordiv op_mod op_lshift op_rshift fn_pow fn_fmod fn_atan2 fn_maximum fn_minimum fn_lerp""".split()
 REARRANGING = """op_getitem op_t fn_reshape fn_view fn_flatten fn_unflatten fn_squeeze fn_unsqueeze fn_permute
 fn_transpose fn_expand fn_broadcast_to fn_repeat fn_repeat_interleave fn_flip fn_roll fn_split fn_chunk fn_unbind
-fn_unfold fn_contiguous fn_gather""".split()
+fn_unfold fn_contiguous fn_gather fn_narrow fn_index_select""".split()
 
 
 def stored_as(x: Tensor, dtype: torch.dtype | None) -> Tensor:
@@ -78,13 +79,16 @@ def with_spare_slot(x: Tensor, dim: int) -> Tensor:
     return torch.cat([x, x.new_zeros(shape)], dim)
 
 
+def slots(index: Tensor, extent: int) -> Tensor:
+    return torch.where((index < 0) | (index >= extent), extent, index.long())
+
+
 def redirect_index(x: Tensor, index: Any) -> tuple[Tensor, tuple[Any, ...]]:
     items = []
     for dim, item in torch_ops.indexed_dims(x, index):
         if isinstance(item, Tensor):
             extent, x = x.shape[dim], with_spare_slot(x, dim)
-            slot = torch.where(item < 0, item.long() + extent, item.long())
-            items.append(torch.where((slot < 0) | (slot >= extent), extent, slot))
+            items.append(slots(torch.where(item < 0, item.long() + extent, item), extent))
         else:
             items.append(item)
     return x, tuple(items)
@@ -95,12 +99,18 @@ def getitem(x: Any, index: Any) -> Any:
 
 
 def setitem(x: Tensor, index: Any, value: Any) -> Tensor:
+    value = store(torch_ops.as_tensor(value, torch.float64, str(x.device)), x.dtype)
+    if isinstance(index, Tensor) and index.dtype == torch.bool:
+        return x.index_put((index,), value)
     return torch_ops.setitem(*redirect_index(x, index), value)[tuple(map(slice, x.shape))]
 
 
 def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    extent = x.shape[dim]
-    return with_spare_slot(x, dim).gather(dim, torch.where((index < 0) | (index >= extent), extent, index.long()))
+    return with_spare_slot(x, dim).gather(dim, slots(index, x.shape[dim]))
+
+
+def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return with_spare_slot(x, dim).index_select(dim, slots(index, x.shape[dim]))
 
 
 def chunk(x: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
@@ -207,19 +217,19 @@ class Reference:
             "op_dtype": type_of,
             "fn_fmod": guarded_division(torch.fmod, torch.zeros_like),
             "fn_lerp": lambda start, end, weight: start + weight * (end - start),
-            "fn_float": lambda x: self.to(x, torch.float32),
+            "fn_float": lambda x: float(x) if isinstance(x, str) else self.to(x, torch.float32),
             "fn_masked_fill": lambda x, mask, value: self.where(mask, value, x),
             "fn_rand": functools.partial(self.random, noise.rand),
             "fn_randn": functools.partial(self.random, noise.randn),
         }
-        amended: list[Operation] = [gather, chunk, squeeze, topk, pad, self.to, self.where, self.clamp]
+        amended: list[Operation] = [gather, index_select, chunk, squeeze, topk, pad, self.to, self.where, self.clamp]
         amended += [self.matmul, self.linear, self.dropout]
         scope |= {f"fn_{function.__name__}": torch_ops.with_synonyms(function) for function in amended}
         scope |= {name: self.promoting(scope[name]) for name in PROMOTING}
         scope |= {name: keeping_storage(scope[name]) for name in REARRANGING}
         for name in [*torch_ops.ELEMENTWISE, "maximum", "minimum", "atan2", "fmod", "clamp", "where"]:
             scope[f"fn_{name}"] = self.on_host(scope[f"fn_{name}"])
-        return scope | {"fn_view": self.view}
+        return scope | spellings(scope, self.device) | {"fn_view": self.view}
 
 
 def evaluate(fusion: Fusion, values: Values, inputs: Sequence[Tensor], real: torch.dtype, device: str) -> list[Tensor]:

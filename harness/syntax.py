@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from types import CodeType
 
-TOKEN = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|\w+|.""", re.S)
+TOKEN = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|(?:torch|F|np|math)\.(?=[a-z])|\w+|.""", re.S)
+MODULE_PREFIXES = ("torch.", "F.", "np.", "math.")
 HEADER = re.compile(r"\s*(fusion|def|if|elif|else|for)\b")
 SHARED_KEYWORDS = {"and", "or", "not", "if", "elif", "else", "for", "in", "def", "return", "import"}
 SHARED_KEYWORDS |= {"is", "True", "False", "None"}
@@ -25,6 +26,8 @@ def statements(text: str) -> Iterator[tuple[int, str]]:
     """Each statement, block header and comment on one line, with the number of blocks around it."""
     line, brackets, depth = "", 0, 0
     for token in TOKEN.findall(text + "\n"):
+        if token in MODULE_PREFIXES:
+            continue
         brackets += (token in ("(", "[")) - (token in (")", "]"))
         if token.startswith("#"):
             yield depth, token

@@ -30,7 +30,7 @@ SYNTAX: Values = {
 ELEMENTWISE = """abs neg sign exp exp2 expm1 log log2 log1p sqrt rsqrt reciprocal square sin cos tan tanh erf sigmoid
 floor ceil round trunc isnan isinf isfinite""".split()
 SAME_NAME = """atan2 fmod clamp lerp sum amax amin argmax argmin any all flatten unflatten squeeze unsqueeze transpose
-repeat_interleave roll cat stack split chunk unbind tril triu cumsum topk searchsorted matmul numel""".split()
+repeat_interleave roll cat stack split chunk unbind tril triu cumsum topk searchsorted matmul numel narrow""".split()
 STATISTICS = "mean var std var_mean logsumexp".split()
 FUNCTIONAL = "leaky_relu silu gelu softplus softmax log_softmax layer_norm rms_norm group_norm linear".split()
 

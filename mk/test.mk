@@ -67,8 +67,9 @@ lint-python:
 lint-warnings:
 	$(MAKE) WARNINGS="$(WARNINGS) -Werror" all unit-tests
 
+# The analyser's default budget of paths would take minutes.
 $(TIDIED): tidy/%: | lint-warnings
-	clang-tidy --quiet $* -- $(ALL_CFLAGS) -fno-caret-diagnostics
+	clang-tidy --quiet $* -- $(ALL_CFLAGS) -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=15000
 
 .PRECIOUS: $(BUILD)/%_fuzzer
 .PHONY: test test-gpu update-goldens fuzz bench fuzz-parsers coverage lint lint-format lint-python lint-warnings $(TIDIED)

@@ -1,0 +1,40 @@
+"""Other spellings that the language accepts from PyTorch, in terms of the reference's own operations."""
+
+import functools
+
+import torch
+
+from harness.program import Values
+from harness.torch_ops import DTYPES, with_synonyms
+
+ALIASES = {
+    "add": "op_add", "sub": "op_sub", "mul": "op_mult", "div": "op_div", "floor_divide": "op_floordiv",
+    "remainder": "op_mod", "eq": "op_eq", "ne": "op_noteq", "lt": "op_lt", "le": "op_lte", "gt": "op_gt",
+    "ge": "op_gte", "clip": "fn_clamp", "clamp_min": "fn_maximum", "clamp_max": "fn_minimum", "concat": "fn_cat",
+    "t": "op_t", "clone": "fn_contiguous", "detach": "fn_contiguous",
+}  # fmt: skip
+CASTS = {"half": "f16", "bfloat16": "bf16", "double": "f64", "int": "i32", "long": "i64", "bool": "bool"}
+
+
+def spellings(scope: Values, device: str) -> Values:
+    functions: Values = {name: scope[meaning] for name, meaning in ALIASES.items()}
+    functions |= {name: functools.partial(scope["fn_to"], dtype=DTYPES[dtype]) for name, dtype in CASTS.items()}
+    functions |= {
+        "view_as": lambda x, other: scope["fn_reshape"](x, other.shape),
+        "reshape_as": lambda x, other: scope["fn_reshape"](x, other.shape),
+        "expand_as": lambda x, other: scope["fn_expand"](x, other.shape),
+        "type_as": lambda x, other: scope["fn_to"](x, scope["op_dtype"](other)),
+        "tensor": lambda data: torch.tensor(data, device=device),
+        "std_mean": with_synonyms(torch.std_mean),
+        "is_floating_point": torch.is_floating_point,
+        "zip": zip,
+        "enumerate": enumerate,
+        "reversed": reversed,
+    }
+    attributes = {
+        "op_values": lambda pair: pair[0],
+        "op_indices": lambda pair: pair[1],
+        "op_mt": lambda x: scope["fn_transpose"](x, -1, -2),
+    }
+    types = {str(dtype).removeprefix("torch."): dtype for dtype in DTYPES.values()}
+    return {f"fn_{name}": function for name, function in functions.items()} | attributes | types
