@@ -1,0 +1,87 @@
+// Moves vectors between memory and registers.
+
+// What one instruction moves.
+template <int Bytes> struct alignas(Bytes) Piece { unsigned words[Bytes / 4]; };
+template <> struct Piece<2> { unsigned short words[1]; };
+template <> struct Piece<1> { unsigned char words[1]; };
+
+template <int Width, class T> __device__ __forceinline__ Piece<Width * sizeof(T)> *piece_at(const T *address) {
+#ifdef FUSEC_EMULATOR
+  fusec_emulator::check_alignment(address, Width * sizeof(T));
+#endif
+  return (Piece<Width * sizeof(T)> *)address;
+}
+
+// Elements as they lay in memory. Reading one widens it.
+template <class T, int Length> struct Vector {
+  unsigned words[(Length * sizeof(T) + 3) / 4];
+
+  __device__ __forceinline__ Computed<T> operator[](int i) const {
+    if constexpr (sizeof(T) < 4) {
+      return unpack<T>(words[i * sizeof(T) / 4], i % (4 / sizeof(T)));
+    } else {
+      T element;
+      memcpy(&element, &words[i * sizeof(T) / 4], sizeof(T));
+      return element;
+    }
+  }
+};
+
+// Fills `Width` elements, from `place` on, that are still zero.
+template <int Width, class T, int Length>
+__device__ __forceinline__ void load(Vector<T, Length> &vector, int place, const T *address) {
+  const auto piece = *piece_at<Width>(address);
+  const int byte = place * sizeof(T);
+  if constexpr (sizeof(piece) >= 4 || Width == Length) {
+#pragma unroll
+    for (unsigned i = 0; i < (sizeof(piece) + 3) / 4; i++) vector.words[byte / 4 + i] = piece.words[i];
+  } else {
+    vector.words[byte / 4] |= (unsigned)piece.words[0] << byte % 4 * 8;
+  }
+}
+
+// The same for a vector that may overhang an end of its tensor.
+template <int Width, class T, int Length>
+__device__ __forceinline__ void load_within(Vector<T, Length> &vector, int place, const T *tensor, long long offset,
+                                            long long elements) {
+  if (offset >= 0 && offset + Width <= elements) return load<Width>(vector, place, tensor + offset);
+#pragma unroll
+  for (int i = 0; i < Width; i++)
+    if (offset + i >= 0 && offset + i < elements) load<1>(vector, place + i, tensor + offset + i);
+}
+
+// Hides vectors from the optimiser, which would otherwise keep them widened, in twice the registers.
+template <class T, int Length> __device__ __forceinline__ void keep_packed([[maybe_unused]] Vector<T, Length> &vector) {
+#ifndef FUSEC_EMULATOR
+#pragma unroll
+  for (unsigned &word : vector.words) asm volatile("" : "+r"(word));
+#endif
+}
+template <class T, int Count> __device__ __forceinline__ void keep_packed(T (&vectors)[Count]) {
+#pragma unroll
+  for (T &vector : vectors) keep_packed(vector);
+}
+
+template <int Width, class T> __device__ __forceinline__ void store(T *address, const Computed<T> *values, int place) {
+  Piece<Width * sizeof(T)> piece;
+  if constexpr (sizeof(T) < 4 && sizeof(piece) >= 4) {
+#pragma unroll
+    for (unsigned i = 0; i < sizeof(piece) / 4; i++) piece.words[i] = pack<T>(values + place + i * 4 / sizeof(T));
+  } else {
+    T elements[Width];
+#pragma unroll
+    for (int i = 0; i < Width; i++) elements[i] = narrow<T>(values[place + i]);
+    memcpy(&piece, elements, sizeof(piece));
+  }
+  *piece_at<Width>(address) = piece;
+}
+
+// Stores the elements from `first` to below `end` of a vector.
+template <int Width, class T>
+__device__ __forceinline__ void store_between(T *tensor, long long offset, const Computed<T> *values, int place,
+                                              long long first, long long end) {
+  if (first <= 0 && end >= Width) return store<Width>(tensor + offset, values, place);
+#pragma unroll
+  for (int i = 0; i < Width; i++)
+    if (first <= i && i < end) tensor[offset + i] = narrow<T>(values[place + i]);
+}

@@ -1,0 +1,190 @@
+// The states of reductions. Each starts empty, takes elements with `add` and other states with `merge`.
+// `merge_lanes` leaves the same bits in `count` lanes that lie `stride` apart; both are powers of two.
+
+template <class State> __device__ __forceinline__ void butterfly(State &state, int stride, int count) {
+#pragma unroll
+  for (int step = 16; step; step /= 2) {
+    if (step >= count) continue;
+    unsigned words[(sizeof(State) + 3) / 4] = {};
+    memcpy(words, &state, sizeof(State));
+#pragma unroll
+    for (unsigned &word : words) word = __shfl_xor_sync(~0u, word, step * stride);
+    State other;
+    memcpy((void *)&other, words, sizeof(State));
+    state.merge(other);
+  }
+}
+
+template <class T> __device__ __forceinline__ constexpr bool is_real() { return T(0.5) != T(0) && sizeof(T) > 1; }
+
+template <class T> __device__ __forceinline__ T highest() {
+  if constexpr (is_real<T>())
+    return infinity();
+  else
+    return T(sizeof(T) == 8 ? 0x7fffffffffffffff : 0x7fffffff);
+}
+
+template <class T> __device__ __forceinline__ T lowest() {
+  if constexpr (is_real<T>())
+    return -infinity();
+  else
+    return T(sizeof(T) == 8 ? -0x7fffffffffffffff - 1 : sizeof(T) == 4 ? -0x7fffffff - 1 : 0);
+}
+
+template <class T> __device__ __forceinline__ T plus(T a, T b) {
+  if constexpr (is_real<T>())
+    return a + b;
+  else
+    return wrapping_add(a, b);
+}
+
+template <class T> struct Sum {
+  T value = 0;
+
+  __device__ __forceinline__ void add(T x) { value = plus(value, x); }
+  __device__ __forceinline__ void add_product(T a, T b) {
+    if constexpr (sizeof(T) == 4)
+      value = fmaf(a, b, value);
+    else
+      value = fma(a, b, value);
+  }
+  __device__ __forceinline__ void merge(Sum other) { add(other.value); }
+  __device__ __forceinline__ void merge_lanes(int stride, int count) { butterfly(*this, stride, count); }
+};
+
+template <class T> struct Product {
+  T value = 1;
+
+  __device__ __forceinline__ void add(T x) {
+    if constexpr (is_real<T>())
+      value = mul(value, x);
+    else
+      value = wrapping_mul(value, x);
+  }
+  __device__ __forceinline__ void merge(Product other) { add(other.value); }
+  __device__ __forceinline__ void merge_lanes(int stride, int count) { butterfly(*this, stride, count); }
+};
+
+template <class T> struct Max {
+  T value = lowest<T>();
+
+  __device__ __forceinline__ void add(T x) {
+    if constexpr (is_real<T>())
+      value = maximum(value, x);
+    else
+      value = x > value ? x : value;
+  }
+  __device__ __forceinline__ void merge(Max other) { add(other.value); }
+  __device__ __forceinline__ void merge_lanes(int stride, int count) { butterfly(*this, stride, count); }
+};
+
+template <class T> struct Min {
+  T value = highest<T>();
+
+  __device__ __forceinline__ void add(T x) {
+    if constexpr (is_real<T>())
+      value = minimum(value, x);
+    else
+      value = x < value ? x : value;
+  }
+  __device__ __forceinline__ void merge(Min other) { add(other.value); }
+  __device__ __forceinline__ void merge_lanes(int stride, int count) { butterfly(*this, stride, count); }
+};
+
+// The first of the largest, or of the smallest. NaN beats every number.
+template <class T, class Position, bool Largest> struct ArgBest {
+  T value = Largest ? lowest<T>() : highest<T>();
+  Position position = highest<Position>();
+
+  __device__ __forceinline__ void add(T x, Position at) {
+    const bool is_earlier = at < position;
+    const bool is_no_worse = !(Largest ? x < value : x > value) & (!is_nan(value) | (is_nan(x) & is_earlier));
+    if (is_no_worse & ((x != value) | is_earlier)) {
+      value = x;
+      position = at;
+    }
+  }
+  __device__ __forceinline__ void merge(ArgBest other) { add(other.value, other.position); }
+  __device__ __forceinline__ void merge_lanes(int stride, int count) { butterfly(*this, stride, count); }
+};
+
+template <class T, class Position> using ArgMax = ArgBest<T, Position, true>;
+
+template <class T, class Position> using ArgMin = ArgBest<T, Position, false>;
+
+// `sum` is that of exp(x - peak). `raise` must have seen an element before it is added.
+template <class T> struct Softmax {
+  T peak = -infinity(), sum = 0;
+
+  __device__ __forceinline__ T weight(T x) const {
+    const T difference = x - (peak == -infinity() ? 0 : peak);
+    if constexpr (sizeof(T) == 4)
+      return ex2(mul(difference, 1.442695f));
+    else
+      return exp(difference);
+  }
+  __device__ __forceinline__ void raise(T x) {
+    const T old = peak;
+    peak = maximum(peak, x);
+    sum = mul(sum, weight(old));
+  }
+  __device__ __forceinline__ void add(T x) { sum += weight(x); }
+  __device__ __forceinline__ void merge(Softmax other) {
+    raise(other.peak);
+    sum += mul(other.sum, weight(other.peak));
+  }
+  __device__ __forceinline__ void merge_lanes(int stride, int count) {
+    Max<T> peaks{peak};
+    peaks.merge_lanes(stride, count);
+    raise(peaks.value);
+    Sum<T> sums{sum};
+    sums.merge_lanes(stride, count);
+    sum = sums.value;
+  }
+};
+
+// `squares` is the sum of squared deviations from `mean`, which means nothing while `count` is 0.
+template <class T> struct Moments {
+  T mean = 0, squares = 0, count = 0;
+
+  // From sums of deviations from some pivot near the data, and of their squares.
+  static __device__ __forceinline__ Moments about(T pivot, T drift, T squares, T count) {
+    const T offset = mul(drift, sizeof(T) == 4 ? (T)rcp((float)count) : 1 / count);
+    return {pivot + offset, count > 0 ? maximum(squares - mul(drift, offset), T(0)) : 0, count};
+  }
+  __device__ __forceinline__ void merge(Moments other) {
+    if (count == 0) {
+      *this = other;
+    } else if (other.count > 0) {
+      const T step = other.mean - mean, total = count + other.count;
+      const T offset = mul(step, mul(other.count, sizeof(T) == 4 ? (T)rcp((float)total) : 1 / total));
+      *this = {mean + offset, squares + other.squares + mul(mul(step, offset), count), total};
+    }
+  }
+  __device__ __forceinline__ void merge_lanes(int stride, int lanes) {
+    Max<T> pivot{count > 0 ? mean : -infinity()};
+    pivot.merge_lanes(stride, lanes);
+    const T step = count > 0 ? mean - pivot.value : 0, weighted = mul(step, count);
+    Sum<T> drift{weighted}, all_squares{squares + mul(step, weighted)}, total{count};
+    drift.merge_lanes(stride, lanes);
+    all_squares.merge_lanes(stride, lanes);
+    total.merge_lanes(stride, lanes);
+    *this = about(pivot.value, drift.value, all_squares.value, total.value);
+  }
+};
+
+// One thread's moments, as deviations from its first element: exact for a mean far from zero, in three operations.
+template <class T> struct Deviations {
+  T pivot = 0;
+  Sum<T> drift, squares;
+  int count = 0;
+
+  __device__ __forceinline__ void add(T x) {
+    if (count++ == 0) pivot = x;
+    drift.add(x - pivot);
+    squares.add_product(x - pivot, x - pivot);
+  }
+  __device__ __forceinline__ Moments<T> moments() const {
+    return Moments<T>::about(pivot, drift.value, squares.value, (T)count);
+  }
+};

@@ -1,0 +1,202 @@
+#include "backend/kernel_text.h"
+
+#include <string.h>
+
+#include "backend/device_expr.h"
+#include "backend/device_helpers.h"
+#include "backend/identifiers.h"
+#include "ir/kernel.h"
+
+enum { LINE_WIDTH = 120 };
+
+typedef struct {
+  Text *out;
+  Arena *arena;
+  Map names; // variable or Array -> its identifier
+  Map pointees;
+} Printer;
+
+// `$t` is the target, `$0` an operand, `$*` all of them, and `$T` the type that the first operand points at.
+static const char *const calls[CALL_COUNT] = {
+    [CALL_LOAD] = "load<$0>($t, $1, &$2[$3]);",
+    [CALL_LOAD_WITHIN] = "load_within<$0>($t, $1, $2, $3, $4);",
+    [CALL_STORE] = "store<$0>(&$2[$3], $t, $1);",
+    [CALL_STORE_BETWEEN] = "store_between<$0>($2, $3, $t, $1, $4, $5);",
+    [CALL_STORE_ONE] = "$0[$1] = narrow<$T>($2);",
+    [CALL_PREFETCH] = "prefetch(&$0[$1]);",
+    [CALL_KEEP_PACKED] = "keep_packed($t);",
+    [CALL_ADD] = "$t.add($*);",
+    [CALL_ADD_PRODUCT] = "$t.add_product($*);",
+    [CALL_MERGE] = "$t.merge({$*});",
+    [CALL_RAISE] = "$t.raise($0);",
+    [CALL_SETTLE] = "$t = $0.moments();",
+    [CALL_MERGE_LANES] = "$t.merge_lanes($*);",
+    [CALL_POST] = "post($t, $*);",
+    [CALL_COLLECT] = "collect($t, $*);",
+    [CALL_POST_TO_CLUSTER] = "post_to_cluster($t, $0);",
+    [CALL_COLLECT_FROM_CLUSTER] = "collect_from_cluster($t, $0);",
+    [CALL_MERGE_COLUMNS] = "merge_columns<$0>($t, $1, $2, $3, $4);",
+    [CALL_SCAN] = "scan_row<$0, $1>($t, $2, $3, $4, $5);",
+    [CALL_SCAN_CLUSTER] = "scan_cluster<$0>($t, $1, $2);",
+    [CALL_BARRIER] = "__syncthreads();",
+    [CALL_ANNOUNCE_BLOCK] = "cluster_arrive_relaxed();",
+    [CALL_AWAIT_BLOCKS] = "cluster_wait();",
+    [CALL_CLUSTER_BARRIER] = "cluster_barrier();",
+    [CALL_AWAIT_PREDECESSOR] = "wait_for_predecessor();",
+    [CALL_RELEASE_SUCCESSOR] = "release_successor();",
+};
+
+static const char *const state_types[] = {"Sum", "Product", "Max", "Min", "ArgMax", "ArgMin", "Moments", "Softmax"};
+
+static const char *field_name(Combiner combiner, int field) {
+  static const char *const moments[] = {"mean", "squares", "count"}, *const softmax[] = {"peak", "sum"};
+  if (combiner == COMBINE_MOMENTS) return moments[field];
+  return combiner == COMBINE_SOFTMAX ? softmax[field] : field ? "position" : "value";
+}
+
+static const char *spell(void *context, const Expr *e);
+
+static const char *code(Printer *printer, const Expr *e) { return device_expr(&(Speller){spell, printer}, e); }
+
+static const char *spell(void *context, const Expr *e) {
+  Printer *printer = context;
+  if (e->op == OP_VAR) return map_get(&printer->names, e);
+  if (e->op != OP_ELEMENT && e->op != OP_RESULT) return NULL;
+  Text text = {.arena = printer->arena};
+  text_printf(&text, "%s", (const char *)map_get(&printer->names, e->node));
+  for (int i = 0; i < e->count; i++) text_printf(&text, "[%s]", code(printer, e->args[i]));
+  if (e->op == OP_RESULT) text_printf(&text, ".%s", field_name(array_of(e)->combiner, e->field));
+  return text_string(&text);
+}
+
+static const char *declare(Printer *printer, Names *scope, const void *key, const char *wanted) {
+  if (is_device_helper(wanted)) wanted = arena_printf(printer->arena, "%s_value", wanted);
+  const char *name = claim_name(scope, wanted);
+  map_put(&printer->names, key, (void *)name);
+  return name;
+}
+
+static const char *element_type(Printer *printer, const Array *array) {
+  const char *type = device_type(array->type);
+  switch (array->kind) {
+  case ARRAY_LOADED: return arena_printf(printer->arena, "Vector<%s, %d>", type, array->length);
+  case ARRAY_DEVIATIONS: return arena_printf(printer->arena, "Deviations<%s>", type);
+  case ARRAY_VALUES: return type;
+  default: break;
+  }
+  if (array->combiner == COMBINE_ARGMAX || array->combiner == COMBINE_ARGMIN)
+    type = arena_printf(printer->arena, "%s, %s", type, device_type(array->position));
+  return arena_printf(printer->arena, "%s<%s>", state_types[array->combiner], type);
+}
+
+static void print_array(Printer *printer, Names *scope, const Array *array) {
+  Text extents = {.arena = printer->arena};
+  for (int d = 0; d < array->rank; d++) text_printf(&extents, "[%d]", array->extents[d]);
+  const char *name = declare(printer, scope, array, array->node.name), *type = element_type(printer, array);
+  if (array->is_shared)
+    text_line(printer->out, "SHARED(%s%s, %s);", type, text_string(&extents), name);
+  else
+    text_line(printer->out, "%s %s%s%s;", type, name, text_string(&extents),
+              array->kind == ARRAY_LOADED ? " = {}" : "");
+}
+
+static const char *call_text(Printer *printer, const Stmt *statement) {
+  Text text = {.arena = printer->arena};
+  Expr **operands = statement->operands.items;
+  for (const char *c = calls[statement->call]; *c; c++) {
+    if (*c != '$')
+      text_printf(&text, "%c", *c);
+    else if (*++c == 't')
+      text_printf(&text, "%s", code(printer, statement->target));
+    else if (*c == 'T')
+      text_printf(&text, "%s", (const char *)map_get(&printer->pointees, operands[0]));
+    else if (*c != '*')
+      text_printf(&text, "%s", code(printer, operands[*c - '0']));
+    else
+      for (int i = 0; i < statement->operands.count; i++)
+        text_printf(&text, "%s%s", i ? ", " : "", code(printer, operands[i]));
+  }
+  return text_string(&text);
+}
+
+// NULL for a statement that declares something or has a body.
+static const char *simple_text(Printer *printer, const Stmt *statement) {
+  if (statement->kind == STMT_CALL) return call_text(printer, statement);
+  if (statement->kind == STMT_RETURN) return "return;";
+  if (statement->kind != STMT_ASSIGN) return NULL;
+  return arena_printf(printer->arena, "%s = %s;", code(printer, statement->target),
+                      code(printer, statement->operands.items[0]));
+}
+
+static void print_block(Printer *printer, Names *scope, const Block *block);
+
+static void print_compound(Printer *printer, Names *outer, const Stmt *statement) {
+  Names scope = names_nested(outer);
+  Expr **operands = statement->operands.items;
+  const char *head;
+  if (statement->kind == STMT_IF) {
+    head = arena_printf(printer->arena, "if (%s)", code(printer, operands[0]));
+  } else {
+    const char *name = declare(printer, &scope, statement->target, statement->target->var->name), *step = "";
+    if (statement->operands.count > 2)
+      step = expr_is(operands[2], 1) ? arena_printf(printer->arena, " %s++", name)
+                                     : arena_printf(printer->arena, " %s += %s", name, code(printer, operands[2]));
+    const char *limit = code(printer, expr_less(statement->target, operands[1]));
+    head = arena_printf(printer->arena, "for (%s %s = %s; %s;%s)", device_type(statement->target->type), name,
+                        code(printer, operands[0]), limit, step);
+    text_line(printer->out, "#pragma unroll%s", statement->is_unrolled ? "" : " 1");
+  }
+  const Block *body = statement->body;
+  const char *only = body->statements.count == 1 ? simple_text(printer, body->statements.items) : NULL;
+  if (only && 2 * (size_t)printer->out->depth + strlen(head) + strlen(only) < LINE_WIDTH) {
+    text_line(printer->out, "%s %s", head, only);
+    return;
+  }
+  text_line(printer->out, "%s {", head);
+  print_block(printer, &scope, body);
+  text_line(printer->out, "}");
+}
+
+static void print_block(Printer *printer, Names *scope, const Block *block) {
+  printer->out->depth++;
+  EACH(statement, block->statements) {
+    if (statement->comment) text_line(printer->out, "// %s", statement->comment);
+    const char *simple = simple_text(printer, statement);
+    if (simple) {
+      text_line(printer->out, "%s", simple);
+    } else if (statement->body) {
+      print_compound(printer, scope, statement);
+    } else if (statement->array) {
+      print_array(printer, scope, statement->array);
+    } else {
+      const char *value = statement->kind == STMT_LET      ? code(printer, statement->operands.items[0])
+                          : statement->kind == STMT_THREAD ? "threadIdx.x"
+                                                           : "blockIdx.x";
+      const char *name = declare(printer, scope, statement->target, statement->target->var->name);
+      text_line(printer->out, "const %s %s = %s;", device_type(statement->target->type), name, value);
+    }
+  }
+  printer->out->depth--;
+}
+
+void print_kernel(Text *out, const Kernel *kernel, const char *symbol) {
+  Printer printer = {out, out->arena, {.arena = out->arena}, {.arena = out->arena}};
+  Names scope = names_new(out->arena);
+  const char *blocks = kernel->min_blocks ? arena_printf(out->arena, ", %d", kernel->min_blocks) : "";
+  text_printf(out, "extern \"C\" __global__ void __launch_bounds__(%d%s) %s(", kernel->max_threads, blocks, symbol);
+  size_t column = LINE_WIDTH;
+  EACH(param, kernel->params) {
+    const char *name = declare(&printer, &scope, param->variable, param->variable->var->name);
+    const char *type = device_type(param->is_pointer ? param->pointee : param->variable->type);
+    map_put(&printer.pointees, param->variable, (void *)type);
+    const char *text = !param->is_pointer ? arena_printf(out->arena, "%s %s", type, name)
+                                          : arena_printf(out->arena, "%s%s *%s%s", param->is_written ? "" : "const ",
+                                                         type, param->may_alias ? "" : "__restrict__ ", name);
+    bool wraps = column + strlen(text) + 4 > LINE_WIDTH;
+    text_printf(out, "%s%s%s", param > kernel->params.items ? "," : "", wraps ? "\n    " : " ", text);
+    column = (wraps ? 4 : column + 2) + strlen(text);
+  }
+  text_printf(out, ") {\n");
+  print_block(&printer, &scope, kernel->body);
+  text_line(out, "}");
+}

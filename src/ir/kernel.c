@@ -1,0 +1,124 @@
+#include "ir/kernel.h"
+
+#include <string.h>
+
+#include "ir/expr_print.h"
+
+Expr *expr_element(Pool *pool, Array *array, int count, Expr **indices) {
+  return expr_intern(pool, (Expr){.op = OP_ELEMENT,
+                                  .type = type_computed_as(array->type),
+                                  .node = &array->node,
+                                  .count = count,
+                                  .args = indices});
+}
+
+// `twins` maps the first kernel's variables and arrays to the second's.
+static bool exprs_are_alike(const Expr *a, const Expr *b, const Map *twins) {
+  if (!a || !b || a->op == OP_CONST) return a == b;
+  if (a->op == OP_VAR) return map_get(twins, a) == b;
+  if (a->op != b->op || a->type != b->type || a->storage != b->storage || a->field != b->field || a->count != b->count)
+    return false;
+  if ((a->op == OP_ELEMENT || a->op == OP_RESULT) && map_get(twins, a->node) != b->node) return false;
+  for (int i = 0; i < a->count; i++)
+    if (!exprs_are_alike(a->args[i], b->args[i], twins)) return false;
+  return true;
+}
+
+static bool arrays_are_alike(const Array *a, const Array *b) {
+  return a->kind == b->kind && a->type == b->type && a->is_shared == b->is_shared && a->rank == b->rank &&
+         a->length == b->length && a->combiner == b->combiner && a->position == b->position &&
+         !memcmp(a->extents, b->extents, sizeof a->extents);
+}
+
+static bool blocks_are_alike(const Block *first, const Block *second, Map *twins) {
+  if (first->statements.count != second->statements.count) return false;
+  for (int i = 0; i < first->statements.count; i++) {
+    const Stmt *a = &first->statements.items[i], *b = &second->statements.items[i];
+    if (a->kind != b->kind || a->call != b->call || a->operands.count != b->operands.count) return false;
+    if (a->array && !arrays_are_alike(a->array, b->array)) return false;
+    if (a->array) map_put(twins, a->array, b->array);
+    bool declares = a->target && a->kind != STMT_ASSIGN && a->kind != STMT_CALL;
+    if (declares && a->target->type == b->target->type) map_put(twins, a->target, b->target);
+    if (!exprs_are_alike(a->target, b->target, twins)) return false;
+    for (int k = 0; k < a->operands.count; k++)
+      if (!exprs_are_alike(a->operands.items[k], b->operands.items[k], twins)) return false;
+    if (a->body && !blocks_are_alike(a->body, b->body, twins)) return false;
+  }
+  return true;
+}
+
+bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second) {
+  if (first->params.count != second->params.count || first->max_threads != second->max_threads ||
+      first->min_blocks != second->min_blocks)
+    return false;
+  Map twins = {.arena = arena};
+  for (int i = 0; i < first->params.count; i++) {
+    const KernelParam *a = &first->params.items[i], *b = &second->params.items[i];
+    if (a->variable->type != b->variable->type || a->is_pointer != b->is_pointer || a->is_written != b->is_written ||
+        a->may_alias != b->may_alias || a->pointee != b->pointee ||
+        (a->is_pointer && strcmp(a->variable->var->name, b->variable->var->name)))
+      return false;
+    map_put(&twins, a->variable, b->variable);
+  }
+  return blocks_are_alike(first->body, second->body, &twins);
+}
+
+static const char *statement_name(const Stmt *statement) {
+  static const char *const kinds[] = {"let", "declare", "assign", "call", "for", "if", "return", "thread", "block"};
+  static const char *const calls[CALL_COUNT] = {"load",
+                                                "load_within",
+                                                "store",
+                                                "store_between",
+                                                "store_one",
+                                                "prefetch",
+                                                "keep_packed",
+                                                "add",
+                                                "add_product",
+                                                "merge",
+                                                "raise",
+                                                "settle",
+                                                "merge_lanes",
+                                                "post",
+                                                "collect",
+                                                "post_to_cluster",
+                                                "collect_from_cluster",
+                                                "merge_columns",
+                                                "scan",
+                                                "scan_cluster",
+                                                "barrier",
+                                                "announce_block",
+                                                "await_blocks",
+                                                "cluster_barrier",
+                                                "await_predecessor",
+                                                "release_successor"};
+  return statement->kind == STMT_CALL ? calls[statement->call] : kinds[statement->kind];
+}
+
+static void print_block(Text *out, const Block *block) {
+  out->depth++;
+  EACH(statement, block->statements) {
+    Text line = {.arena = out->arena};
+    text_printf(&line, "%s", statement_name(statement));
+    const Array *array = statement->array;
+    if (array)
+      text_printf(&line, " %s%s %s", array->is_shared ? "shared " : "", type_name(array->type), array->node.name);
+    for (int d = 0; array && d < array->rank; d++) text_printf(&line, "[%d]", array->extents[d]);
+    if (statement->target)
+      text_printf(&line, " %s%s", expr_string(statement->target), statement->operands.count ? ":" : "");
+    EACH(operand, statement->operands)
+    text_printf(&line, "%s%s", operand == statement->operands.items ? " " : ", ", expr_string(*operand));
+    text_line(out, "%s", text_string(&line));
+    if (statement->body) print_block(out, statement->body);
+  }
+  out->depth--;
+}
+
+void print_kernel_ir(Text *out, const Kernel *kernel) {
+  Text params = {.arena = out->arena};
+  EACH(param, kernel->params) {
+    text_printf(&params, "%s%s: %s%s", params.length ? ", " : "", param->variable->var->name,
+                type_name(param->is_pointer ? param->pointee : param->variable->type), param->is_pointer ? "[]" : "");
+  }
+  text_line(out, "kernel %s(%s)", kernel->name, text_string(&params));
+  print_block(out, kernel->body);
+}

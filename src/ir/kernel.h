@@ -1,0 +1,87 @@
+// The kernel IR: statements over scalar expressions and small arrays in registers or shared memory.
+#pragma once
+
+#include "ir/schedule.h"
+
+typedef enum {
+  ARRAY_LOADED,     // of vectors of `length` elements, still as they were stored; it starts as zeros
+  ARRAY_VALUES,     // of computed values
+  ARRAY_STATES,     // of a reduction's states, each empty at first
+  ARRAY_DEVIATIONS, // of one thread's running moments
+} ArrayKind;
+
+typedef struct {
+  Node node;
+  ArrayKind kind;
+  Type type;
+  bool is_shared;
+  int rank, extents[MAX_AXES];
+  int length;
+  Combiner combiner;
+  Type position; // of an argmax or argmin
+} Array;
+
+// What a call's target and operands are. A pointer is a parameter's variable, and an offset follows it.
+typedef enum {
+  CALL_LOAD,                 // vector; width, place, pointer, offset
+  CALL_LOAD_WITHIN,          // the same, then the tensor's size: elements past its ends are left out
+  CALL_STORE,                // values; width, place, pointer, offset
+  CALL_STORE_BETWEEN,        // the same, then the first element to write and the one after the last
+  CALL_STORE_ONE,            // none; pointer, offset, value
+  CALL_PREFETCH,             // none; pointer, offset
+  CALL_KEEP_PACKED,          // vectors
+  CALL_ADD,                  // state; an element's fields
+  CALL_ADD_PRODUCT,          // state; two factors
+  CALL_MERGE,                // state; another state's fields
+  CALL_RAISE,                // softmax state; a maximum that covers the elements to come
+  CALL_SETTLE,               // moments; deviations
+  CALL_MERGE_LANES,          // state; stride, count
+  CALL_POST,                 // state; shared memory, count
+  CALL_COLLECT,              // state; shared memory, count, the thread's place
+  CALL_POST_TO_CLUSTER,      // state; shared memory
+  CALL_COLLECT_FROM_CLUSTER, // state; shared memory
+  CALL_MERGE_COLUMNS,        // states; how many fit at once, shared memory, stride, count, the thread's place
+  CALL_SCAN,                 // values; repeat, tile, carry, shared memory, count, the thread's place
+  CALL_SCAN_CLUSTER,         // values; their number, carry, shared memory
+  CALL_BARRIER,
+  CALL_ANNOUNCE_BLOCK, // tells the cluster that this block's shared memory exists
+  CALL_AWAIT_BLOCKS,
+  CALL_CLUSTER_BARRIER,
+  CALL_AWAIT_PREDECESSOR,
+  CALL_RELEASE_SUCCESSOR,
+  CALL_COUNT,
+} Call;
+
+typedef enum {
+  STMT_LET,     // target = operands[0]
+  STMT_DECLARE, // array
+  STMT_ASSIGN,  // target = operands[0]
+  STMT_CALL,
+  STMT_FOR, // target runs from operands[0] to below operands[1], by operands[2]; without that, the body moves it
+  STMT_IF,  // operands[0]
+  STMT_RETURN,
+  STMT_THREAD, // target = the thread's number in its block
+  STMT_BLOCK,  // target = the block's number
+} StmtKind;
+
+typedef struct {
+  StmtKind kind;
+  Call call;
+  Expr *target; // a variable, or an OP_ELEMENT, which may leave out its last indices
+  ExprList operands;
+  Array *array;
+  Block *body;
+  bool is_unrolled;
+  const char *comment; // the line before it, or NULL
+} Stmt;
+
+struct Block {
+  VEC(Stmt) statements;
+};
+
+static inline Array *array_of(const Expr *element) { return (Array *)element->node; }
+Expr *expr_element(Pool *pool, Array *array, int count, Expr **indices);
+
+// Whether they differ in nothing but names.
+bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second);
+void print_kernel_ir(Text *out, const Kernel *kernel);

@@ -1,0 +1,127 @@
+#include "ir/schedule.h"
+
+#include "ir/expr_print.h"
+
+Expr *first_field(const Expr *reduce) {
+  Expr prototype = *reduce;
+  prototype.field = 0;
+  prototype.type = reduction_of(reduce)->type;
+  return expr_intern(reduce->pool, prototype);
+}
+
+int state_fields(Combiner combiner) { return combiner == COMBINE_MOMENTS ? 3 : combiner >= COMBINE_ARGMAX ? 2 : 1; }
+
+const char *combiner_name(Combiner combiner) {
+  static const char *const names[] = {"sum", "product", "max", "min", "argmax", "argmin", "moments", "softmax"};
+  return names[combiner];
+}
+
+VarSet variables_in(Map *memo, Expr *e) {
+  if (e->on_host) return 0;
+  if (e->op == OP_VAR) return e->var->kind == VAR_LOCAL && e->var->dimension >= 0 ? 1ULL << e->var->dimension : 0;
+  const VarSet *known = map_get(memo, e);
+  if (known) return *known;
+  VarSet set = 0;
+  for (int i = 0; i < e->count; i++) {
+    set |= variables_in(memo, e->args[i]);
+    if (e->op == OP_PICK && i == 0) set &= ~((const Digit *)e->node)->bit;
+  }
+  if (e->op == OP_REDUCE) {
+    const Reduction *reduction = reduction_of(e);
+    set = reduction->kind == REDUCE_SCAN ? set | reduction->over : set & ~reduction->over;
+  }
+  map_put(memo, e, arena_copy(memo->arena, &set, sizeof set));
+  return set;
+}
+
+VarSet reduced_digits(const ReductionList *reductions, ReductionKind kind) {
+  VarSet set = 0;
+  EACH(reduction, *reductions) {
+    if ((*reduction)->kind == kind) set |= (*reduction)->over;
+  }
+  return set;
+}
+
+ExprList store_expressions(Arena *arena, const StoreList *stores) {
+  Map seen = {.arena = arena};
+  ExprList found = {0};
+  EACH(store, *stores) {
+    expr_collect(store->value, &seen, &found);
+    expr_collect(store->offset, &seen, &found);
+    expr_collect(store->condition, &seen, &found);
+  }
+  return found;
+}
+
+static void print_digit(Text *out, const Digit *digit) {
+  const char *shift = digit->shift ? arena_printf(out->arena, ", from -(%s)", expr_string(digit->shift)) : "";
+  text_line(out, "digit %s < %s: tile %d%s%s", digit->node.name, expr_string(digit->extent), digit->tile,
+            digit->is_expanded ? ", expanded" : "", shift);
+}
+
+static const char *digit_names(Arena *arena, const DigitList *digits, VarSet set) {
+  Text names = {.arena = arena};
+  EACH(digit, *digits) {
+    if ((*digit)->bit & set) text_printf(&names, "%s%s", names.length ? ", " : "", (*digit)->node.name);
+  }
+  return text_string(&names);
+}
+
+static void print_region(Text *out, const Region *region) {
+  text_line(out, "region: %s", region->summary);
+  out->depth++;
+  EACH(digit, region->digits) print_digit(out, *digit);
+  EACH(band, region->bands) {
+    text_line(out, "band (%s): %s threads, repeat %d, %s blocks%s", digit_names(out->arena, &band->digits, band->set),
+              expr_string(band->threads), band->repeat, expr_string(band->blocks), band->is_looped ? ", looped" : "");
+  }
+  static const char *const kinds[] = {"reduce", "reduce in parts", "scan", "follow"};
+  EACH(each, region->reductions) {
+    text_line(out, "%s %s over (%s)", kinds[(*each)->kind], combiner_name((*each)->combiner),
+              digit_names(out->arena, &region->digits, (*each)->over));
+  }
+  ExprList all = store_expressions(out->arena, &region->stores);
+  EACH(e, all) {
+    if ((*e)->op == OP_LOAD) text_line(out, "load %s[%s]", (*e)->node->name, expr_string((*e)->args[0]));
+  }
+  EACH(store, region->stores) text_line(out, "store %s[%s]", store->buffer->node.name, expr_string(store->offset));
+  out->depth--;
+}
+
+void print_launch(Text *out, const Launch *launch) {
+  text_line(out, "%s", launch->product ? "matrix product" : "launch");
+  out->depth++;
+  EACH(region, launch->regions) print_region(out, *region);
+  out->depth--;
+}
+
+Expr *walked_extent(const Digit *digit) {
+  return digit->may_be_empty ? expr_with_int(OP_MAX, digit->extent, 1) : digit->extent;
+}
+
+Expr *tiles_of(const Digit *digit) {
+  int slack = digit->shift && !expr_is(digit->shift, 0) ? digit->tile - 1 : 0;
+  return expr_ceil_div(expr_with_int(OP_ADD, walked_extent(digit), slack),
+                       expr_index(digit->extent->pool, digit->tile));
+}
+
+static bool is_power_of_two(const Expr *e) {
+  return expr_is_const(e) && e->integer > 0 && !(e->integer & (e->integer - 1));
+}
+
+int lane_distance(const Region *region, const Digit *digit) {
+  int64_t distance = 1;
+  EACH(band, region->bands) {
+    if (!(band->set & digit->bit)) {
+      if (!is_power_of_two(band->threads)) return 0;
+      distance *= band->threads->integer;
+      continue;
+    }
+    int64_t place = 1;
+    for (int i = 0; band->digits.items[i] != digit; i++) place *= 2; // picked digits come first
+    bool is_paired = expr_is_const(band->threads) ? band->threads->integer % (2 * place) == 0
+                                                  : band == region->bands.items && band->is_blocking;
+    return is_paired && distance * place < WARP ? (int)(distance * place) : 0;
+  }
+  return 0;
+}

@@ -1,0 +1,145 @@
+// A schedule is data: what a region of a kernel computes over one set of digits, and where each digit's values live.
+#pragma once
+
+#include "ir/plan.h"
+#include "support/text.h"
+
+enum { MAX_DIGITS = 48, MAX_FIELDS = 3, WARP = 32, VECTOR_BYTES = 16 };
+
+// One bit per variable, by `Var.dimension`: digits in a region, and loop variables in a kernel.
+typedef uint64_t VarSet;
+
+typedef struct Buffer Buffer;
+struct Buffer {
+  Node node;
+  Type storage;
+  int rank;
+  Expr *shape[MAX_AXES], *strides[MAX_AXES];
+  Expr *elements;     // NULL when it is strided
+  Expr *address;      // in the workspace, NULL until that is laid out
+  const Param *param; // NULL in the workspace
+  Buffer *overwrites; // the input whose memory this is
+};
+
+// One place of a mixed-radix index. Axes are split into digits until accesses are affine in them.
+typedef struct {
+  Node node;
+  Expr *variable, *extent;
+  VarSet bit;
+  bool is_inner;     // only reductions run over it
+  bool is_leading;   // the outermost of its axis, so that it may overshoot behind a mask
+  bool may_be_empty; // its extent may be 0 while the region has work to do
+  bool is_atomic;    // it cannot be split or expanded: a scan or a chain runs along it
+  bool is_owned;     // one thread holds all of its values
+  bool is_picked;    // its two values are exchanged, within a thread or between lanes
+
+  int tile;         // a thread holds this many consecutive values
+  bool is_expanded; // the compiler writes its tile out, to share and fold; otherwise it is an unrolled loop
+  Expr *shift;      // NULL, or how far below 0 its first tile starts, so that vectors are aligned
+} Digit;
+
+typedef VEC(Digit *) DigitList;
+
+typedef enum {
+  REDUCE_BLOCKING, // every thread that took part gets the result
+  REDUCE_PARTIAL,  // each block stores its state, for a later kernel to merge
+  REDUCE_SCAN,     // each element gets the sum so far
+  REDUCE_CHAIN,    // one thread follows links; the last two operands are the first position and the next
+} ReductionKind;
+
+// The operands of its OP_REDUCE are the condition under which an element counts, then the element's fields.
+typedef struct {
+  Node node;
+  ReductionKind kind;
+  Combiner combiner;
+  Type type;
+  bool merges; // its elements are the states of a partial reduction
+  int arity;   // operands per element
+  VarSet over;
+  Expr *positions; // how many an argmax or argmin tells apart; NULL when it merges
+} Reduction;
+
+typedef struct {
+  Buffer *buffer;
+  Expr *offset, *condition, *value;
+  VarSet digits; // it happens once for each value of these
+} Store;
+
+// Digits that are walked as one line of tiles. Tile number ((chunk * repeat) + r) * threads + thread goes to that
+// thread's r-th registers, and a block takes one chunk or, when looped, every `blocks`-th.
+typedef struct {
+  DigitList digits; // fastest first
+  VarSet set;
+  Expr *tiles;
+  Expr *threads, *blocks;
+  int repeat;
+  bool is_looped;
+  bool is_blocking; // a blocking reduction runs along it, so its blocks are one cluster
+} Band;
+
+typedef struct {
+  Expr *value;
+  const char *name;
+} Label;
+
+typedef VEC(Store) StoreList;
+typedef VEC(Reduction *) ReductionList;
+typedef VEC(Label) LabelList;
+
+typedef struct {
+  DigitList digits;
+  StoreList stores;
+  ReductionList reductions;
+  LabelList labels;
+  Expr *runs_if; // otherwise it has no blocks
+  Expr *part;    // in the offsets of partial stores: which block's state this is
+
+  VEC(Band) bands; // in the order of thread numbers, fastest first
+  Expr *threads, *blocks;
+  Expr *cluster; // NULL for none
+  int max_threads, min_blocks;
+  int shared_bytes;    // at most
+  ExprList transposed; // the offsets of accesses that run along the second band, and go through shared memory
+  bool runs_backwards; // to meet what the launch before left in L2
+  bool loads_early;    // every load is issued before the first reduction
+  bool loads_late;     // a load that only the stores need waits until its tile's turn
+  bool stays_packed;   // values are unpacked again after each reduction, to save registers
+  bool prefetches;     // the outer loop asks L2 for its next turn's data
+  Expr *bytes_moved;
+  const char *summary;
+} Region;
+
+// Regions side by side in one grid, or a library call.
+typedef struct {
+  VEC(Region *) regions;
+  Product *product;
+  Expr *bytes_moved; // by the product
+  const char *reason;
+} Launch;
+
+static inline Buffer *buffer_of_load(const Expr *load) { return (Buffer *)load->node; }
+static inline Reduction *reduction_of(const Expr *reduce) { return (Reduction *)reduce->node; }
+
+static inline bool is_partial(const Store *store) {
+  return store->value->op == OP_REDUCE && reduction_of(store->value)->kind == REDUCE_PARTIAL;
+}
+
+// What stands for a reduction, whichever of its fields is read.
+Expr *first_field(const Expr *reduce);
+// The fields that a partial reduction stores.
+int state_fields(Combiner combiner);
+const char *combiner_name(Combiner combiner);
+// The numbered variables that `e` depends on. `memo` serves one numbering.
+VarSet variables_in(Map *memo, Expr *e);
+// The union of the digits that its reductions of this kind run over.
+VarSet reduced_digits(const ReductionList *reductions, ReductionKind kind);
+// Every subexpression of the stores, operands first.
+ExprList store_expressions(Arena *arena, const StoreList *stores);
+
+// The number of values that the schedule gives a digit, at least one, and the tiles that cover them.
+Expr *walked_extent(const Digit *digit);
+Expr *tiles_of(const Digit *digit);
+// How far apart in a warp the lanes are that hold a picked digit's two values; 0 when they are not in one warp.
+int lane_distance(const Region *region, const Digit *digit);
+
+void print_launch(Text *out, const Launch *launch);

@@ -1,0 +1,135 @@
+// Gives a variable to each value that is used twice, is long, or has a name, in the outermost block that can compute
+// it.
+#include <string.h>
+
+#include "passes/index/lowering.h"
+
+enum { LONGEST_INLINE = 12 };
+
+typedef struct Frame Frame;
+struct Frame {
+  Frame *outer;
+  int depth;
+  Map homes;  // expression -> the Frame that it belongs in, as seen from this one
+  Map values; // expression -> Value, for those that belong here
+  Block *rewritten;
+};
+
+typedef struct {
+  int uses;
+  Expr *result;
+  int size; // of the result, as printed
+} Value;
+
+typedef struct {
+  KernelBuilder *builder;
+  Map frames;   // Block -> Frame
+  Map binders;  // variable or Array -> the Frame that declares it
+  Frame *floor; // a region's values stay inside it
+  int temporaries;
+} Binder;
+
+static Frame *home_of(Binder *binder, Frame *frame, Expr *e) {
+  Frame *home = map_get(&frame->homes, e);
+  if (home) return home;
+  bool names_array = e->op == OP_ELEMENT || e->op == OP_RESULT;
+  home = map_get(&binder->binders, names_array ? (void *)e->node : e);
+  if (!home || home->depth < binder->floor->depth) home = binder->floor;
+  for (int i = 0; i < e->count; i++) {
+    Frame *inner = home_of(binder, frame, e->args[i]);
+    if (inner->depth > home->depth) home = inner;
+  }
+  map_put(&frame->homes, e, home);
+  return home;
+}
+
+static Value *value_of(Binder *binder, Frame *frame, Expr *e) {
+  Map *values = &home_of(binder, frame, e)->values;
+  if (!map_get(values, e)) map_put(values, e, NEW(binder->builder->arena, Value));
+  return map_get(values, e);
+}
+
+static void count_uses(Binder *binder, Frame *frame, Expr *e) {
+  if (!e->count || value_of(binder, frame, e)->uses++) return;
+  for (int i = 0; i < e->count; i++) count_uses(binder, frame, e->args[i]);
+}
+
+static bool is_trivial(const Expr *e) {
+  return e->op == OP_ELEMENT || e->op == OP_RESULT ||
+         (e->op == OP_CONVERT && e->type <= TYPE_I64 && e->args[0]->type <= TYPE_I64 && e->type == e->storage &&
+          !e->args[0]->count);
+}
+
+static const char *name_for(Binder *binder, const Expr *e) {
+  const char *name = map_get(&binder->builder->names, e);
+  if (!name) return arena_printf(binder->builder->arena, "t%d", binder->temporaries++);
+  EACH(param, binder->builder->kernel->params) {
+    if (!strcmp(param->variable->var->name, name)) return arena_printf(binder->builder->arena, "%s_value", name);
+  }
+  return name;
+}
+
+static Expr *bound(Binder *binder, Frame *frame, Expr *e, bool is_whole_operand, int *size) {
+  KernelBuilder *builder = binder->builder;
+  Value *value = e->count ? value_of(binder, frame, e) : NULL;
+  if (!value || value->result) {
+    *size += value ? value->size : 1;
+    return value ? value->result : e;
+  }
+  Expr **args = NEW_ARRAY(builder->arena, Expr *, e->count);
+  value->size = 1;
+  for (int i = 0; i < e->count; i++) args[i] = bound(binder, frame, e->args[i], false, &value->size);
+  value->result = expr_rebuild(e, e->count, args);
+  if (e->op == OP_ELEMENT || e->op == OP_RESULT) value->size = 2;
+  Frame *home = home_of(binder, frame, e);
+  bool stands_alone = is_whole_operand && home == frame;
+  bool deserves_name = map_get(&builder->names, e) || value->size > LONGEST_INLINE;
+  // A shuffle needs every lane, so it cannot wait behind a selection.
+  if (e->op == OP_SHUFFLE || (!is_trivial(value->result) && (value->uses > 1 || (deserves_name && !stands_alone)))) {
+    Stmt let = {.kind = STMT_LET};
+    let.target =
+        expr_variable(builder->pool, e->type, (Var){.kind = VAR_LOCAL, .name = name_for(binder, e), .dimension = -1});
+    PUSH(builder->arena, &let.operands, value->result);
+    PUSH(builder->arena, &home->rewritten->statements, let);
+    *value = (Value){value->uses, let.target, 1};
+  }
+  *size += value->size;
+  return value->result;
+}
+
+static void visit_block(Binder *binder, Frame *outer, const Stmt *owner, Block *block, bool rewrites) {
+  Arena *arena = binder->builder->arena;
+  if (!rewrites) {
+    Frame fresh = {outer, outer ? outer->depth + 1 : 0, {.arena = arena}, {.arena = arena}, NEW(arena, Block)};
+    map_put(&binder->frames, block, arena_copy(arena, &fresh, sizeof fresh));
+  }
+  Frame *frame = map_get(&binder->frames, block), *floor = binder->floor;
+  if (!owner || owner->comment) binder->floor = frame;
+  if (owner && owner->kind == STMT_FOR) map_put(&binder->binders, owner->target, frame);
+  EACH(each, block->statements) {
+    Stmt statement = *each;
+    if (statement.array) map_put(&binder->binders, statement.array, frame);
+    Expr *target = statement.target;
+    Expr **indices = target ? arena_copy(arena, target->args, sizeof(Expr *) * (size_t)target->count) : NULL;
+    for (int i = 0; i < statement.operands.count + (target ? target->count : 0); i++) {
+      Expr **operand =
+          i < statement.operands.count ? &statement.operands.items[i] : &indices[i - statement.operands.count];
+      if (rewrites)
+        *operand = bound(binder, frame, *operand, true, &(int){0});
+      else
+        count_uses(binder, frame, *operand);
+    }
+    if (target) statement.target = expr_rebuild(target, target->count, indices);
+    if (statement.body) visit_block(binder, frame, each, statement.body, rewrites);
+    if (rewrites && (!statement.body || statement.body->statements.count))
+      PUSH(arena, &frame->rewritten->statements, statement);
+  }
+  if (rewrites) *block = *frame->rewritten;
+  binder->floor = floor;
+}
+
+void bind_values(KernelBuilder *builder) {
+  Binder binder = {.builder = builder, .frames.arena = builder->arena, .binders.arena = builder->arena};
+  visit_block(&binder, NULL, NULL, builder->kernel->body, false);
+  visit_block(&binder, NULL, NULL, builder->kernel->body, true);
+}

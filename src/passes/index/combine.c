@@ -1,0 +1,207 @@
+#include "passes/index/combine.h"
+
+enum { WORD_BYTES = 8, SCRATCH_BYTES = 16384, LARGEST_CLUSTER = 16 };
+
+// Threads that lie `stride` apart.
+typedef struct {
+  Expr *stride, *count, *place;
+  bool spans_cluster;
+} Team;
+
+static VarSet digits_of(const Expr *reduce) { return ((const LoweredReduction *)reduce->node)->digits; }
+
+static Array states_of(Lowering *lowering, Expr *reduce) {
+  const Reduction *reduction = reduction_of(reduce);
+  Array array = {.node.name = reduction->node.name,
+                 .kind = ARRAY_STATES,
+                 .type = reduction->type,
+                 .combiner = reduction->combiner};
+  if (array.combiner != COMBINE_ARGMAX && array.combiner != COMBINE_ARGMIN) return array;
+  array.position = reduction->positions && fits_32_bits(lowering->builder, reduction->positions) ? TYPE_I32 : TYPE_I64;
+  return array;
+}
+
+static VarSet kept_loops(Lowering *lowering, Expr *reduce) {
+  return loops_in(lowering, reduce) & ~reduction_of(reduce)->over;
+}
+
+Task start_reduction(Lowering *lowering, Expr *reduce) {
+  const Reduction *reduction = reduction_of(reduce);
+  Array array = states_of(lowering, reduce);
+  if (array.combiner == COMBINE_MOMENTS && !reduction->merges) {
+    array.kind = ARRAY_DEVIATIONS;
+    array.node.name = "deviations";
+  }
+  return (Task){.reduce = reduce,
+                .states = declare_array(lowering, array, kept_loops(lowering, reduce)),
+                .loops = kept_loops(lowering, reduce) | reduction->over};
+}
+
+static const Held *settled(Lowering *lowering, const Task *task) {
+  if (task->states->array->kind != ARRAY_DEVIATIONS) return task->states;
+  const Held *moments = declare_array(lowering, states_of(lowering, task->reduce), task->states->loops);
+  Scope *before = enter_loops(lowering, moments->loops);
+  emit_call(lowering, CALL_SETTLE, held_element(lowering, moments, NULL), held_element(lowering, task->states, NULL),
+            NULL);
+  lowering->scope = before;
+  return moments;
+}
+
+static int state_bytes(const Array *states) {
+  int field = type_bytes(states->type) > 4 || states->position == TYPE_I64 ? 8 : 4;
+  return field * state_fields(states->combiner);
+}
+
+static Array shared_words(const char *name, int bytes) {
+  return (Array){.node.name = name,
+                 .kind = ARRAY_VALUES,
+                 .type = TYPE_I64,
+                 .is_shared = true,
+                 .rank = 1,
+                 .extents = {(bytes + WORD_BYTES - 1) / WORD_BYTES}};
+}
+
+static int most_warps(const Lowering *lowering) { return (lowering->region->max_threads + WARP - 1) / WARP; }
+
+static void await_cluster(Lowering *lowering) {
+  if (lowering->awaits_cluster) emit_call(lowering, CALL_AWAIT_BLOCKS, NULL, NULL);
+  lowering->awaits_cluster = false;
+}
+
+static void merge_rows(Lowering *lowering, const Held **states, int count, const Team *team) {
+  const Held **slots = NEW_ARRAY(lowering->arena, const Held *, count);
+  if (team->spans_cluster) await_cluster(lowering);
+  for (int i = 0; i < count; i++) {
+    int warps = most_warps(lowering) * (team->spans_cluster ? LARGEST_CLUSTER : 1);
+    const char *name = arena_printf(lowering->arena, "%s_of_warps", states[i]->array->node.name);
+    slots[i] = declare_array(lowering, shared_words(name, warps * state_bytes(states[i]->array)), states[i]->loops);
+  }
+  for (int step = 0; step < 2; step++) {
+    if (step) emit_call(lowering, team->spans_cluster ? CALL_CLUSTER_BARRIER : CALL_BARRIER, NULL, NULL);
+    for (int i = 0; i < count; i++) {
+      Scope *before = enter_loops(lowering, states[i]->loops);
+      Expr *state = held_element(lowering, states[i], NULL), *shared = held_element(lowering, slots[i], NULL);
+      if (team->spans_cluster)
+        emit_call(lowering, step ? CALL_COLLECT_FROM_CLUSTER : CALL_POST_TO_CLUSTER, state, shared, NULL);
+      else
+        emit_call(lowering, step ? CALL_COLLECT : CALL_POST, state, shared, team->count, step ? team->place : NULL,
+                  NULL);
+      lowering->scope = before;
+    }
+  }
+  // The next turn of a loop writes the same slots.
+  if (lowering->scope->open) emit_call(lowering, CALL_BARRIER, NULL, NULL);
+}
+
+static void merge_columns(Lowering *lowering, const Held *states, const Team *team) {
+  KernelBuilder *builder = lowering->builder;
+  int each = lowering->region->max_threads * state_bytes(states->array), at_once = turns_of(lowering, states->loops);
+  while (at_once > 1 && at_once * each > SCRATCH_BYTES) at_once = (at_once + 1) / 2;
+  Array needed = shared_words("scratch", at_once * each);
+  if (!builder->scratch) {
+    needed.node.id = pool_next_id(lowering->pool);
+    builder->scratch = arena_copy(lowering->arena, &needed, sizeof needed);
+  }
+  if (needed.extents[0] > builder->scratch->extents[0]) builder->scratch->extents[0] = needed.extents[0];
+  emit_call(lowering, CALL_MERGE_COLUMNS, whole_array(lowering, states->array), constant(lowering, at_once),
+            whole_array(lowering, builder->scratch), team->stride, team->count, team->place, NULL);
+}
+
+// Whether `e` can only be a power of two, as the scheduler writes one.
+static bool is_power_of_two(const Expr *e) {
+  if (expr_is_const(e)) return e->integer > 0 && !(e->integer & (e->integer - 1));
+  if (e->op == OP_FLOOR_DIV) return is_power_of_two(e->args[0]) && is_power_of_two(e->args[1]);
+  bool is_closed = e->op == OP_SELECT || e->op == OP_MUL || e->op == OP_MIN || e->op == OP_MAX;
+  for (int i = e->op == OP_SELECT; is_closed && i < e->count; i++) is_closed = is_power_of_two(e->args[i]);
+  return is_closed;
+}
+
+static void merge_team(Lowering *lowering, const Held **states, int count, const Team *team) {
+  if (expr_is(team->count, 1) && !team->spans_cluster) return;
+  bool has_whole_warps =
+      facts_divisor(lowering->facts, lowering->region->threads) % WARP == 0 || is_power_of_two(team->count);
+  bool is_regular = has_whole_warps && is_power_of_two(team->stride) && is_power_of_two(team->count);
+  bool is_in_warp =
+      is_regular && prove(lowering->facts, expr_with_int(OP_LE, expr_mul(team->stride, team->count), WARP));
+  bool is_row = expr_is(team->stride, 1) && (is_regular || facts_divisor(lowering->facts, team->count) % WARP == 0);
+  if (team->spans_cluster || (is_row && !is_in_warp)) {
+    merge_rows(lowering, states, count, team);
+    return;
+  }
+  for (int i = 0; i < count; i++) {
+    Scope *before = enter_loops(lowering, is_in_warp ? states[i]->loops : 0);
+    if (is_in_warp)
+      emit_call(lowering, CALL_MERGE_LANES, held_element(lowering, states[i], NULL), team->stride, team->count, NULL);
+    else
+      merge_columns(lowering, states[i], team);
+    lowering->scope = before;
+  }
+}
+
+// The next bands, from `*next` on, that take part and whose threads follow each other. False when there are none.
+static bool next_team(Lowering *lowering, Expr *reduce, int *next, Team *team) {
+  *team = (Team){.count = constant(lowering, 1), .place = constant(lowering, 0)};
+  for (; *next < lowering->region->bands.count; ++*next) {
+    const BandPlace *place = &lowering->layout.bands[*next];
+    if (!(place->band.set & digits_of(reduce))) {
+      if (team->stride && !expr_is(place->band.threads, 1)) break;
+      continue;
+    }
+    if (!team->stride) team->stride = place->stride;
+    team->place = simplified(lowering, expr_add(team->place, expr_mul(team->count, place->thread)));
+    team->count = simplified(lowering, expr_mul(team->count, place->band.threads));
+    team->spans_cluster |=
+        place->band.is_blocking && !expr_is(place->band.blocks, 1) && reduction_of(reduce)->kind != REDUCE_PARTIAL;
+  }
+  return team->stride;
+}
+
+void finish_reductions(Lowering *lowering, const TaskList *tasks) {
+  const Held **states = NEW_ARRAY(lowering->arena, const Held *, tasks->count);
+  for (int i = 0; i < tasks->count; i++) states[i] = settled(lowering, &tasks->items[i]);
+  Team team;
+  for (int next = 0; next_team(lowering, tasks->items[0].reduce, &next, &team);)
+    merge_team(lowering, states, tasks->count, &team);
+  for (int i = 0; i < tasks->count; i++) map_put(&lowering->scope->held, tasks->items[i].reduce, (void *)states[i]);
+}
+
+void declare_carry(Lowering *lowering, Expr *scan) {
+  Array carry = {.node.name = "carry", .kind = ARRAY_STATES, .type = scan->type, .combiner = COMBINE_SUM};
+  map_put(&lowering->scope->held, expr_unary(OP_NEG, scan), declare_array(lowering, carry, kept_loops(lowering, scan)));
+}
+
+void emit_scan(Lowering *lowering, Expr *scan) {
+  VarSet along = reduction_of(scan)->over & ~lowering->chunk_loops, kept = kept_loops(lowering, scan);
+  if (along == reduction_of(scan)->over) declare_carry(lowering, scan);
+  const Held *carry = find_held(lowering, expr_unary(OP_NEG, scan));
+  int tile = turns_of(lowering, along & lowering->tile_loops),
+      repeat = turns_of(lowering, along & ~lowering->tile_loops);
+  Array array = {
+      .node.name = scan->node->name, .kind = ARRAY_VALUES, .type = scan->type, .rank = 1, .extents = {repeat * tile}};
+  Held *values = declare_array(lowering, array, kept);
+  map_put(&lowering->scope->held, scan, values);
+  Scope *before = enter_loops(lowering, kept | along);
+  Stmt fill = {.kind = STMT_ASSIGN, .target = in_registers(lowering, scan)};
+  Expr *counted =
+      simplified(lowering, expr_select(scan->args[0], scan->args[1], expr_integer(lowering->pool, scan->type, 0)));
+  PUSH(lowering->arena, &fill.operands, in_registers(lowering, counted));
+  emit(lowering, fill);
+  lowering->scope = before;
+
+  Team team;
+  next_team(lowering, scan, &(int){0}, &team);
+  const Held *totals =
+      declare_array(lowering, shared_words("warp_totals", most_warps(lowering) * repeat * WORD_BYTES), 0);
+  const Held *of_blocks =
+      team.spans_cluster ? declare_array(lowering, shared_words("block_totals", LARGEST_CLUSTER * WORD_BYTES), kept)
+                         : NULL;
+  if (of_blocks) await_cluster(lowering);
+  enter_loops(lowering, kept);
+  Expr *row = held_element(lowering, values, NULL), *total = held_element(lowering, carry, NULL);
+  emit_call(lowering, CALL_SCAN, row, constant(lowering, repeat), constant(lowering, tile), total,
+            whole_array(lowering, totals->array), team.count, team.place, NULL);
+  if (of_blocks)
+    emit_call(lowering, CALL_SCAN_CLUSTER, row, constant(lowering, (int64_t)repeat * tile), total,
+              held_element(lowering, of_blocks, NULL), NULL);
+  lowering->scope = before;
+}

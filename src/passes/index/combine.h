@@ -1,0 +1,11 @@
+// Declares a reduction's states, and combines them across the threads and blocks that took part.
+#pragma once
+
+#include "passes/index/nests.h"
+
+Task start_reduction(Lowering *lowering, Expr *reduce);
+// The reductions run over the same digits, and share their barriers. Afterwards their results are at hand.
+void finish_reductions(Lowering *lowering, const TaskList *tasks);
+// What a scan has summed in the chunks so far: declared before the loop over chunks, if there is one.
+void declare_carry(Lowering *lowering, Expr *scan);
+void emit_scan(Lowering *lowering, Expr *scan);

@@ -1,0 +1,199 @@
+// Says which values of each digit a thread holds, in terms of its number, its block's, and loop variables.
+#include "passes/index/lowering.h"
+
+static Expr *local_variable(Pool *pool, const char *name, int loop) {
+  return expr_variable(pool, TYPE_INDEX, (Var){.kind = VAR_LOCAL, .name = name, .dimension = loop});
+}
+
+static Expr *defined(KernelBuilder *builder, Expr *variable, Expr *value, Expr *limit) {
+  Definition definition = {value, limit};
+  map_put(&builder->definitions, variable, arena_copy(builder->arena, &definition, sizeof definition));
+  return variable;
+}
+
+Expr *define(KernelBuilder *builder, const char *name, Expr *value, Expr *limit) {
+  return defined(builder, local_variable(builder->pool, name, -1), value, limit);
+}
+
+static void assume_below(Lowering *lowering, Expr *variable, Expr *limit) {
+  facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), variable));
+  facts_assume(lowering->facts, expr_less(variable, limit));
+}
+
+// Digit `value / stride % count` of a number, or the rest of it for the last.
+static Expr *coordinate(Lowering *lowering, const char *name, Expr *value, Expr *stride, Expr *count, bool is_last) {
+  if (expr_is(count, 1)) return constant(lowering, 0);
+  value = expr_div(value, stride);
+  Expr *variable =
+      define(lowering->builder, name, simplified(lowering, is_last ? value : expr_mod(value, count)), count);
+  assume_below(lowering, variable, count);
+  return variable;
+}
+
+static Expr *add_loop(Lowering *lowering, const char *name, Loop loop) {
+  int number = lowering->loop_count++;
+  loop.variable = local_variable(lowering->pool, name, number);
+  if (loop.extent) {
+    loop.start = constant(lowering, 0);
+    loop.stop = constant(lowering, loop.extent);
+    loop.step = constant(lowering, 1);
+  } else {
+    lowering->chunk_loops |= 1ULL << number;
+  }
+  if (loop.is_tile) lowering->tile_loops |= 1ULL << number;
+  assume_below(lowering, loop.variable, loop.stop);
+  lowering->loops[number] = loop;
+  return loop.variable;
+}
+
+static const char *band_name(const Lowering *lowering, int band, const char *what) {
+  return lowering->region->bands.count == 1
+             ? what
+             : arena_printf(lowering->arena, "%s_%c", what, band < 3 ? 'x' + band : 'a' + band - 3);
+}
+
+// The blocks of a cluster are neighbours, and then those along the fastest band.
+static void place_block(Lowering *lowering, Expr *block) {
+  const Region *region = lowering->region;
+  int order[MAX_DIGITS], count = 0;
+  for (int pass = 0; pass < 2; pass++)
+    for (int b = 0; b < region->bands.count; b++) {
+      const Band *band = &region->bands.items[b];
+      lowering->layout.bands[b].block = constant(lowering, 0);
+      if (band->is_blocking == !pass && !expr_is(band->blocks, 1)) order[count++] = b;
+    }
+  Expr *stride = constant(lowering, 1), *parts = stride;
+  VarSet partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
+  lowering->part = constant(lowering, 0);
+  for (int i = 0; i < count; i++) {
+    const Band *band = &region->bands.items[order[i]];
+    Expr *place =
+        coordinate(lowering, band_name(lowering, order[i], "block"), block, stride, band->blocks, i == count - 1);
+    lowering->layout.bands[order[i]].block = place;
+    stride = simplified(lowering, expr_mul(stride, band->blocks));
+    if (!(band->set & partial)) continue;
+    lowering->part = simplified(lowering, expr_add(lowering->part, expr_mul(place, parts)));
+    parts = expr_mul(parts, band->blocks);
+  }
+}
+
+static void place_threads(Lowering *lowering, Layout *layout, bool is_crossed) {
+  int count = lowering->region->bands.count, last = 0;
+  for (int b = 0; b < count; b++) last = expr_is(layout->bands[b].band.threads, 1) ? last : b;
+  Expr *stride = constant(lowering, 1);
+  for (int i = 0; i < count; i++) {
+    int b = is_crossed && i < 2 ? 1 - i : i;
+    BandPlace *place = &layout->bands[b];
+    const char *name = band_name(lowering, b, is_crossed ? "crossed_thread" : "thread");
+    place->thread = coordinate(lowering, name, lowering->builder->thread, stride, place->band.threads, i == last);
+    place->stride = stride;
+    stride = simplified(lowering, expr_mul(stride, place->band.threads));
+  }
+}
+
+static Expr *chunks_of(Lowering *lowering, const Band *band) {
+  return simplified(lowering, expr_ceil_div(band->tiles, expr_with_int(OP_MUL, band->threads, band->repeat)));
+}
+
+static void place_in_band(Lowering *lowering, Layout *layout, int b) {
+  BandPlace *place = &layout->bands[b];
+  const Band *band = &place->band;
+  if (band->repeat > 1) place->repeat = add_loop(lowering, band_name(lowering, b, "r"), (Loop){.extent = band->repeat});
+  Expr *span = expr_with_int(OP_MUL, band->threads, band->repeat), *chunk = place->chunk ? place->chunk : place->block;
+  Expr *first = simplified(lowering, expr_add(expr_mul(chunk, span), place->thread));
+  if (first->count) {
+    Expr *variable = local_variable(lowering->pool, band_name(lowering, b, "first"),
+                                    place->chunk ? place->chunk->var->dimension : -1);
+    first = defined(lowering->builder, variable, first, band->tiles);
+    Expr *last_chunk = expr_with_int(OP_SUB, place->chunk ? chunks_of(lowering, band) : band->blocks, 1);
+    assume_below(lowering, first, expr_add(expr_mul(last_chunk, span), band->threads));
+  }
+  place->first = first;
+  Expr *further = place->repeat ? expr_mul(place->repeat, band->threads) : constant(lowering, 0);
+  place->local = simplified(lowering, expr_add(place->thread, further));
+  place->is_inside = simplified(lowering, expr_less(expr_add(first, further), band->tiles));
+  Expr *rest = expr_add(first, further);
+  for (int i = 0; i < band->digits.count; i++) {
+    const Digit *digit = band->digits.items[i];
+    Expr *tiles = simplified(lowering, tiles_of(digit));
+    layout->digits[digit->variable->var->dimension] =
+        (DigitPlace){i == band->digits.count - 1 ? rest : expr_mod(rest, tiles), NULL, place};
+    rest = expr_div(rest, tiles);
+  }
+}
+
+static void add_tile_loop(Lowering *lowering, const Digit *digit) {
+  if (digit->tile == 1 || digit->is_expanded) return;
+  static const char *const names[] = {"i", "j", "k", "l"};
+  const char *name = names[__builtin_popcountll(lowering->tile_loops) % COUNT_OF(names)];
+  lowering->layout.digits[digit->variable->var->dimension].element =
+      add_loop(lowering, name, (Loop){.extent = digit->tile, .is_tile = true});
+}
+
+// The same tile of the block, with the roles of its two sides swapped.
+static void cross(Lowering *lowering) {
+  int count = lowering->region->bands.count;
+  Layout *crossed = &lowering->crossed;
+  *crossed = lowering->layout;
+  crossed->bands = arena_copy(lowering->arena, lowering->layout.bands, sizeof(BandPlace) * (size_t)count);
+  for (int b = 0; b < 2; b++) {
+    crossed->bands[b].repeat = NULL;
+    crossed->bands[b].band.threads = lowering->layout.bands[1 - b].band.threads;
+    crossed->bands[b].band.repeat = lowering->layout.bands[1 - b].band.repeat;
+  }
+  place_threads(lowering, crossed, true);
+  for (int b = 0; b < 2; b++) place_in_band(lowering, crossed, b);
+}
+
+void place_thread(Lowering *lowering, Expr *block) {
+  const Region *region = lowering->region;
+  Layout *layout = &lowering->layout;
+  int count = region->bands.count;
+  layout->bands = NEW_ARRAY(lowering->arena, BandPlace, count);
+  layout->lowered.arena = lowering->arena;
+  EACH(digit, region->digits) {
+    facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), walked_extent(*digit)));
+    layout->digits[(*digit)->variable->var->dimension].tile_number = constant(lowering, 0);
+  }
+  for (int b = 0; b < count; b++) {
+    const Band *band = &region->bands.items[b];
+    layout->bands[b].band = *band;
+    facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), band->threads));
+    facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), band->blocks));
+  }
+  assume_below(lowering, lowering->builder->thread, region->threads);
+  facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), block));
+  if (region->runs_backwards) {
+    block = define(lowering->builder, "block_from_end",
+                   simplified(lowering, expr_sub(expr_with_int(OP_SUB, region->blocks, 1), block)), region->blocks);
+    facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), block));
+  }
+  place_block(lowering, block);
+  place_threads(lowering, layout, false);
+  for (int b = count - 1; b >= 0; b--) {
+    BandPlace *place = &layout->bands[b];
+    if (!place->band.is_looped) continue;
+    Loop loop = {.start = place->block, .stop = chunks_of(lowering, &place->band), .step = place->band.blocks};
+    place->chunk = add_loop(lowering, band_name(lowering, b, "chunk"), loop);
+  }
+  for (int b = count - 1; b >= 0; b--) place_in_band(lowering, layout, b);
+  for (int b = count - 1; b >= 0; b--)
+    for (int i = layout->bands[b].band.digits.count - 1; i >= 0; i--)
+      add_tile_loop(lowering, layout->bands[b].band.digits.items[i]);
+  EACH(digit, region->digits) {
+    if (!layout->digits[(*digit)->variable->var->dimension].band) add_tile_loop(lowering, *digit);
+  }
+  if (region->transposed.count) cross(lowering);
+}
+
+VarSet loops_over(const Lowering *lowering, const Layout *layout, VarSet digits) {
+  VarSet set = 0;
+  EACH(digit, lowering->region->digits) {
+    const DigitPlace *place = &layout->digits[(*digit)->variable->var->dimension];
+    if (!((*digit)->bit & digits)) continue;
+    if (place->element) set |= bit_of(place->element);
+    if (place->band && place->band->repeat) set |= bit_of(place->band->repeat);
+    if (place->band && place->band->chunk) set |= bit_of(place->band->chunk);
+  }
+  return set;
+}

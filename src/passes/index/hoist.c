@@ -1,0 +1,337 @@
+// Moves whatever depends only on sizes into the kernel's parameters, gives each index the narrowest type that its
+// range allows, and turns division by a launch-time value into multiplication.
+#include <math.h>
+
+#include "ir/expr_print.h"
+#include "passes/index/lowering.h"
+
+static const int64_t GUARDED = 1 << 30, BLOCK_SPAN = 1 << 20;
+
+// Doubles are exact near 2 ** 31, and cannot overflow.
+typedef struct {
+  Expr *e;
+  double low, high;
+} Ranged;
+
+typedef struct {
+  KernelBuilder *builder;
+  Facts *facts;
+  Map done; // expression -> Ranged
+} Hoister;
+
+static Expr *on_host(KernelBuilder *builder, Expr *e) {
+  return simplify_expr(builder->variant->facts, expr_substitute(e, &builder->variant->derived));
+}
+
+bool fits_32_bits(KernelBuilder *builder, Expr *e) {
+  ScheduledVariant *variant = builder->variant;
+  e = on_host(builder, e);
+  Expr *limits[] = {expr_with_int(OP_LE, e, GUARDED), expr_at_most(expr_index(builder->pool, -GUARDED), e)};
+  for (int i = 0; i < COUNT_OF(limits); i++) {
+    Expr *limit = simplify_expr(variant->facts, limits[i]);
+    if (expr_is(limit, true)) continue;
+    if (variant->is_general || expr_is(limit, false)) return false;
+    expr_list_add_once(&variant->guard, limit);
+    variant->facts = facts_copy(variant->facts);
+    facts_assume(variant->facts, limit);
+  }
+  return true;
+}
+
+static Expr *add_param(KernelBuilder *builder, const char *name, Type type, Expr *argument, KernelParam param) {
+  param.variable = expr_variable(builder->pool, type, (Var){.kind = VAR_LOCAL, .name = name, .dimension = -1});
+  PUSH(builder->arena, &builder->kernel->params, param);
+  PUSH(builder->arena, &builder->step->arguments, argument);
+  return param.variable;
+}
+
+Expr *pointer_to(KernelBuilder *builder, const Buffer *buffer, bool is_written) {
+  const void *key = buffer->param ? (const void *)buffer->address : buffer;
+  if (!map_get(&builder->pointers, key)) {
+    Expr *address = expr_substitute(buffer->address, &builder->variant->derived);
+    map_put(&builder->pointers, key,
+            add_param(builder, buffer->node.name, TYPE_INDEX, address,
+                      (KernelParam){.is_pointer = true, .pointee = buffer->storage}));
+  }
+  Expr *variable = map_get(&builder->pointers, key);
+  EACH(param, builder->kernel->params) param->is_written |= is_written && param->variable == variable;
+  return variable;
+}
+
+// Spells a short expression, as `N_div_8` for `N // 8`. NULL when it is too long for that.
+static const char *spelled(Arena *arena, const Expr *e, int room) {
+  if (e->op == OP_CONVERT) return spelled(arena, e->args[0], room);
+  if (e->op == OP_VAR && e->var->kind == VAR_STRIDE)
+    return arena_printf(arena, "%s_stride%d", e->var->param->name, e->var->dimension);
+  if (e->op == OP_VAR) return e->var->name;
+  if (expr_is_const(e)) {
+    double value = type_is_float(e->type) ? e->real : (double)e->integer;
+    return value >= 0 && value < 1e6 && value == floor(value) ? arena_printf(arena, "%d", (int)value) : NULL;
+  }
+  const char *joint = e->op == OP_MUL                            ? "_x_"
+                      : e->op == OP_ADD                          ? "_plus_"
+                      : e->op == OP_SUB                          ? "_minus_"
+                      : e->op == OP_FLOOR_DIV || e->op == OP_DIV ? "_over_"
+                                                                 : NULL;
+  if (!joint || room < e->count) return NULL;
+  const char *text = NULL;
+  for (int i = 0; i < e->count; i++) {
+    int turned = e->op == OP_MUL && expr_is_const(e->args[0]) ? (i + 1) % e->count : i;
+    const char *part = spelled(arena, e->args[turned], room - e->count + 1);
+    if (!part) return NULL;
+    text = text ? arena_printf(arena, "%s%s%s", text, joint, part) : part;
+  }
+  return text;
+}
+
+static Expr *scalar_param(KernelBuilder *builder, Expr *value, Type type, const char *name) {
+  if (!map_get(&builder->scalars, value)) {
+    if (!name) name = map_get(&builder->names, value);
+    if (!name) name = spelled(builder->arena, value, 3);
+    if (name && *name >= '0' && *name <= '9')
+      name = arena_printf(builder->arena, "%s%s", name[0] == '1' && name[1] == '_' ? "one" : "n",
+                          name + (name[0] == '1' && name[1] == '_'));
+    if (!name)
+      name = arena_printf(builder->arena, "%s%d",
+                          type_is_float(type) ? "factor"
+                          : type == TYPE_BOOL ? "flag"
+                                              : "size",
+                          builder->scalars.count);
+    map_put(&builder->scalars, value, add_param(builder, name, type, value, (KernelParam){0}));
+  }
+  return map_get(&builder->scalars, value);
+}
+
+static Type type_for(double low, double high) {
+  return low >= -INT32_MAX && high <= INT32_MAX ? TYPE_INDEX32 : TYPE_INDEX;
+}
+
+static Expr *as_type(Expr *e, Type type) {
+  return expr_is_const(e) ? expr_integer(e->pool, type, e->integer) : expr_convert(e, type);
+}
+
+static Ranged within_facts(Hoister *hoister, Expr *original, Ranged ranged) {
+  Interval known = facts_interval(hoister->facts, original);
+  return (Ranged){ranged.e, fmax(ranged.low, (double)known.low), fmin(ranged.high, (double)known.high)};
+}
+
+static Ranged from_host(Hoister *hoister, Expr *original) {
+  KernelBuilder *builder = hoister->builder;
+  Expr *e = on_host(builder, original);
+  if (map_get(&builder->names, original)) map_put(&builder->names, e, map_get(&builder->names, original));
+  if (e->type != TYPE_INDEX) return (Ranged){expr_is_const(e) ? e : scalar_param(builder, e, e->type, NULL), 0, 0};
+  if (expr_is_const(e))
+    return (Ranged){as_type(e, type_for((double)e->integer, (double)e->integer)), (double)e->integer,
+                    (double)e->integer};
+  double most = fits_32_bits(builder, e) ? (double)GUARDED : INFINITY;
+  Expr *param = scalar_param(builder, e, type_for(-most, most), NULL);
+  return within_facts(hoister, original, within_facts(hoister, e, (Ranged){param, -most, most}));
+}
+
+static Ranged narrow(Hoister *hoister, Expr *e, double cap);
+
+// `cap` bounds a value that only grows as it is computed.
+static Ranged combined(Op op, Ranged a, Ranged b, double cap) {
+  double low = a.low + b.low, high = a.high + b.high;
+  if (op == OP_MUL) {
+    double corners[] = {a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high};
+    low = fmin(fmin(corners[0], corners[1]), fmin(corners[2], corners[3]));
+    high = fmax(fmax(corners[0], corners[1]), fmax(corners[2], corners[3]));
+  } else if (op != OP_ADD) {
+    low = op == OP_MIN ? fmin(a.low, b.low) : fmax(a.low, b.low);
+    high = op == OP_MIN ? fmin(a.high, b.high) : fmax(a.high, b.high);
+  }
+  high = fmin(high, cap);
+  Type type = a.e->type == TYPE_INDEX || b.e->type == TYPE_INDEX ? TYPE_INDEX : type_for(low, high);
+  if (expr_is(a.e, 1) && op == OP_MUL) return b;
+  if (expr_is(b.e, 1) && op == OP_MUL) return a;
+  return (Ranged){expr_binary(op, as_type(a.e, type), as_type(b.e, type)), low, high};
+}
+
+typedef struct {
+  Expr *key;
+  ExprList parts;
+} Bucket;
+typedef VEC(Bucket) Buckets;
+
+static void add_to_bucket(Arena *arena, Buckets *buckets, Expr *key, Expr *part) {
+  int i = 0;
+  while (i < buckets->count && buckets->items[i].key != key) i++;
+  if (i == buckets->count) PUSH(arena, buckets, (Bucket){.key = key});
+  PUSH(arena, &buckets->items[i].parts, part);
+}
+
+// Terms that share a launch-time factor are added before they are multiplied by it, and narrow terms before wide ones.
+static Ranged narrow_sum(Hoister *hoister, Expr *sum, double cap) {
+  Arena *arena = hoister->builder->arena;
+  Pool *pool = sum->pool;
+  Buckets by_device = {0}, by_host = {0};
+  ExprList terms = operands_of(OP_ADD, sum);
+  EACH(term, terms) {
+    if (!expr_is_const(*term)) add_to_bucket(arena, &by_device, device_factor(*term), host_factor(*term));
+  }
+  VEC(Ranged) parts = {0};
+  EACH(bucket, by_device) {
+    Expr *factor = joined(pool, OP_ADD, &bucket->parts);
+    ExprList factors = operands_of(OP_MUL, factor);
+    if (expr_is(bucket->key, 1) || expr_is_const(factor)) {
+      PUSH(arena, &parts,
+           narrow(hoister,
+                  expr_is(bucket->key, 1) ? factor
+                  : expr_is(factor, 1)    ? bucket->key
+                                          : expr_mul(factor, bucket->key),
+                  cap));
+    } else if (expr_is_const(factors.items[0])) {
+      add_to_bucket(arena, &by_host, joined(pool, OP_MUL, &(ExprList){factors.items + 1, factors.count - 1, 0}),
+                    expr_mul(factors.items[0], bucket->key));
+    } else {
+      add_to_bucket(arena, &by_host, factor, bucket->key);
+    }
+  }
+  EACH(bucket, by_host) {
+    Ranged multiples = narrow(hoister, joined(pool, OP_ADD, &bucket->parts), cap);
+    PUSH(arena, &parts, combined(OP_MUL, multiples, from_host(hoister, bucket->key), cap));
+  }
+  if (constant_term(sum)) PUSH(arena, &parts, from_host(hoister, expr_index(pool, constant_term(sum))));
+  Ranged totals[2] = {0};
+  EACH(part, parts) {
+    Ranged *total = &totals[part->e->type == TYPE_INDEX];
+    *total = total->e ? combined(OP_ADD, *total, *part, cap) : *part;
+  }
+  return totals[0].e && totals[1].e ? combined(OP_ADD, totals[1], totals[0], cap) : totals[!totals[0].e];
+}
+
+// A product, minimum or maximum, with the host's operands as one.
+static Ranged narrow_chain(Hoister *hoister, Expr *e, double cap) {
+  ExprList hosted = {0};
+  Ranged result = {0};
+  for (int i = 0; i < e->count; i++) {
+    if (e->args[i]->on_host) {
+      PUSH(hoister->builder->arena, &hosted, e->args[i]);
+      continue;
+    }
+    Ranged operand = narrow(hoister, e->args[i], INFINITY);
+    result = result.e ? combined(e->op, result, operand, INFINITY) : operand;
+  }
+  return hosted.count ? combined(e->op, result, from_host(hoister, joined(e->pool, e->op, &hosted)), cap) : result;
+}
+
+static Ranged narrow_division(Hoister *hoister, Expr *e) {
+  KernelBuilder *builder = hoister->builder;
+  Ranged a = narrow(hoister, e->args[0], INFINITY);
+  Expr *zero = expr_index(e->pool, 0), *divisor = e->args[1];
+  bool is_plain = (a.low >= 0 || prove(hoister->facts, expr_at_most(zero, e->args[0]))) &&
+                  prove(hoister->facts, expr_less(zero, divisor));
+  bool is_quotient = e->op == OP_FLOOR_DIV;
+  if (is_plain && a.e->type == TYPE_INDEX32 && divisor->on_host && !expr_is_const(on_host(builder, divisor)) &&
+      fits_32_bits(builder, divisor)) {
+    Expr *safe = on_host(builder, expr_with_int(OP_MAX, divisor, 1));
+    const char *name = spelled(builder->arena, on_host(builder, divisor), 3);
+    Expr *magic = expr_with_int(OP_ADD, expr_div(expr_index(e->pool, (INT64_C(1) << 62) - 1), safe), 1);
+    Expr *param =
+        scalar_param(builder, magic, TYPE_INDEX, name ? arena_printf(builder->arena, "per_%s", name) : "reciprocal");
+    Expr *quotient = expr_binary(OP_QUOTIENT, a.e, param);
+    if (is_quotient) return (Ranged){quotient, 0, a.high};
+    Ranged b = from_host(hoister, divisor);
+    return (Ranged){expr_sub(a.e, expr_mul(quotient, b.e)), 0, fmin(a.high, b.high - 1)};
+  }
+  Ranged b = narrow(hoister, divisor, INFINITY);
+  Type type = a.e->type == TYPE_INDEX || b.e->type == TYPE_INDEX ? TYPE_INDEX : TYPE_INDEX32;
+  Op op = !is_plain ? e->op : is_quotient ? OP_PLAIN_DIV : OP_PLAIN_MOD;
+  double most = is_quotient ? fmax(fabs(a.low), fabs(a.high)) : fmax(fabs(b.low), fabs(b.high));
+  if (is_plain && is_quotient) most /= fmax(b.low, 1);
+  return (Ranged){expr_binary(op, as_type(a.e, type), as_type(b.e, type)), is_plain ? 0 : -most, most};
+}
+
+static Ranged narrow_variable(Hoister *hoister, Expr *variable) {
+  KernelBuilder *builder = hoister->builder;
+  const Definition *definition = map_get(&builder->definitions, variable);
+  if (!definition)
+    return (Ranged){variable, variable->type == TYPE_INDEX32 ? 0 : -INFINITY,
+                    variable->type == TYPE_INDEX32 ? INT32_MAX : INFINITY};
+  double cap = !definition->limit                         ? INT32_MAX
+               : fits_32_bits(builder, definition->limit) ? (double)(GUARDED + BLOCK_SPAN)
+                                                          : INFINITY;
+  Ranged value = narrow(hoister, definition->value, fmin(cap, (double)facts_interval(hoister->facts, variable).high));
+  if (value.e->count && !map_get(&builder->names, value.e))
+    map_put(&builder->names, value.e, (void *)variable->var->name);
+  return (Ranged){value.e, 0, fmin(value.high, cap)};
+}
+
+// An operation that does no arithmetic on indices, though its operands may.
+static Ranged narrow_operands(Hoister *hoister, Expr *e) {
+  Expr **args = NEW_ARRAY(hoister->builder->arena, Expr *, e->count);
+  Ranged result = {NULL, INFINITY, -INFINITY};
+  Type common = TYPE_INDEX32;
+  for (int i = 0; i < e->count; i++) {
+    Ranged operand = narrow(hoister, e->args[i], INFINITY);
+    args[i] = operand.e;
+    if (e->args[i]->type != TYPE_INDEX) continue;
+    result = (Ranged){NULL, fmin(result.low, operand.low), fmax(result.high, operand.high)};
+    if (operand.e->type == TYPE_INDEX) common = TYPE_INDEX;
+  }
+  for (int i = 0; i < e->count && e->op < OP_CONVERT; i++)
+    args[i] = e->args[i]->type == TYPE_INDEX ? as_type(args[i], common) : args[i];
+  if (e->op == OP_CONVERT && e->type == TYPE_INDEX) {
+    bool is_narrow = type_bytes(args[0]->type) <= 4 && !type_is_float(args[0]->type);
+    return (Ranged){expr_convert(args[0], is_narrow ? TYPE_INDEX32 : TYPE_INDEX), is_narrow ? INT32_MIN : -INFINITY,
+                    is_narrow ? INT32_MAX : INFINITY};
+  }
+  if (e->type != TYPE_INDEX) return (Ranged){expr_rebuild(e, e->count, args), 0, 0};
+  if (e->op == OP_SELECT) return (Ranged){expr_op(e->op, e->count, args), result.low, result.high};
+  for (int i = 0; i < e->count; i++) args[i] = as_type(args[i], TYPE_INDEX);
+  return (Ranged){expr_op(e->op, e->count, args), -INFINITY, INFINITY};
+}
+
+static Ranged narrow_anew(Hoister *hoister, Expr *e, double cap) {
+  if (e->on_host) return from_host(hoister, e);
+  if (e->op == OP_VAR) return narrow_variable(hoister, e);
+  if (e->type != TYPE_INDEX) return narrow_operands(hoister, e);
+  switch (e->op) {
+  case OP_ADD: return narrow_sum(hoister, e, cap);
+  case OP_MUL:
+  case OP_MIN:
+  case OP_MAX: return narrow_chain(hoister, e, cap);
+  case OP_FLOOR_DIV:
+  case OP_MOD: return narrow_division(hoister, e);
+  default: return narrow_operands(hoister, e);
+  }
+}
+
+static Ranged narrow(Hoister *hoister, Expr *e, double cap) {
+  const Ranged *known = map_get(&hoister->done, e);
+  if (known) return *known;
+  Ranged result = narrow_anew(hoister, e, cap);
+  if (e->type == TYPE_INDEX) {
+    result = within_facts(hoister, e, result);
+    if (result.e->count && type_for(result.low, result.high) == TYPE_INDEX32)
+      result.e = as_type(result.e, TYPE_INDEX32);
+  }
+  map_put(&hoister->done, e, arena_copy(hoister->builder->arena, &result, sizeof result));
+  Map *names = &hoister->builder->names;
+  if (map_get(names, e) && !map_get(names, result.e)) map_put(names, result.e, map_get(names, e));
+  return result;
+}
+
+static void narrow_block(Hoister *hoister, Block *block) {
+  EACH(statement, block->statements) {
+    Expr *target = statement->target, **operands = statement->operands.items;
+    if (statement->kind == STMT_FOR && !map_get(&hoister->done, target)) {
+      Ranged stop = narrow(hoister, operands[1], INFINITY);
+      Expr *variable =
+          expr_variable(target->pool, stop.high <= (double)GUARDED ? TYPE_INDEX32 : TYPE_INDEX, *target->var);
+      map_put(&hoister->done, target,
+              arena_copy(hoister->builder->arena, &(Ranged){variable, 0, stop.high - 1}, sizeof(Ranged)));
+    }
+    if (target) statement->target = narrow(hoister, target, INFINITY).e;
+    for (int i = 0; i < statement->operands.count; i++) {
+      operands[i] = narrow(hoister, operands[i], INFINITY).e;
+      if (target && target->op == OP_VAR) operands[i] = as_type(operands[i], statement->target->type);
+    }
+    if (statement->body) narrow_block(hoister, statement->body);
+  }
+}
+
+void hoist_and_narrow(KernelBuilder *builder, Facts *facts, Block *block) {
+  narrow_block(&(Hoister){builder, facts, {.arena = builder->arena}}, block);
+}

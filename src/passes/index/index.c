@@ -1,0 +1,180 @@
+// The index pass: one kernel for each launch of each variant, and the host plan that runs them.
+#include <string.h>
+
+#include "passes/index/lowering.h"
+
+static bool is_used(const Block *block, const Expr *variable, Map *seen) {
+  EACH(statement, block->statements) {
+    ExprList found = {0};
+    EACH(operand, statement->operands) expr_collect(*operand, seen, &found);
+    if (statement->target && statement->target->count) expr_collect(statement->target, seen, &found);
+    if (map_get(seen, variable) || (statement->body && is_used(statement->body, variable, seen))) return true;
+  }
+  return false;
+}
+
+static Expr *coordinate(KernelBuilder *builder, const char *name, Expr **in_kernel) {
+  *in_kernel = expr_variable(builder->pool, TYPE_INDEX32, (Var){.kind = VAR_LOCAL, .name = name, .dimension = -1});
+  return define(builder, name, *in_kernel, NULL);
+}
+
+// Regions take consecutive stretches of the grid.
+static void lower_regions(KernelBuilder *builder, const Launch *launch, Block *body) {
+  Expr *start = expr_index(builder->pool, 0);
+  for (int i = 0; i < launch->regions.count; i++) {
+    const Region *region = launch->regions.items[i];
+    Facts *facts = builder->variant->facts;
+    Expr *end = simplify_expr(facts, expr_add(start, region->blocks)), *block = builder->block;
+    Block *into = body;
+    if (launch->regions.count > 1) {
+      Stmt choice = {.kind = STMT_IF, .body = NEW(builder->arena, Block)};
+      choice.comment = arena_printf(builder->arena, "Region %d: %s.", i + 1, region->summary);
+      Expr *is_inside = i + 1 < launch->regions.count ? expr_less(block, end) : expr_at_most(start, block);
+      PUSH(builder->arena, &choice.operands, is_inside);
+      Block head = {0};
+      PUSH(builder->arena, &head.statements, choice);
+      hoist_and_narrow(builder, facts, &head);
+      PUSH(builder->arena, &body->statements, head.statements.items[0]);
+      into = choice.body;
+      if (i) block = define(builder, "region_block", simplify_expr(facts, expr_sub(block, start)), NULL);
+    }
+    lower_region(builder, region, block, into);
+    if (i + 1 < launch->regions.count) PUSH(builder->arena, &into->statements, (Stmt){.kind = STMT_RETURN});
+    start = end;
+  }
+  builder->step->blocks = start;
+}
+
+// Pointers first, as people write them.
+static void sort_params(KernelBuilder *builder) {
+  Kernel sorted = {0};
+  ExprList arguments = {0};
+  for (int pass = 0; pass < 3; pass++)
+    for (int i = 0; i < builder->kernel->params.count; i++) {
+      const KernelParam *param = &builder->kernel->params.items[i];
+      if (pass != (param->is_pointer ? param->is_written : 2) ||
+          !is_used(builder->kernel->body, param->variable, &(Map){.arena = builder->arena}))
+        continue;
+      PUSH(builder->arena, &sorted.params, *param);
+      PUSH(builder->arena, &arguments, builder->step->arguments.items[i]);
+    }
+  builder->kernel->params = sorted.params;
+  builder->step->arguments = arguments;
+}
+
+static const char *kind_of(const Region *region) {
+  if (region->part) return "parts";
+  if (region->reductions.count && region->reductions.items[0]->merges) return "merge";
+  if (region->cluster) return "cluster";
+  if (region->reductions.count) return !region->bands.count || region->bands.items[0].is_blocking ? "rows" : "columns";
+  return region->bands.count > 1 ? "transpose" : "pointwise";
+}
+
+// An earlier kernel that is the same, or else this one, named and added.
+static Kernel *shared_kernel(Plan *plan, Kernel *kernel, const Launch *launch) {
+  Arena *arena = pool_arena(plan->graph->pool);
+  const char *name = arena_printf(arena, "%s_%s", plan->graph->name, kind_of(launch->regions.items[0]));
+  int namesakes = 0;
+  EACH(other, plan->kernels) {
+    if (kernels_are_alike(arena, *other, kernel)) return *other;
+    namesakes += !strncmp((*other)->name, name, strlen(name));
+  }
+  kernel->name = namesakes ? arena_printf(arena, "%s%d", name, namesakes + 1) : name;
+  PUSH(arena, &plan->kernels, kernel);
+  return kernel;
+}
+
+static void describe(Kernel *kernel, Step *step, const Launch *launch) {
+  const Region *first = launch->regions.items[0];
+  Arena *arena = pool_arena(first->threads->pool);
+  kernel->summary = launch->regions.count == 1 ? first->summary
+                                               : arena_printf(arena, "%d regions side by side", launch->regions.count);
+  step->threads = first->threads;
+  step->cluster = first->cluster;
+  step->bytes_moved = expr_index(first->threads->pool, 0);
+  kernel->min_blocks = launch->regions.count == 1 ? first->min_blocks : 0;
+  EACH(region, launch->regions) {
+    if ((*region)->max_threads > kernel->max_threads) kernel->max_threads = (*region)->max_threads;
+    step->bytes_moved = expr_add(step->bytes_moved, (*region)->bytes_moved);
+  }
+}
+
+static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *launch, Step *step, bool releases) {
+  Pool *pool = plan->graph->pool;
+  Arena *arena = pool_arena(pool);
+  Map empty = {.arena = arena};
+  Kernel *kernel = NEW(arena, Kernel);
+  KernelBuilder builder = {.pool = pool,
+                           .arena = arena,
+                           .variant = variant,
+                           .kernel = kernel,
+                           .step = step,
+                           .pointers = empty,
+                           .scalars = empty,
+                           .definitions = empty,
+                           .names = empty};
+  Expr *thread, *block;
+  builder.thread = coordinate(&builder, "thread", &thread);
+  builder.block = coordinate(&builder, "block", &block);
+  describe(kernel, step, launch);
+  Block regions = {0};
+  lower_regions(&builder, launch, &regions);
+
+  Block *body = kernel->body = NEW(arena, Block);
+  if (is_used(&regions, thread, &(Map){.arena = arena}))
+    PUSH(arena, &body->statements, (Stmt){.kind = STMT_THREAD, .target = thread});
+  if (is_used(&regions, block, &(Map){.arena = arena}))
+    PUSH(arena, &body->statements, (Stmt){.kind = STMT_BLOCK, .target = block});
+  if (builder.scratch) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = builder.scratch});
+  if (step->is_dependent) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_AWAIT_PREDECESSOR});
+  if (releases) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_RELEASE_SUCCESSOR});
+  EACH(statement, regions.statements) PUSH(arena, &body->statements, *statement);
+  bind_values(&builder);
+  sort_params(&builder);
+  step->kernel = shared_kernel(plan, kernel, launch);
+}
+
+static Variant lower_variant(const Program *program, ScheduledVariant *scheduled) {
+  Arena *arena = pool_arena(program->graph->pool);
+  int overlap = program->options->arch >= 90 ? knob(program->options, "overlap", 2) : 1;
+  Variant variant = {0};
+  // What lowering adds to the guard must not simplify what is computed where the guard is not known yet.
+  Facts *facts = scheduled->facts;
+  for (int i = 0; i < scheduled->launches.count; i++) {
+    const Launch *launch = &scheduled->launches.items[i];
+    Step step = {.kind = launch->product ? STEP_PRODUCT : STEP_KERNEL,
+                 .reason = i ? launch->reason : NULL,
+                 .product = launch->product};
+    step.is_dependent = !launch->product && overlap >= (i ? 2 : 3);
+    if (launch->product)
+      step.bytes_moved = launch->bytes_moved;
+    else
+      lower_launch(program->plan, scheduled, launch, &step, overlap >= (i + 1 < scheduled->launches.count ? 2 : 3));
+    Expr **sizes[] = {&step.blocks, &step.threads, &step.cluster, &step.bytes_moved};
+    for (int k = 0; k < COUNT_OF(sizes); k++)
+      if (*sizes[k]) *sizes[k] = simplify_expr(facts, expr_substitute(*sizes[k], &scheduled->derived));
+    PUSH(arena, &variant.steps, step);
+  }
+  variant.workspace_bytes = simplify_expr(facts, expr_substitute(scheduled->workspace_bytes, &scheduled->derived));
+  ExprList guard = {0};
+  EACH(condition, scheduled->guard) {
+    ExprList parts = operands_of(OP_AND, expr_substitute(*condition, &scheduled->derived));
+    EACH(part, parts) expr_list_add_once(&guard, *part);
+  }
+  variant.when = joined(program->graph->pool, OP_AND, &guard);
+  return variant;
+}
+
+void lower_indices(Program *program) {
+  Arena *arena = pool_arena(program->graph->pool);
+  Plan *plan = program->plan = NEW(arena, Plan);
+  plan->graph = program->general.graph;
+  plan->arch = program->options->arch;
+  EACH(scheduled, program->schedules->variants) {
+    PUSH(arena, &plan->variants, lower_variant(program, scheduled));
+    if (expr_is(plan->variants.items[plan->variants.count - 1].when, true)) break;
+  }
+  const char *dump_after = program->options->dump_after;
+  if (dump_after && !strcmp(dump_after, "index"))
+    EACH(kernel, plan->kernels) print_kernel_ir(program->options->dump, *kernel);
+}

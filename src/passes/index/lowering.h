@@ -1,0 +1,113 @@
+// The state of turning one launch's regions into a kernel.
+#pragma once
+
+#include "ir/kernel.h"
+#include "passes/schedule/affine.h"
+#include "passes/schedule/schedules.h"
+
+enum { MAX_LOOPS = 64 };
+
+// A variable that stands for `value`, so that the simplifier sees its range and not its making.
+typedef struct {
+  Expr *value;
+  Expr *limit; // on the host: it stays below this, plus at most one block's span
+} Definition;
+
+typedef struct {
+  Pool *pool;
+  Arena *arena;
+  ScheduledVariant *variant;
+  Kernel *kernel;
+  Step *step;
+  Expr *thread, *block;
+  Map pointers;    // address -> its parameter's variable
+  Map scalars;     // host expression -> its parameter's variable
+  Map definitions; // variable -> Definition
+  Map names;       // expression -> what to call it
+  Array *scratch;  // shared memory that column merges take turns with
+} KernelBuilder;
+
+// A loop over a band's chunks, or an unrolled one over its repeats or a digit's tile. Lower numbers nest outside.
+typedef struct {
+  Expr *variable;
+  int extent; // 0 for chunks
+  bool is_tile;
+  Expr *start, *stop, *step;
+} Loop;
+
+// Where a thread is along one band.
+typedef struct {
+  Band band;
+  Expr *block, *thread;
+  Expr *stride; // between the numbers of its neighbouring threads
+  Expr *first;  // the thread's first tile in this chunk
+  Expr *local;  // the current tile's place within the chunk
+  Expr *is_inside;
+  Expr *chunk, *repeat; // loop variables, or NULL
+} BandPlace;
+
+typedef struct {
+  Expr *tile_number;
+  Expr *element; // the loop variable, or NULL
+  const BandPlace *band;
+} DigitPlace;
+
+// One mapping of digits to threads. A region that transposes has two.
+typedef struct {
+  BandPlace *bands;
+  DigitPlace digits[MAX_DIGITS]; // by `Var.dimension`
+  Map lowered;                   // the expanded digits' values -> Map of expressions
+} Layout;
+
+typedef struct Scope Scope;
+
+typedef struct {
+  KernelBuilder *builder;
+  Pool *pool;
+  Arena *arena;
+  const Region *region;
+  Facts *facts;
+  Loop loops[MAX_LOOPS];
+  int loop_count;
+  VarSet chunk_loops, tile_loops;
+  Layout layout, crossed;
+  Expr *part;
+  Map digit_use, loop_use; // memos of `variables_in`
+  Map labels;              // the region's expressions -> names
+  Map reductions;          // the region's OP_REDUCE -> LoweredReduction
+  Map major_loads;
+  Map runs;            // OP_LOAD -> Run
+  bool shuffles;       // so every lane must compute every value
+  bool awaits_cluster; // no block has yet made sure that the others have started
+  Scope *scope;
+} Lowering;
+
+typedef struct {
+  Reduction reduction; // `over` holds loop variables, and the operands hold one element per expanded value
+  VarSet digits;       // the bands of these take part
+} LoweredReduction;
+
+static inline VarSet loops_in(Lowering *lowering, Expr *e) { return variables_in(&lowering->loop_use, e); }
+static inline Expr *simplified(Lowering *lowering, Expr *e) { return simplify_expr(lowering->facts, e); }
+static inline Expr *constant(const Lowering *lowering, int64_t value) { return expr_index(lowering->pool, value); }
+static inline int first_loop(VarSet set) { return __builtin_ctzll(set); }
+
+// coordinates.c
+
+// A variable that `hoist_and_narrow` replaces by its value.
+Expr *define(KernelBuilder *builder, const char *name, Expr *value, Expr *limit);
+void place_thread(Lowering *lowering, Expr *block);
+// The loops, of any kind, that walk these digits.
+VarSet loops_over(const Lowering *lowering, const Layout *layout, VarSet digits);
+
+// hoist.c: moves what the host knows into parameters, and gives each index its width.
+void hoist_and_narrow(KernelBuilder *builder, Facts *facts, Block *block);
+// Whether a host value is known to be within 2 ** 30 of 0. Any variant but the last makes it so, by its guard.
+bool fits_32_bits(KernelBuilder *builder, Expr *e);
+Expr *pointer_to(KernelBuilder *builder, const Buffer *buffer, bool is_written);
+
+// bind.c: names what is used twice, is long, or had a name in the source.
+void bind_values(KernelBuilder *builder);
+
+// stages.c
+void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Block *into);

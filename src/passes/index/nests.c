@@ -1,0 +1,182 @@
+#include "passes/index/nests.h"
+
+static void add_roots(Lowering *lowering, const Task *task, ExprList *roots) {
+  if (task->write) PUSH(lowering->arena, roots, task->write->value);
+  for (int i = 0; task->reduce && i < task->reduce->count; i++) PUSH(lowering->arena, roots, task->reduce->args[i]);
+  if (!task->run) return;
+  PUSH(lowering->arena, roots, task->run->base);
+  EACH(use, task->run->uses) {
+    PUSH(lowering->arena, roots, use->condition);
+    PUSH(lowering->arena, roots, use->value);
+  }
+}
+
+ExprList roots_of(Lowering *lowering, const TaskList *tasks) {
+  ExprList roots = {0};
+  EACH(task, *tasks) add_roots(lowering, task, &roots);
+  return roots;
+}
+
+static bool is_softmax(const Task *task) {
+  return task->reduce && reduction_of(task->reduce)->combiner == COMBINE_SOFTMAX && !reduction_of(task->reduce)->merges;
+}
+
+static bool is_lone_element(const Run *run) { return run->uses.count == 1 && !run->uses.items[0].loops; }
+
+static ExprList conditions_of(Lowering *lowering, const TaskList *tasks) {
+  ExprList conditions = {0};
+  EACH(task, *tasks) {
+    if (task->write) PUSH(lowering->arena, &conditions, task->write->condition);
+    for (int i = 0; task->run && i < task->run->uses.count; i++)
+      PUSH(lowering->arena, &conditions, task->run->uses.items[i].condition);
+    for (int i = 0; task->reduce && i < task->reduce->count; i += reduction_of(task->reduce)->arity)
+      PUSH(lowering->arena, &conditions, task->reduce->args[i]);
+  }
+  return conditions;
+}
+
+static bool is_loaded(Lowering *lowering, const Expr *e) {
+  if (e->op == OP_LOAD) return find_held(lowering, map_get(&lowering->runs, e));
+  for (int i = 0; i < e->count && e->op != OP_REDUCE && !e->on_host; i++)
+    if (e->depth > 8 || !is_loaded(lowering, e->args[i])) return false;
+  return true;
+}
+
+// Skips the rest of the nest where none of its tasks has anything to do.
+static void enter_shared_masks(Lowering *lowering, const TaskList *tasks) {
+  if (lowering->shuffles) return;
+  ExprList conditions = conditions_of(lowering, tasks), shared = {0};
+  EACH(condition, conditions) {
+    Expr *hull = for_some(lowering, *condition, lowering->tile_loops & ~lowering->scope->open);
+    ExprList parts = operands_of(OP_AND, hull), kept = {0};
+    EACH(part, parts) {
+      bool is_shared = condition == conditions.items || expr_list_find(&shared, *part) >= 0;
+      if (is_shared && !(loops_in(lowering, *part) & ~lowering->scope->open) && is_loaded(lowering, *part))
+        PUSH(lowering->arena, &kept, *part);
+    }
+    shared = kept;
+  }
+  enter_if(lowering, joined(lowering->pool, OP_AND, &shared));
+}
+
+static void add_element(Lowering *lowering, const Reduction *reduction, const Held *states, Expr **fields) {
+  Expr *state = held_element(lowering, states, NULL), *value = fields[0];
+  bool has_position = reduction->combiner == COMBINE_ARGMAX || reduction->combiner == COMBINE_ARGMIN;
+  Expr *second = has_position ? expr_convert(fields[1], states->array->position) : NULL;
+  if (reduction->merges && !has_position && state_fields(reduction->combiner) > 1)
+    emit_call(lowering, CALL_MERGE, state, value, fields[1], reduction->combiner == COMBINE_MOMENTS ? fields[2] : NULL,
+              NULL);
+  else if (reduction->combiner == COMBINE_SUM && value->op == OP_MUL && type_is_float(value->type) && !value->on_host)
+    emit_call(lowering, CALL_ADD_PRODUCT, state, value->args[0], value->args[1], NULL);
+  else
+    emit_call(lowering, CALL_ADD, state, value, second, NULL);
+}
+
+static void add_elements(Lowering *lowering, Expr *reduce, const Held *states) {
+  const Reduction *reduction = reduction_of(reduce);
+  for (int i = 0; i < reduce->count; i += reduction->arity) {
+    if (expr_is(reduce->args[i], false)) continue;
+    Scope *before = enter_if(lowering, reduce->args[i]);
+    add_element(lowering, reduction, states, reduce->args + i + 1);
+    lowering->scope = before;
+  }
+}
+
+// One rescaling serves a whole vector: first its maximum, then its sum.
+static void add_to_softmax(Lowering *lowering, const Task *task, VarSet inner) {
+  Array peak = {.node.name = "peak", .kind = ARRAY_STATES, .type = task->reduce->type, .combiner = COMBINE_MAX};
+  Held *held = declare_array(lowering, peak, 0);
+  Scope *before = enter_loops(lowering, inner);
+  add_elements(lowering, task->reduce, held);
+  lowering->scope = before;
+  Expr *value = expr_intern(lowering->pool, (Expr){.op = OP_RESULT, .type = peak.type, .node = &held->array->node});
+  emit_call(lowering, CALL_RAISE, held_element(lowering, task->states, NULL), value, NULL);
+  enter_loops(lowering, inner);
+  add_elements(lowering, task->reduce, task->states);
+  lowering->scope = before;
+}
+
+static void assign(Lowering *lowering, Expr *element, Expr *value) {
+  Stmt statement = {.kind = STMT_ASSIGN, .target = element};
+  PUSH(lowering->arena, &statement.operands, in_registers(lowering, value));
+  emit(lowering, statement);
+}
+
+static void compute(Lowering *lowering, const Task *task, const Held *values) {
+  const Run *run = task->run;
+  if (task->reduce) {
+    add_elements(lowering, task->reduce, task->states);
+  } else if (task->write) {
+    assign(lowering, task->write->element, task->write->value);
+  } else if (values) {
+    EACH(use, run->uses) assign(lowering, held_element(lowering, values, place_in_run(lowering, run, use)), use->value);
+  } else {
+    const Use *use = run->uses.items;
+    Scope *before = enter_if(lowering, use->condition);
+    emit_call(lowering, CALL_STORE_ONE, NULL, pointer_to(lowering->builder, run->buffer, true),
+              simplified(lowering, expr_add(run->base, use->place)), use->value, NULL);
+    lowering->scope = before;
+  }
+}
+
+// The loops that run within one vector, or within one rescaling.
+static VarSet inner_loops(Lowering *lowering, const TaskList *tasks) {
+  VarSet inner = 0;
+  EACH(task, *tasks) {
+    for (int i = 0; task->run && i < task->run->uses.count; i++) inner |= task->run->uses.items[i].loops;
+    VarSet reduced = is_softmax(task) ? reduction_of(task->reduce)->over & ~lowering->chunk_loops : 0;
+    if (reduced) inner = reduced & lowering->tile_loops ? reduced & lowering->tile_loops : reduced;
+  }
+  return inner;
+}
+
+static void emit_nest(Lowering *lowering, const TaskList *tasks) {
+  Scope *outside = lowering->scope;
+  VarSet inner = inner_loops(lowering, tasks);
+  ExprList roots = roots_of(lowering, tasks);
+  enter_shared_masks(lowering, tasks);
+  for (VarSet outer = tasks->items[0].loops & ~inner & ~outside->open; outer; outer &= outer - 1) {
+    // What waited for its turn is loaded once the repeats are chosen.
+    if (1ULL << first_loop(outer) & lowering->tile_loops) emit_loads(lowering, &roots, false);
+    enter_loops(lowering, 1ULL << first_loop(outer));
+    enter_shared_masks(lowering, tasks);
+  }
+  emit_loads(lowering, &roots, false);
+  if (is_softmax(tasks->items)) {
+    add_to_softmax(lowering, tasks->items, inner);
+    lowering->scope = outside;
+    return;
+  }
+  const Held **values = NEW_ARRAY(lowering->arena, const Held *, tasks->count);
+  for (int i = 0; i < tasks->count; i++) {
+    const Run *run = tasks->items[i].run;
+    if (!run || is_lone_element(run)) continue;
+    Array array = {.node.name = arena_printf(lowering->arena, "%s_out", run->buffer->node.name),
+                   .kind = ARRAY_VALUES,
+                   .type = type_computed_as(run->buffer->storage),
+                   .rank = 1,
+                   .extents = {run_length(run)}};
+    values[i] = declare_array(lowering, array, run->outer);
+  }
+  Scope *before = enter_loops(lowering, inner);
+  for (int i = 0; i < tasks->count; i++) compute(lowering, &tasks->items[i], values[i]);
+  lowering->scope = before;
+  for (int i = 0; i < tasks->count; i++)
+    if (values[i]) emit_store(lowering, tasks->items[i].run, values[i]);
+  lowering->scope = outside;
+}
+
+void emit_nests(Lowering *lowering, const TaskList *tasks) {
+  bool *is_done = NEW_ARRAY(lowering->arena, bool, tasks->count);
+  for (int first = 0; first < tasks->count; first++) {
+    TaskList alike = {0};
+    for (int i = first; i < tasks->count && (alike.count || !is_done[first]); i++) {
+      const Task *task = &tasks->items[i];
+      bool stands_apart = i != first && (is_softmax(task) || is_softmax(&tasks->items[first]));
+      if (is_done[i] || task->loops != tasks->items[first].loops || stands_apart) continue;
+      is_done[i] = true;
+      PUSH(lowering->arena, &alike, *task);
+    }
+    if (alike.count) emit_nest(lowering, &alike);
+  }
+}

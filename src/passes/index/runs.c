@@ -1,0 +1,200 @@
+#include "passes/index/runs.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "ir/evaluate.h"
+
+enum { LONGEST_STEP = 4, MOST_WANTED = 4 };
+
+static bool is_within_tile(const Lowering *lowering, const Expr *e) {
+  if (e->op == OP_VAR) return e->var->kind == VAR_LOCAL && e->var->dimension >= 0 && bit_of(e) & lowering->tile_loops;
+  for (int i = 0; i < e->count; i++)
+    if (!is_within_tile(lowering, e->args[i])) return false;
+  return e->op < OP_READ && e->depth < 8;
+}
+
+// The terms of an offset that walk a tile without leaving wide gaps.
+static Expr *dense_terms(Lowering *lowering, Expr *offset) {
+  ExprList rest = operands_of(OP_ADD, offset), taken = {0};
+  int64_t span = 1;
+  for (int i = 0; i < rest.count; i++) {
+    Expr *term = rest.items[i], *step = host_factor(term);
+    if (term->on_host || term->depth > 6 || !is_within_tile(lowering, term) ||
+        llabs(step->integer) > (span > LONGEST_STEP ? span : LONGEST_STEP))
+      continue;
+    Interval range = facts_interval(lowering->facts, term);
+    span = (taken.count ? span : llabs(step->integer)) + range.high - range.low;
+    PUSH(lowering->arena, &taken, term);
+    rest.items[i] = rest.items[--rest.count];
+    i = -1;
+  }
+  Expr *dense = joined(lowering->pool, OP_ADD, &taken);
+  return loops_in(lowering, dense) & loops_in(lowering, joined(lowering->pool, OP_ADD, &rest)) ? constant(lowering, 0)
+                                                                                               : dense;
+}
+
+static int vector_width(Lowering *lowering, const Buffer *buffer, Expr *base) {
+  int bytes = type_bytes(buffer->storage), width = VECTOR_BYTES / bytes;
+  int64_t address = buffer->param ? facts_divisor(lowering->facts, buffer->address) : 0,
+          start = facts_divisor(lowering->facts, base);
+  while (width > 1 && (address % ((int64_t)width * bytes) || start % width)) width /= 2;
+  return width;
+}
+
+void for_each_place(Lowering *lowering, const Use *use, void (*visit)(void *context, int place, Map *values),
+                    void *context) {
+  for (int turn = 0; turn < turns_of(lowering, use->loops); turn++) {
+    Map values = {.arena = lowering->arena};
+    int rest = turn;
+    for (VarSet loops = use->loops; loops; loops &= loops - 1) {
+      const Loop *loop = &lowering->loops[first_loop(loops)];
+      map_put(&values, loop->variable, constant(lowering, rest % loop->extent));
+      rest /= loop->extent;
+    }
+    visit(context, (int)evaluate(use->place, &values)->integer, &values);
+  }
+}
+
+static void widen(void *context, int place, Map *values) {
+  (void)values;
+  Run *run = context;
+  int start = (int)floor_divide(place, run->width) * run->width;
+  if (place > run->last) run->last = place;
+  if (start < run->start) run->start = start;
+  if (start + run->width > run->stop) run->stop = start + run->width;
+}
+
+Run *add_to_runs(Lowering *lowering, RunList *runs, Buffer *buffer, Expr *offset, VarSet loops, Use use) {
+  // Whole vectors of a large constant go to the base, which keeps places small.
+  enum { NEAR = 1 << 12 };
+  int64_t fixed = constant_term(offset);
+  use.place = simplified(lowering, expr_with_int(OP_ADD, dense_terms(lowering, offset),
+                                                 fixed - floor_divide(fixed + NEAR / 2, NEAR) * NEAR));
+  Run own = {.buffer = buffer,
+             .base = simplified(lowering, expr_sub(offset, use.place)),
+             .start = INT_MAX,
+             .stop = INT_MIN,
+             .last = INT_MIN};
+  own.width = vector_width(lowering, buffer, own.base);
+  if (own.width == 1) {
+    own.base = offset;
+    use.place = constant(lowering, 0);
+  }
+  use.loops = loops_in(lowering, use.place);
+  own.outer = loops & ~use.loops;
+  for_each_place(lowering, &use, widen, &own);
+  Run *run = NULL;
+  EACH(each, *runs) {
+    const Run *other = *each;
+    bool is_alike = other->buffer == buffer && other->base == own.base && other->outer == own.outer;
+    if (is_alike && other->start < own.stop && own.start < other->stop) run = *each;
+  }
+  if (!run) PUSH(lowering->arena, runs, run = arena_copy(lowering->arena, &own, sizeof own));
+  if (own.start < run->start) run->start = own.start;
+  if (own.last > run->last) run->last = own.last;
+  if (own.stop > run->stop) run->stop = own.stop;
+  PUSH(lowering->arena, &run->uses, use);
+  return run;
+}
+
+Expr *for_some(Lowering *lowering, Expr *condition, VarSet loops) {
+  ExprList parts = operands_of(OP_AND, condition), kept = {0};
+  EACH(each, parts) {
+    Expr *part = *each;
+    bool is_ordering = (part->op == OP_LT || part->op == OP_LE) && part->args[0]->type == TYPE_INDEX;
+    Expr *difference = is_ordering ? simplified(lowering, expr_sub(part->args[0], part->args[1])) : NULL;
+    for (VarSet rest = loops & loops_in(lowering, part); rest && part; rest &= rest - 1) {
+      const Loop *loop = &lowering->loops[first_loop(rest)];
+      Expr *slope =
+          difference ? coefficient_of(lowering->facts, &lowering->loop_use, difference, loop->variable) : NULL;
+      bool is_monotonic = slope && expr_is_const(slope) && loop->extent;
+      part = is_monotonic ? with_value(lowering->facts, part, loop->variable,
+                                       constant(lowering, slope->integer > 0 ? 0 : loop->extent - 1))
+                          : NULL;
+    }
+    if (part) PUSH(lowering->arena, &kept, part);
+  }
+  return simplified(lowering, joined(lowering->pool, OP_AND, &kept));
+}
+
+static ExprList *in_common(Arena *arena, const ExprList *first, const ExprList *second) {
+  ExprList *common = NEW(arena, ExprList);
+  EACH(condition, *second) {
+    if (!first || expr_list_find(first, *condition) >= 0) PUSH(arena, common, *condition);
+  }
+  return common;
+}
+
+static ExprList *on_branch(Lowering *lowering, const ExprList *before, Expr *condition) {
+  ExprList *after = in_common(lowering->arena, NULL, before),
+           parts = operands_of(OP_AND, simplified(lowering, condition));
+  EACH(part, parts) {
+    if (after->count < MOST_WANTED) expr_list_add_once(after, *part);
+  }
+  return after;
+}
+
+// For each expression, the conditions on indices that hold wherever its value matters.
+static Map find_needs(Lowering *lowering, const ExprList *roots, const ExprList *all) {
+  Arena *arena = lowering->arena;
+  Map needs = {.arena = arena}, has_data = {.arena = arena};
+  ExprList *always = NEW(arena, ExprList);
+  EACH(e, *all) {
+    bool is_data = (*e)->op >= OP_READ;
+    for (int i = 0; i < (*e)->count; i++) is_data |= map_get(&has_data, (*e)->args[i]) != NULL;
+    if (is_data) map_put(&has_data, *e, *e);
+  }
+  EACH(root, *roots) map_put(&needs, *root, always);
+  for (int k = all->count - 1; k >= 0; k--) {
+    Expr *e = all->items[k];
+    ExprList *own = e->op == OP_REDUCE || e->op == OP_SHUFFLE ? always : map_get(&needs, e);
+    for (int i = 0; i < e->count; i++) {
+      if (!map_get(&has_data, e->args[i])) continue;
+      ExprList *given = own, *known = map_get(&needs, e->args[i]);
+      if (e->op == OP_SELECT && i && !map_get(&has_data, e->args[0]))
+        given = on_branch(lowering, own, i == 1 ? e->args[0] : expr_unary(OP_NOT, e->args[0]));
+      map_put(&needs, e->args[i], known && known != given ? in_common(arena, known, given) : given);
+    }
+  }
+  return needs;
+}
+
+void gather_loads(Lowering *lowering, const ExprList *roots) {
+  ExprList all = {0};
+  Map seen = {.arena = lowering->arena};
+  EACH(root, *roots) expr_collect(*root, &seen, &all);
+  Map needs = find_needs(lowering, roots, &all);
+  RunList runs = {0};
+  EACH(each, all) {
+    Expr *load = *each;
+    if (load->op != OP_LOAD) continue;
+    Run *run = add_to_runs(lowering, &runs, buffer_of_load(load), load->args[0], loops_in(lowering, load),
+                           (Use){.condition = load->args[1], .value = load});
+    map_put(&lowering->runs, load, run);
+    run->is_major |= map_get(&lowering->major_loads, load) != NULL;
+    ExprList wanted =
+        operands_of(OP_AND, for_some(lowering, joined(lowering->pool, OP_AND, map_get(&needs, load)), ~run->outer));
+    run->wanted = *in_common(lowering->arena, run->uses.count > 1 ? &run->wanted : NULL, &wanted);
+  }
+}
+
+int run_length(const Run *run) {
+  int length = run->stop - run->start;
+  while (length <= run->width && run->last - run->start < length / 2) length /= 2;
+  return length;
+}
+
+Expr *place_in_run(Lowering *lowering, const Run *run, const Use *use) {
+  return simplified(lowering, expr_with_int(OP_SUB, use->place, run->start));
+}
+
+Expr *loaded_element(Lowering *lowering, Expr *load) {
+  const Run *run = map_get(&lowering->runs, load);
+  const Held *held = find_held(lowering, run);
+  assert(held);
+  const Use *use = run->uses.items;
+  while (use->value != load) use++;
+  return held_element(lowering, held, place_in_run(lowering, run, use));
+}

@@ -1,0 +1,140 @@
+#include "passes/index/scope.h"
+
+#include <assert.h>
+#include <stdarg.h>
+
+#include "passes/index/runs.h"
+
+void emit(Lowering *lowering, Stmt statement) { PUSH(lowering->arena, &lowering->scope->block->statements, statement); }
+
+void emit_call(Lowering *lowering, Call call, Expr *target, ...) {
+  Stmt statement = {.kind = STMT_CALL, .call = call, .target = target};
+  va_list operands;
+  va_start(operands, target);
+  for (Expr *operand; (operand = va_arg(operands, Expr *));)
+    PUSH(lowering->arena, &statement.operands, in_registers(lowering, operand));
+  va_end(operands);
+  emit(lowering, statement);
+}
+
+void enter_block(Lowering *lowering, Block *block) {
+  Scope *outer = lowering->scope, *scope = NEW(lowering->arena, Scope);
+  *scope = (Scope){.outer = outer,
+                   .block = block,
+                   .open = outer ? outer->open : 0,
+                   .held.arena = lowering->arena,
+                   .translated.arena = lowering->arena};
+  lowering->scope = scope;
+}
+
+static void enter_body(Lowering *lowering, Stmt statement) {
+  statement.body = NEW(lowering->arena, Block);
+  emit(lowering, statement);
+  enter_block(lowering, statement.body);
+}
+
+Scope *enter_loops(Lowering *lowering, VarSet loops) {
+  Scope *before = lowering->scope;
+  for (loops &= ~before->open; loops; loops &= loops - 1) {
+    const Loop *loop = &lowering->loops[first_loop(loops)];
+    Stmt statement = {.kind = STMT_FOR, .target = loop->variable, .is_unrolled = loop->extent};
+    PUSH(lowering->arena, &statement.operands, in_registers(lowering, loop->start));
+    PUSH(lowering->arena, &statement.operands, loop->stop);
+    if (loop->step) PUSH(lowering->arena, &statement.operands, loop->step);
+    enter_body(lowering, statement);
+    lowering->scope->open |= bit_of(loop->variable);
+  }
+  return before;
+}
+
+static bool already_holds(const Scope *scope, const Expr *condition) {
+  return scope && (expr_list_find(&scope->holds, condition) >= 0 || already_holds(scope->outer, condition));
+}
+
+Scope *enter_if(Lowering *lowering, Expr *condition) {
+  Scope *before = lowering->scope;
+  ExprList all = operands_of(OP_AND, condition), fresh = {0};
+  EACH(part, all) {
+    if (!already_holds(before, *part)) PUSH(lowering->arena, &fresh, *part);
+  }
+  if (!fresh.count) return before;
+  Stmt statement = {.kind = STMT_IF};
+  PUSH(lowering->arena, &statement.operands, in_registers(lowering, joined(lowering->pool, OP_AND, &fresh)));
+  enter_body(lowering, statement);
+  lowering->scope->holds = fresh;
+  return before;
+}
+
+int turns_of(const Lowering *lowering, VarSet loops) {
+  return loops ? lowering->loops[first_loop(loops)].extent * turns_of(lowering, loops & (loops - 1)) : 1;
+}
+
+Held *declare_array(Lowering *lowering, Array array, VarSet loops) {
+  Held *held = NEW(lowering->arena, Held);
+  held->loops = loops & ~lowering->scope->open;
+  Array own = array;
+  array.rank = 0;
+  for (VarSet rest = held->loops; rest; rest &= rest - 1)
+    array.extents[array.rank++] = lowering->loops[first_loop(rest)].extent;
+  for (int d = 0; d < own.rank; d++) array.extents[array.rank++] = own.extents[d];
+  array.node.id = pool_next_id(lowering->pool);
+  held->array = arena_copy(lowering->arena, &array, sizeof array);
+  emit(lowering, (Stmt){.kind = STMT_DECLARE, .array = held->array});
+  return held;
+}
+
+Expr *held_element(Lowering *lowering, const Held *held, Expr *last) {
+  Expr *indices[MAX_AXES];
+  int count = 0;
+  for (VarSet rest = held->loops; rest; rest &= rest - 1) indices[count++] = lowering->loops[first_loop(rest)].variable;
+  if (last) indices[count++] = last;
+  return expr_element(lowering->pool, held->array, count, indices);
+}
+
+Expr *whole_array(Lowering *lowering, Array *array) { return expr_element(lowering->pool, array, 0, NULL); }
+
+const Held *find_held(const Lowering *lowering, const void *key) {
+  for (const Scope *scope = lowering->scope; scope; scope = scope->outer)
+    if (map_get(&scope->held, key)) return map_get(&scope->held, key);
+  return NULL;
+}
+
+static Expr *result_of(Lowering *lowering, Expr *reduce) {
+  const Held *held = find_held(lowering, first_field(reduce));
+  assert(held);
+  if (reduction_of(reduce)->kind == REDUCE_SCAN) {
+    VarSet along = reduction_of(reduce)->over & ~lowering->chunk_loops;
+    Expr *place = constant(lowering, 0);
+    for (; along; along &= along - 1) {
+      const Loop *loop = &lowering->loops[first_loop(along)];
+      place = expr_add(expr_with_int(OP_MUL, place, loop->extent), loop->variable);
+    }
+    return held_element(lowering, held, simplified(lowering, place));
+  }
+  Expr result = *held_element(lowering, held, NULL);
+  result.op = OP_RESULT;
+  result.field = reduce->field;
+  bool is_position =
+      reduce->field && (held->array->combiner == COMBINE_ARGMAX || held->array->combiner == COMBINE_ARGMIN);
+  result.type = is_position ? held->array->position : reduce->type;
+  return expr_convert(expr_intern(lowering->pool, result), reduce->type);
+}
+
+Expr *in_registers(Lowering *lowering, Expr *e) {
+  if (e->on_host || !e->count) return e;
+  Expr *result = map_get(&lowering->scope->translated, e);
+  if (result) return result;
+  if (e->op == OP_LOAD) {
+    result = loaded_element(lowering, e);
+  } else if (e->op == OP_REDUCE) {
+    result = result_of(lowering, e);
+  } else {
+    Expr **args = NEW_ARRAY(lowering->arena, Expr *, e->count);
+    for (int i = 0; i < e->count; i++) args[i] = in_registers(lowering, e->args[i]);
+    result = expr_rebuild(e, e->count, args);
+  }
+  map_put(&lowering->scope->translated, e, result);
+  void *name = map_get(&lowering->builder->names, e);
+  if (name) map_put(&lowering->builder->names, result, name);
+  return result;
+}

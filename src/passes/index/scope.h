@@ -1,0 +1,37 @@
+// Appends statements, and remembers what each enclosing block has loaded and reduced.
+#pragma once
+
+#include "passes/index/lowering.h"
+
+struct Scope {
+  Scope *outer;
+  Block *block;
+  VarSet open;    // the loops around it
+  ExprList holds; // the conditions around it
+  Map held;       // Run, or first field of an OP_REDUCE -> Held
+  Map translated;
+};
+
+// An array with one element, or vector, for each value of some unrolled loops.
+typedef struct {
+  Array *array;
+  VarSet loops;
+} Held;
+
+void emit(Lowering *lowering, Stmt statement);
+// The operands end with NULL.
+void emit_call(Lowering *lowering, Call call, Expr *target, ...);
+void enter_block(Lowering *lowering, Block *block);
+// Each of these enters some scopes, and gives the one to go back to.
+Scope *enter_loops(Lowering *lowering, VarSet loops);
+Scope *enter_if(Lowering *lowering, Expr *condition);
+
+// Declares it, with a dimension for each of the loops that is not open, before any that it has already.
+Held *declare_array(Lowering *lowering, Array array, VarSet loops);
+// Its element for the current values of its loops, with `last` as one more index unless that is NULL.
+Expr *held_element(Lowering *lowering, const Held *held, Expr *last);
+Expr *whole_array(Lowering *lowering, Array *array);
+int turns_of(const Lowering *lowering, VarSet loops);
+const Held *find_held(const Lowering *lowering, const void *key);
+// `e` with loads and reductions, which must have been emitted, replaced by the arrays that hold them.
+Expr *in_registers(Lowering *lowering, Expr *e);

@@ -1,0 +1,158 @@
+// Emits the loads and stores of a run: the widest vectors whose masks are right.
+#include "passes/index/runs.h"
+
+typedef struct {
+  Lowering *lowering;
+  const Run *run;
+  const Use *use;
+  Expr **conditions; // for each place from `run->start`: when it is accessed, or NULL for never
+  const Held *held;
+} Transfer;
+
+static void note_place(void *context, int place, Map *values) {
+  Transfer *transfer = context;
+  Expr *condition = transfer->use->condition, **known = &transfer->conditions[place - transfer->run->start];
+  if (loops_in(transfer->lowering, condition) & transfer->use->loops)
+    condition = simplified(transfer->lowering, expr_substitute(condition, values));
+  if (expr_is(condition, false)) return;
+  *known = *known && *known != condition ? simplified(transfer->lowering, expr_or(*known, condition)) : condition;
+}
+
+static Transfer plan_transfer(Lowering *lowering, const Run *run) {
+  Transfer transfer = {
+      .lowering = lowering, .run = run, .conditions = NEW_ARRAY(lowering->arena, Expr *, run->stop - run->start)};
+  EACH(use, run->uses) {
+    transfer.use = use;
+    for_each_place(lowering, use, note_place, &transfer);
+  }
+  return transfer;
+}
+
+// The distinct conditions in a stretch, and how many of its places have one.
+static ExprList conditions_in(const Transfer *transfer, int place, int width, int *used) {
+  ExprList distinct = {0};
+  *used = 0;
+  for (int i = place; i < place + width; i++) {
+    if (!transfer->conditions[i]) continue;
+    ++*used;
+    expr_list_add_once(&distinct, transfer->conditions[i]);
+  }
+  return distinct;
+}
+
+static Expr *offset_at(const Transfer *transfer, int place) {
+  return simplified(transfer->lowering, expr_with_int(OP_ADD, transfer->run->base, transfer->run->start + place));
+}
+
+static Expr *for_some_use(Lowering *lowering, const Run *run) {
+  Expr *any = expr_bool(lowering->pool, false);
+  EACH(use, run->uses) any = expr_or(any, for_some(lowering, use->condition, use->loops));
+  return simplified(lowering, any);
+}
+
+static void load_stretch(const Transfer *transfer, int place, int width) {
+  Lowering *lowering = transfer->lowering;
+  const Run *run = transfer->run;
+  int used, used_below;
+  ExprList distinct = conditions_in(transfer, place, width, &used);
+  conditions_in(transfer, place, width / 2, &used_below);
+  if (!used) return;
+  // An aligned vector that holds one element of a tensor of whole vectors lies inside it.
+  Expr *elements = run->buffer->elements;
+  bool is_safe = distinct.count == 1 && used == width;
+  is_safe |= distinct.count <= 2 && elements && facts_divisor(lowering->facts, elements) % width == 0;
+  if (width > 1 && (!used_below || used_below == used || (!is_safe && !elements))) {
+    load_stretch(transfer, place, width / 2);
+    load_stretch(transfer, place + width / 2, width / 2);
+    return;
+  }
+  Expr *mask = is_safe ? joined(lowering->pool, OP_OR, &distinct) : for_some_use(lowering, run);
+  Scope *before =
+      enter_if(lowering, simplified(lowering, expr_and(mask, joined(lowering->pool, OP_AND, &run->wanted))));
+  emit_call(lowering, is_safe ? CALL_LOAD : CALL_LOAD_WITHIN, held_element(lowering, transfer->held, NULL),
+            constant(lowering, width), constant(lowering, place), pointer_to(lowering->builder, run->buffer, false),
+            offset_at(transfer, place), is_safe ? NULL : elements, NULL);
+  lowering->scope = before;
+}
+
+void emit_load(Lowering *lowering, const Run *run) {
+  Transfer transfer = plan_transfer(lowering, run);
+  Array array = {.node.name = arena_printf(lowering->arena, "%s_in", run->buffer->node.name),
+                 .kind = ARRAY_LOADED,
+                 .type = run->buffer->storage,
+                 .length = run_length(run)};
+  Held *held = declare_array(lowering, array, run->outer);
+  transfer.held = held;
+  Scope *before = enter_loops(lowering, run->outer);
+  for (int place = 0; place < run->stop - run->start; place += run->width) load_stretch(&transfer, place, run->width);
+  lowering->scope = before;
+  map_put(&lowering->scope->held, run, held);
+}
+
+void emit_prefetch(Lowering *lowering, const Run *run, Expr *first, Expr *next) {
+  Scope *before = enter_loops(lowering, run->outer);
+  enter_if(lowering, with_value(lowering->facts, for_some_use(lowering, run), first, next));
+  Expr *offset = with_value(lowering->facts, expr_with_int(OP_ADD, run->base, run->start), first, next);
+  emit_call(lowering, CALL_PREFETCH, NULL, pointer_to(lowering->builder, run->buffer, false), offset, NULL);
+  lowering->scope = before;
+}
+
+// Stores a vector whose mask is a range of its elements. False when it is not.
+static bool store_range(const Transfer *transfer, int place, int width) {
+  Lowering *lowering = transfer->lowering;
+  const Run *run = transfer->run;
+  const Use *use = run->uses.items;
+  if (run->uses.count > 1 || !use->loops) return false;
+  Expr *element = lowering->loops[first_loop(use->loops)].variable,
+       *lead = simplified(lowering, expr_sub(use->place, element));
+  if (!expr_is_const(lead)) return false;
+  Expr *at_first = constant(lowering, run->start + place - lead->integer), *first = NULL, *end = NULL;
+  ExprList parts = operands_of(OP_AND, use->condition);
+  EACH(each, parts) {
+    Expr *part = *each;
+    if (!(loops_in(lowering, part) & use->loops)) continue;
+    if ((part->op != OP_LT && part->op != OP_LE) || part->args[0]->type != TYPE_INDEX) return false;
+    // The part says that this is negative.
+    Expr *excess =
+        simplified(lowering, expr_with_int(OP_SUB, expr_sub(part->args[0], part->args[1]), part->op == OP_LE));
+    Expr *slope = coefficient_of(lowering->facts, &lowering->loop_use, excess, element);
+    if (!slope || !(expr_is(slope, 1) || expr_is(slope, -1))) return false;
+    excess = with_value(lowering->facts, excess, element, at_first);
+    if (expr_is(slope, 1))
+      end = end ? expr_min(end, expr_unary(OP_NEG, excess)) : expr_unary(OP_NEG, excess);
+    else
+      first = first ? expr_max(first, expr_with_int(OP_ADD, excess, 1)) : expr_with_int(OP_ADD, excess, 1);
+  }
+  Scope *before = enter_if(lowering, for_some(lowering, use->condition, use->loops));
+  emit_call(lowering, CALL_STORE_BETWEEN, held_element(lowering, transfer->held, NULL), constant(lowering, width),
+            constant(lowering, place), pointer_to(lowering->builder, run->buffer, true), offset_at(transfer, place),
+            first ? simplified(lowering, first) : constant(lowering, 0),
+            end ? simplified(lowering, end) : constant(lowering, width), NULL);
+  lowering->scope = before;
+  return true;
+}
+
+static void store_stretch(const Transfer *transfer, int place, int width) {
+  Lowering *lowering = transfer->lowering;
+  int used;
+  ExprList distinct = conditions_in(transfer, place, width, &used);
+  if (!used) return;
+  if (used == width && distinct.count == 1) {
+    Scope *before = enter_if(lowering, distinct.items[0]);
+    emit_call(lowering, CALL_STORE, held_element(lowering, transfer->held, NULL), constant(lowering, width),
+              constant(lowering, place), pointer_to(lowering->builder, transfer->run->buffer, true),
+              offset_at(transfer, place), NULL);
+    lowering->scope = before;
+  } else if (used < width || !store_range(transfer, place, width)) {
+    store_stretch(transfer, place, width / 2);
+    store_stretch(transfer, place + width / 2, width / 2);
+  }
+}
+
+void emit_store(Lowering *lowering, const Run *run, const Held *values) {
+  Transfer transfer = plan_transfer(lowering, run);
+  transfer.held = values;
+  Scope *before = enter_loops(lowering, run->outer);
+  for (int place = 0; place < run->stop - run->start; place += run->width) store_stretch(&transfer, place, run->width);
+  lowering->scope = before;
+}

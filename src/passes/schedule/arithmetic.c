@@ -1,0 +1,115 @@
+#include "passes/schedule/arithmetic.h"
+
+#include <math.h>
+
+typedef struct {
+  int reads;
+  bool meets_step; // its value reaches a rounding or a comparison, where 6 / 3 had better be 2
+} Use;
+
+typedef struct {
+  Arena *arena;
+  Map uses; // Tensor -> Use
+} Chooser;
+
+static Use *use_of(Chooser *chooser, const Tensor *tensor) {
+  if (!map_get(&chooser->uses, tensor)) map_put(&chooser->uses, tensor, NEW(chooser->arena, Use));
+  return map_get(&chooser->uses, tensor);
+}
+
+static bool is_step(const Expr *e) {
+  if (!e->count || e->op == OP_READ || e->op == OP_SELECT || !type_is_float(e->args[0]->type)) return false;
+  return !type_is_float(e->type) || (e->op >= OP_SIGN && e->op <= OP_FMOD) || (e->op >= OP_FLOOR && e->op <= OP_TRUNC);
+}
+
+// Notes the reads in `e`. `steps` gets each subexpression whose value reaches a step.
+static void note_uses(Chooser *chooser, Expr *e, bool meets_step, Map *steps) {
+  ExprList all = {0};
+  expr_collect(e, &(Map){.arena = chooser->arena}, &all);
+  if (meets_step) map_put(steps, e, e);
+  if (e->op == OP_READ) use_of(chooser, e->tensor)->reads++;
+  for (int i = all.count - 1; i >= 0; i--) {
+    Expr *node = all.items[i];
+    bool reaches = map_get(steps, node);
+    if (node->op == OP_READ) use_of(chooser, node->tensor)->meets_step |= reaches;
+    for (int k = 0; k < node->count; k++) {
+      if (reaches || is_step(node)) map_put(steps, node->args[k], node);
+      if (node->args[k]->op == OP_READ) use_of(chooser, node->args[k]->tensor)->reads++;
+    }
+  }
+}
+
+static Expr *divide(Expr *e, bool meets_step) {
+  if (meets_step || e->type != TYPE_F32) return e;
+  Expr *divisor = e->args[1];
+  if (!divisor->on_host) return expr_binary(OP_FAST_DIV, e->args[0], divisor);
+  if (expr_is_const(divisor))
+    return isnormal((float)(1 / divisor->real)) ? expr_mul(e->args[0], expr_real(e->pool, TYPE_F32, 1 / divisor->real))
+                                                : e;
+  Expr *wide =
+      expr_convert(divisor->op == OP_CONVERT && divisor->storage == TYPE_F32 ? divisor->args[0] : divisor, TYPE_F64);
+  return expr_mul(e->args[0], expr_convert(expr_binary(OP_DIV, expr_real(e->pool, TYPE_F64, 1), wide), TYPE_F32));
+}
+
+// The product that `e` reads, where nothing else sees it rounded; otherwise NULL.
+static Expr *lone_product(Chooser *chooser, Expr *e) {
+  if (e->op != OP_READ) return NULL;
+  const Tensor *tensor = e->tensor;
+  if (tensor->kind != TENSOR_MAP || tensor->body->op != OP_MUL || tensor->body->on_host ||
+      use_of(chooser, tensor)->reads != 1)
+    return NULL;
+  Map axes = {.arena = chooser->arena};
+  for (int d = 0; d < tensor->rank; d++) map_put(&axes, expr_axis(e->pool, d), e->args[d]);
+  return expr_substitute(tensor->body, &axes);
+}
+
+static Expr *add(Chooser *chooser, Expr *e) {
+  for (int side = 1; side >= 0; side--) {
+    Expr *product = lone_product(chooser, e->args[side]);
+    if (!product) continue;
+    Expr *operands[] = {product->args[0], product->args[1], e->args[1 - side]};
+    int negated = side ? 0 : 2;
+    if (e->op == OP_SUB) operands[negated] = expr_unary(OP_NEG, operands[negated]);
+    return expr_op(OP_FMA, 3, operands);
+  }
+  return e;
+}
+
+static Expr *rewrite(Chooser *chooser, Expr *e, const Map *steps, Map *done) {
+  if (e->on_host || !e->count) return e;
+  Expr *result = map_get(done, e);
+  if (result) return result;
+  Expr **args = NEW_ARRAY(chooser->arena, Expr *, e->count);
+  for (int i = 0; i < e->count; i++) args[i] = rewrite(chooser, e->args[i], steps, done);
+  result = expr_rebuild(e, e->count, args);
+  if (e->op == OP_DIV) result = divide(result, map_get(steps, e));
+  if ((e->op == OP_ADD || e->op == OP_SUB) && type_is_float(e->type)) result = add(chooser, result);
+  map_put(done, e, result);
+  return result;
+}
+
+void choose_instructions(Graph *graph) {
+  Arena *arena = pool_arena(graph->pool);
+  Chooser chooser = {arena, {.arena = arena}};
+  Map *steps = NEW_ARRAY(arena, Map, graph->tensors.count);
+  EACH(output, graph->outputs) {
+    Use *use = use_of(&chooser, output->value);
+    use->reads++;
+    use->meets_step |= !type_is_float(output->param->storage);
+  }
+  for (int i = graph->tensors.count - 1; i >= 0; i--) {
+    const Tensor *tensor = graph->tensors.items[i];
+    bool meets_step = use_of(&chooser, tensor)->meets_step;
+    steps[i].arena = arena;
+    if (tensor->body) note_uses(&chooser, tensor->body, meets_step, &steps[i]);
+    if (tensor->counts_if) note_uses(&chooser, tensor->counts_if, false, &steps[i]);
+    if (!tensor->update) continue;
+    note_uses(&chooser, tensor->update->value, meets_step, &steps[i]);
+    use_of(&chooser, tensor->update->base)->reads++;
+  }
+  for (int i = 0; i < graph->tensors.count; i++) {
+    Tensor *tensor = graph->tensors.items[i];
+    if (tensor->body && !tensor->update)
+      tensor->body = rewrite(&chooser, tensor->body, &steps[i], &(Map){.arena = arena});
+  }
+}

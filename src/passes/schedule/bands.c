@@ -1,0 +1,60 @@
+#include "passes/schedule/bands.h"
+
+Expr *power_of_two_for(Planner *planner, Expr *e, int least, int most) {
+  e = on_sizes(planner, e);
+  Expr *power = number(planner, most);
+  for (int candidate = most / 2; candidate >= least && candidate; candidate /= 2)
+    power = expr_select(expr_with_int(OP_LE, e, candidate), number(planner, candidate), power);
+  return on_sizes(planner, power);
+}
+
+Expr *divide_up(Planner *planner, Expr *a, Expr *b) { return on_sizes(planner, expr_ceil_div(a, b)); }
+
+void spread(Planner *planner, Band *band, Expr *threads, int repeat) {
+  band->threads = on_sizes(planner, threads);
+  if (expr_is_const(band->tiles) && expr_is_const(band->threads)) {
+    int64_t needed = divide_up(planner, band->tiles, band->threads)->integer;
+    if (needed < repeat) repeat = needed > 0 ? (int)needed : 1;
+  }
+  band->repeat = repeat;
+  band->blocks = divide_up(planner, band->tiles, expr_with_int(OP_MUL, band->threads, repeat));
+}
+
+void walk(Planner *planner, Band *band, Expr *threads, int repeat, Expr *blocks) {
+  spread(planner, band, threads, repeat);
+  band->is_looped = !is_known(planner, expr_at_most(band->blocks, blocks));
+  band->blocks = on_sizes(planner, blocks);
+}
+
+static int bytes_per_tile(const Draft *draft, VarSet along, int least_per_element) {
+  int bytes = 0;
+  EACH(access, draft->accesses) {
+    if (access->is_store || !access->is_major || !(access->digits & along)) continue;
+    int elements = tile_elements(draft->region, access->digits), size = type_bytes(access->buffer->storage);
+    bytes += elements * size < least_per_element ? least_per_element : elements * size;
+  }
+  return bytes;
+}
+
+int registers_per_tile(const Draft *draft, VarSet along) {
+  int registers = bytes_per_tile(draft, along, 4) / 4;
+  return registers ? registers : 1;
+}
+
+int tiles_for_bytes(const Draft *draft, int bytes) {
+  int loaded = bytes_per_tile(draft, ~0ULL, 1), elements = tile_elements(draft->region, ~0ULL), tiles = 1;
+  while (tiles < 16 && 2 * tiles * loaded <= bytes && 2 * tiles * elements <= (loaded ? 64 : 16)) tiles *= 2;
+  return tiles;
+}
+
+void walk_in_parts(Draft *draft, Band *band, Expr *threads, int repeat, Expr *blocks_per_sm) {
+  Planner *planner = draft->planner;
+  Expr *others = number(planner, 1);
+  EACH(other, draft->region->bands) {
+    if (other != band) others = expr_mul(others, other->blocks);
+  }
+  // All blocks are resident at once, so none waits for a second wave.
+  Expr *room = expr_div(expr_with_int(OP_MUL, blocks_per_sm, sm_count(planner)), expr_with_int(OP_MAX, others, 1));
+  spread(planner, band, threads, repeat);
+  walk(planner, band, threads, repeat, expr_with_int(OP_MAX, expr_min(band->blocks, room), 1));
+}

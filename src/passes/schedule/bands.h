@@ -1,0 +1,23 @@
+// Gives bands their threads, registers and blocks.
+#pragma once
+
+#include "passes/schedule/region.h"
+
+enum { USUAL_THREADS = 256 };
+
+// The least power of two from `least` to `most` that reaches `e`, or else `most`.
+Expr *power_of_two_for(Planner *planner, Expr *e, int least, int most);
+Expr *divide_up(Planner *planner, Expr *a, Expr *b);
+// Takes as many blocks as the band's tiles need.
+void spread(Planner *planner, Band *band, Expr *threads, int repeat);
+// Has `blocks` blocks walk the band, in a loop unless one turn is known to do.
+void walk(Planner *planner, Band *band, Expr *threads, int repeat, Expr *blocks);
+// The registers that one tile of the major loads along these digits takes.
+int registers_per_tile(const Draft *draft, VarSet along);
+// How many tiles of the major loads a thread needs, to have this many bytes in flight.
+int tiles_for_bytes(const Draft *draft, int bytes);
+// Has a fixed number of blocks walk a band that partial reductions run along.
+void walk_in_parts(Draft *draft, Band *band, Expr *threads, int repeat, Expr *blocks_per_sm);
+
+// For a region whose first band is blocking.
+void lay_out_rows(Draft *draft);

@@ -1,0 +1,69 @@
+#include "passes/schedule/in_place.h"
+
+enum { MOST_OWNED = 16 };
+
+// Appends `e` at each value of the owned digits from `first` on.
+static void at_owned_values(Space *space, Expr *e, int first, ExprList *values) {
+  for (int i = first; i < space->digits.count; i++) {
+    const Digit *digit = space->digits.items[i];
+    if (!digit->is_owned || !(digits_in(space, e) & digit->bit)) continue;
+    for (int64_t value = 0; value < digit->extent->integer; value++)
+      at_owned_values(space, with_value(space->facts, e, digit->variable, number(space->planner, value)), i + 1,
+                      values);
+    return;
+  }
+  expr_list_add_once(values, e);
+}
+
+// Whether any thread that writes at `read` along this dimension agrees with this one on the digits in `written`.
+static bool stays_in_thread(Space *space, Expr *read, Expr *written) {
+  if (read == written) return true;
+  ExprList reads = {0}, writes = {0};
+  at_owned_values(space, read, 0, &reads);
+  at_owned_values(space, written, 0, &writes);
+  bool is_subset = true;
+  EACH(index, reads) is_subset &= expr_list_find(&writes, *index) >= 0;
+  if (is_subset) return true;
+  VarSet set = digits_in(space, written);
+  if (!can_own(space, set, MOST_OWNED)) return false;
+  own(space, set);
+  return true;
+}
+
+static bool is_disjoint(Space *space, const Expr *read, const Member *member) {
+  Space twin = {.planner = space->planner, .next_bit = 0};
+  Map others = {.arena = space->planner->arena};
+  EACH(digit, space->digits) {
+    Digit *other = add_digit(&twin, (*digit)->extent, false);
+    other->may_be_empty = (*digit)->may_be_empty;
+    map_put(&others, (*digit)->variable, other->variable);
+  }
+  Facts *facts = facts_with_digits(space->facts, &twin.digits);
+  for (int d = 0; d < read->count; d++)
+    if (prove(facts, expr_binary(OP_NE, read->args[d], expr_substitute(member->target[d], &others)))) return true;
+  return false;
+}
+
+static bool is_private(Space *space, const Expr *read, const Member *member) {
+  // Along a digit that the store lacks, other threads read the same element.
+  VarSet spanned = member_digits(space, member, 0, member->sink->rank);
+  EACH(digit, space->digits) {
+    if (!((*digit)->bit & spanned) && !(*digit)->is_inner && !(*digit)->is_owned) return false;
+  }
+  for (int d = 0; d < read->count; d++)
+    if (!stays_in_thread(space, read->args[d], member->target[d])) return false;
+  return true;
+}
+
+bool keeps_in_place_reads_private(Space *space) {
+  EACH(member, space->members) {
+    const Buffer *buffer = member->sink->buffer;
+    if (!buffer || !buffer->overwrites) continue;
+    EACH(each, space->reads) {
+      const Expr *read = *each;
+      if (read->tensor->kind != TENSOR_INPUT || read->tensor->param != buffer->param) continue;
+      if (!is_private(space, read, member) && !is_disjoint(space, read, member)) return false;
+    }
+  }
+  return true;
+}

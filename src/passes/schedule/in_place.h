@@ -1,0 +1,8 @@
+// Decides whether a space may overwrite an input while it runs.
+#pragma once
+
+#include "passes/schedule/space.h"
+
+// True when each overwritten element is read only by the thread that writes it. To that end it may have each thread
+// own a short digit, such as the two halves of a rotation.
+bool keeps_in_place_reads_private(Space *space);

@@ -1,0 +1,30 @@
+// One attempt at inlining a space's tensors. It ends early when it splits a digit or meets an obstacle.
+#pragma once
+
+#include "passes/schedule/space.h"
+
+typedef struct {
+  Space *space;
+  Planner *planner;
+  Map wanted;   // Tensor -> ExprList of its reads
+  Map bodies;   // read -> what it is, in terms of other reads
+  Map resolved; // expression -> the same without reads
+  Map seen, refined;
+  VarSet active; // the sinks' digits, and those that reductions have claimed
+  bool starts_over;
+} Inliner;
+
+// `e` with each axis replaced, simplified.
+Expr *at_axes(Space *space, Expr *e, int rank, Expr *const *axes);
+// Gives up on this attempt, and returns NULL.
+Expr *obstruct(Inliner *inliner, Tensor *tensor, const char *why);
+
+// What a read of a reduction or a scan is, or NULL.
+Expr *inline_reduction(Inliner *inliner, Expr *read);
+// Field `field` of the tensor's reduction over `axes`, of which the inner ones are made of the digits in `over`.
+Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const *axes, VarSet over, int field);
+
+// Where two reads of a tensor differ in one bit, makes them picks of one value, so that the work is not doubled.
+void pick_pairs(Inliner *inliner, Tensor *tensor, ExprList *reads);
+// Notes the reads in `e` as wanted.
+void want(Inliner *inliner, Expr *e);

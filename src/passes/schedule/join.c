@@ -1,0 +1,119 @@
+#include "passes/schedule/join.h"
+
+#include "passes/schedule/in_place.h"
+
+enum { MOST_TRIES = 4, MOST_OWNED = 8, WIDEST_COLUMN_SUMS = 16384 };
+
+// Solves `own == wanted` for the guest's digits in `own`. It is only a guess: `covers_exactly` has the last word.
+static void solve(const Space *guest, Expr *own, Expr *wanted, Map *solution) {
+  Planner *planner = guest->planner;
+  wanted = expr_sub(wanted, host_terms(own));
+  VarSet set = digits_in(guest, own);
+  bool is_first = true;
+  EACH(each, guest->digits) {
+    const Digit *digit = *each;
+    if (!(digit->bit & set)) continue;
+    Expr *stride = coefficient_of(guest->facts, &planner->digit_use, own, digit->variable);
+    if (!stride) return;
+    Expr *value = expr_div(wanted, stride);
+    if (!digit->is_inner && !map_get(solution, digit->variable))
+      map_put(solution, digit->variable, is_first ? value : expr_mod(value, digit->extent));
+    is_first = false;
+  }
+}
+
+static VarSet inner_digits(const Space *space) {
+  VarSet set = 0;
+  EACH(digit, space->digits) set |= (*digit)->is_inner ? (*digit)->bit : 0;
+  return set;
+}
+
+// The host with the guest added so that the two reads coincide, not inlined yet; or NULL.
+static Space *aligned_at(const Space *host, const Expr *host_read, const Space *guest, const Expr *guest_read) {
+  Map solution = {.arena = host->planner->arena};
+  for (int d = 0; d < guest_read->count; d++)
+    if (!(digits_in(host, host_read->args[d]) & inner_digits(host)))
+      solve(guest, guest_read->args[d], host_read->args[d], &solution);
+  VarSet unsolved = 0;
+  EACH(digit, guest->digits) {
+    if (!(*digit)->is_inner && !map_get(&solution, (*digit)->variable)) unsolved |= (*digit)->bit;
+  }
+  if (unsolved &&
+      (!solution.count || host->next_bit + MOST_OWNED > MAX_DIGITS || !can_own(guest, unsolved, MOST_OWNED)))
+    return NULL;
+  Space *space = copy_space(host);
+  VarSet added = 0;
+  EACH(digit, guest->digits) {
+    if (!((*digit)->bit & unsolved)) continue;
+    Digit *extra = add_digit(space, (*digit)->extent, false);
+    added |= extra->bit;
+    map_put(&solution, (*digit)->variable, extra->variable);
+  }
+  if (added && !can_own(space, added, 2 * MOST_OWNED)) return NULL;
+  own(space, added);
+  Member member = guest->members.items[0];
+  for (int axis = 0; axis < member.sink->rank; axis++)
+    member.axes[axis] = expr_substitute(member.axes[axis], &solution);
+  PUSH(host->planner->arena, &space->members, member);
+  return space;
+}
+
+// Splits digits until the newcomer's axes are plain, before anything is inlined at them.
+static bool fits(Space *space) {
+  const Member *member = &space->members.items[space->members.count - 1];
+  for (bool was_split = true; was_split;) {
+    Map seen = {.arena = space->planner->arena};
+    space->facts = facts_with_digits(space->planner->variant.facts, &space->digits);
+    was_split = false;
+    for (int axis = 0; axis < member->sink->rank && !was_split; axis++)
+      was_split = refine(space, simplify_expr(space->facts, member->axes[axis]), &seen);
+  }
+  return covers_exactly(space, member);
+}
+
+static bool has_schedule(Space *space) {
+  VarSet partial = reduced_digits(&space->reductions, REDUCE_PARTIAL), kept = 0;
+  VarSet blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING);
+  EACH(reduction, space->reductions) {
+    ReductionKind kind = (*reduction)->kind;
+    if (kind == REDUCE_CHAIN || (kind == REDUCE_PARTIAL && (*reduction)->over != partial)) return false;
+  }
+  EACH(member, space->members) {
+    if (member->sink->partial) kept |= member_digits(space, member, 0, kept_rank(member->sink));
+  }
+  if (!(kept & blocking)) return true;
+  // Column sums ride along with a row's reduction only while the row, and a sum per column, fit in registers.
+  int widest = WIDEST_COLUMN_SUMS / (space->stores.count > 2 ? 2 : 1);
+  return ask(space->planner, expr_with_int(OP_LE, volume(space->planner, &space->digits, blocking), widest));
+}
+
+static bool is_sound(Space *space) {
+  if (!fits(space) || !inline_tensors(space)) return false;
+  EACH(member, space->members) {
+    if (!covers_exactly(space, member)) return false;
+  }
+  return keeps_in_place_reads_private(space) && has_schedule(space);
+}
+
+Space *joined_space(const Space *space, Sink *sink) {
+  const Space *guest = sink->space;
+  Map host_reads = {.arena = space->planner->arena};
+  EACH(read, space->reads) {
+    if (!map_get(&host_reads, (*read)->tensor)) map_put(&host_reads, (*read)->tensor, *read);
+  }
+  ExprList tried = {0};
+  EACH(read, guest->reads) {
+    const Expr *host_read = map_get(&host_reads, (*read)->tensor);
+    if (!host_read) continue;
+    Expr *signature = number(space->planner, 0);
+    for (int d = 0; d < host_read->count; d++)
+      signature = expr_sub(expr_add(signature, host_read->args[d]), (*read)->args[d]);
+    if (expr_list_find(&tried, signature) >= 0) continue;
+    Space *candidate = aligned_at(space, host_read, guest, *read);
+    if (!candidate) continue;
+    if (is_sound(candidate)) return candidate;
+    PUSH(space->planner->arena, &tried, signature);
+    if (tried.count == MOST_TRIES) break;
+  }
+  return NULL;
+}

@@ -1,0 +1,109 @@
+#include "passes/schedule/launches.h"
+
+#include "passes/schedule/products.h"
+#include "passes/schedule/region.h"
+
+enum { STATIC_SHARED_BYTES = 48 * 1024, WORKSPACE_ALIGNMENT = 256, MOST_REGIONS = 32 };
+
+// Stretches of the workspace. A buffer takes over one whose earlier buffers are dead.
+typedef struct {
+  Expr *bytes;
+  int last_level;
+  BufferList buffers;
+} Slot;
+
+static bool uses(const Group *group, const Buffer *buffer) {
+  EACH(read, group->reads) {
+    if (*read == buffer) return true;
+  }
+  EACH(sink, group->sinks) {
+    if (sink_writes(*sink, buffer)) return true;
+  }
+  return false;
+}
+
+static void lay_out_workspace(Planner *planner, const GroupList *groups) {
+  VEC(Slot) slots = {0};
+  Map placed = {.arena = planner->arena};
+  EACH(group, *groups) {
+    EACH(each, planner->buffers) {
+      Buffer *buffer = *each;
+      if (map_get(&placed, buffer) || !uses(group, buffer)) continue;
+      map_put(&placed, buffer, buffer);
+      int i = 0;
+      while (i < slots.count && slots.items[i].last_level >= group->level) i++;
+      if (i == slots.count) PUSH(planner->arena, &slots, (Slot){.bytes = number(planner, 0)});
+      Slot *slot = &slots.items[i];
+      slot->bytes = on_sizes(
+          planner, expr_max(slot->bytes, expr_with_int(OP_MUL, buffer->elements, type_bytes(buffer->storage))));
+      PUSH(planner->arena, &slot->buffers, buffer);
+      EACH(user, *groups) slot->last_level = uses(user, buffer) ? user->level : slot->last_level;
+    }
+  }
+  Expr *start = expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_WORKSPACE, .name = "workspace"});
+  Expr *used = number(planner, 0);
+  EACH(slot, slots) {
+    used = on_sizes(
+        planner, expr_with_int(OP_MUL, expr_ceil_div(used, number(planner, WORKSPACE_ALIGNMENT)), WORKSPACE_ALIGNMENT));
+    EACH(buffer, slot->buffers)(*buffer)->address = expr_is(used, 0) ? start : expr_add(start, used);
+    used = on_sizes(planner, expr_add(used, slot->bytes));
+  }
+  planner->variant.workspace_bytes = used;
+}
+
+static void define_parts(Planner *planner, const Group *group, const Region *region) {
+  Expr *parts = number(planner, 1);
+  EACH(band, region->bands) {
+    if (band->set & reduced_digits(&region->reductions, REDUCE_PARTIAL)) parts = expr_mul(parts, band->blocks);
+  }
+  parts = on_sizes(planner, expr_with_int(OP_MAX, parts, 1));
+  EACH(sink, group->sinks) {
+    if ((*sink)->parts)
+      map_put(&planner->variant.derived, (*sink)->parts, expr_substitute(parts, &planner->variant.derived));
+  }
+}
+
+// Whether the level before has just read a large input that this group reads again.
+static bool reads_again(Planner *planner, const GroupList *groups, const Group *group) {
+  double work = estimate(planner, volume(planner, &group->space->digits, ~0ULL));
+  EACH(buffer, group->reads) {
+    if (!(*buffer)->param || !(*buffer)->elements || 2 * estimate(planner, (*buffer)->elements) < work) continue;
+    EACH(earlier, *groups) {
+      if (earlier->level < group->level && uses(earlier, *buffer)) return true;
+    }
+  }
+  return false;
+}
+
+static bool has_room(const Launch *launch, const Region *region) {
+  int shared_bytes = region->shared_bytes;
+  EACH(other, launch->regions) {
+    if ((*other)->threads != region->threads || (*other)->cluster != region->cluster) return false;
+    shared_bytes += (*other)->shared_bytes;
+  }
+  return !launch->product && launch->regions.count < MOST_REGIONS && shared_bytes <= STATIC_SHARED_BYTES;
+}
+
+void add_launches(Planner *planner, const GroupList *groups) {
+  ScheduledVariant *variant = &planner->variant;
+  lay_out_workspace(planner, groups);
+  int level_start = 0;
+  EACH(group, *groups) {
+    if (group > groups->items && group[-1].level < group->level) level_start = variant->launches.count;
+    const char *reason = variant->launches.count == level_start ? group->reason : "its blocks have another shape";
+    if (!group->space) {
+      PUSH(planner->arena, &variant->launches,
+           (Launch){.product = product_of_call(planner, group->sinks.items[0]), .reason = reason});
+      continue;
+    }
+    bool runs_backwards = reads_again(planner, groups, group);
+    Region *region = region_of_space(group->space);
+    schedule_region(planner, region);
+    region->runs_backwards = runs_backwards && !region->cluster && !region->part;
+    define_parts(planner, group, region);
+    int i = level_start;
+    while (i < variant->launches.count && !has_room(&variant->launches.items[i], region)) i++;
+    if (i == variant->launches.count) PUSH(planner->arena, &variant->launches, (Launch){.reason = reason});
+    PUSH(planner->arena, &variant->launches.items[i].regions, region);
+  }
+}

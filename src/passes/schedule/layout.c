@@ -1,0 +1,286 @@
+// Groups a region's digits into bands, and maps the bands to threads and blocks.
+#include "passes/schedule/bands.h"
+
+enum {
+  SMALL_ELEMENTS = 1 << 19,
+  COLUMN_REPEAT = 8,
+  TRANSPOSED_SIDE = 64,
+  MOST_TRANSPOSED = 3,
+  EXCHANGE_BYTES = 16384 + 2048
+};
+
+static bool is_placed(const Region *region, const Digit *digit) {
+  EACH(band, region->bands) {
+    if (band->set & digit->bit) return true;
+  }
+  return is_whole(digit);
+}
+
+static bool are_reduced_alike(const Region *region, const Digit *first, const Digit *second) {
+  EACH(reduction, region->reductions) {
+    if (!((*reduction)->over & first->bit) != !((*reduction)->over & second->bit)) return false;
+  }
+  return true;
+}
+
+// Fastest first: the bits of butterflies, which must lie within a warp, then the access's own order.
+static DigitList order_of(const Draft *draft, const Access *access) {
+  DigitList order = {0};
+  const DigitList *all = &draft->region->digits;
+  VarSet listed = 0;
+  for (int pass = 0; pass < 3; pass++) {
+    int count = pass == 1 ? (access ? access->order.count : 0) : all->count;
+    for (int i = 0; i < count; i++) {
+      Digit *digit = pass == 1 ? access->order.items[i] : all->items[count - 1 - i];
+      if (digit->bit & listed || (pass == 0 && !digit->is_picked)) continue;
+      listed |= digit->bit;
+      PUSH(draft->planner->arena, &order, digit);
+    }
+  }
+  return order;
+}
+
+// A band of `first` and the digits after it that are reduced alike, up to `stop`.
+static void add_band(Draft *draft, const DigitList *order, const Digit *first, const Digit *stop) {
+  Planner *planner = draft->planner;
+  Band band = {.tiles = number(planner, 1), .is_blocking = first->bit & draft->blocking};
+  for (int i = 0; i < order->count && order->items[i] != stop; i++) {
+    Digit *digit = order->items[i];
+    if (is_placed(draft->region, digit) || !are_reduced_alike(draft->region, first, digit)) continue;
+    PUSH(planner->arena, &band.digits, digit);
+    band.set |= digit->bit;
+    band.tiles = on_sizes(planner, expr_mul(band.tiles, tiles_of(digit)));
+  }
+  spread(planner, &band, number(planner, 1), 1);
+  PUSH(planner->arena, &draft->region->bands, band);
+}
+
+static void form_bands(Draft *draft) {
+  Region *region = draft->region;
+  region->bands.count = 0;
+  DigitList order = order_of(draft, draft->leading);
+  const Digit *across = draft->crossed && !draft->blocking ? fastest_digit(draft->crossed) : NULL;
+  EACH(digit, order) {
+    if (is_placed(region, *digit)) continue;
+    add_band(draft, &order, *digit, across == *digit ? NULL : across);
+    if (!across || is_placed(region, across)) {
+      across = NULL;
+      continue;
+    }
+    DigitList crossed = order_of(draft, draft->crossed);
+    add_band(draft, &crossed, across, NULL);
+    across = NULL;
+  }
+}
+
+static void lay_out_pointwise(Draft *draft, Band *band) {
+  const PassOptions *options = draft->planner->options;
+  int repeat = draft->is_small ? 1 : tiles_for_bytes(draft, tile_elements(draft->region, ~0ULL) > 1 ? 32 : 16);
+  if (reduced_digits(&draft->region->reductions, REDUCE_CHAIN))
+    repeat = 1;
+  else
+    repeat = knob(options, "repeat", repeat);
+  spread(draft->planner, band, number(draft->planner, knob(options, "threads", USUAL_THREADS / 2)), repeat);
+  draft->region->summary = "pointwise";
+}
+
+static int at_most_tiles(Planner *planner, const Band *band, int threads) {
+  return expr_is_const(band->tiles) ? (int)power_of_two_for(planner, band->tiles, 1, threads)->integer : threads;
+}
+
+// None where an index is itself loaded, since it would have to cross first.
+static ExprList crossed_offsets(const Draft *draft) {
+  ExprList offsets = {0}, all = store_expressions(draft->planner->arena, &draft->region->stores);
+  EACH(e, all) {
+    if ((*e)->op == OP_CONVERT && (*e)->type == TYPE_INDEX && !(*e)->on_host) return offsets;
+  }
+  int count = 0;
+  EACH(access, draft->accesses) {
+    bool is_crossed = access->run && fastest_digit(access) == fastest_digit(draft->crossed);
+    if (is_crossed && access->digits & fastest_digit(draft->leading)->bit && ++count <= MOST_TRANSPOSED)
+      PUSH(draft->planner->arena, &offsets, access->offset);
+  }
+  if (count > MOST_TRANSPOSED) offsets.count = 0;
+  return offsets;
+}
+
+static void lay_out_transposed(Draft *draft, Band *along, Band *across) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  if (draft->transposes) region->transposed = crossed_offsets(draft);
+  int crossed = region->transposed.count, bytes = 4;
+  EACH(access, draft->accesses) bytes = type_bytes(type_computed_as(access->buffer->storage)) > 4 ? 8 : bytes;
+  if (crossed) {
+    int side = crossed * bytes == 4 ? TRANSPOSED_SIDE : WARP;
+    along->threads = number(planner, WARP);
+    along->repeat = side / WARP;
+    along->blocks = divide_up(planner, along->tiles, number(planner, side));
+    across->threads = number(planner, USUAL_THREADS / WARP);
+    across->repeat = side / (USUAL_THREADS / WARP);
+    across->blocks = divide_up(planner, across->tiles, number(planner, side));
+    region->shared_bytes += crossed * side * (side + 1) * bytes;
+    region->summary = "tiles transposed through shared memory";
+    return;
+  }
+  int threads = knob(planner->options, "threads", USUAL_THREADS / 2);
+  int lanes = knob(planner->options, "lanes", 8),
+      rows = at_most_tiles(planner, across, threads / at_most_tiles(planner, along, lanes));
+  spread(planner, along, number(planner, threads / rows), 1);
+  spread(planner, across, number(planner, rows), 1);
+  region->summary = "tiles transposed in registers";
+}
+
+// The threads that stand side by side in a block that runs down columns.
+static Expr *column_lanes(Draft *draft, const Band *band) {
+  Planner *planner = draft->planner;
+  if (tile_elements(draft->region, band->set) > 1)
+    return power_of_two_for(planner, band->tiles, 1, knob(planner->options, "lanes", WARP));
+  // Single elements need longer runs, and a narrow matrix is read as one.
+  Expr *strips = divide_up(planner, band->tiles, number(planner, USUAL_THREADS));
+  return on_sizes(planner, expr_with_int(OP_MAX, divide_up(planner, band->tiles, strips), 1));
+}
+
+static void lay_out_partial(Draft *draft) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  Band *first = region->bands.items, *reduced = NULL;
+  EACH(band, region->bands) {
+    if (!reduced && band->set & draft->partial) reduced = band;
+  }
+  if (!reduced) {
+    lay_out_pointwise(draft, first);
+    return;
+  }
+  Expr *threads = number(planner, USUAL_THREADS);
+  region->summary = "blocks reduce parts of a row";
+  if (reduced != first) {
+    spread(planner, first, column_lanes(draft, first), 1);
+    threads = expr_div(threads, first->threads);
+    region->summary = "blocks reduce parts of columns";
+  }
+  region->max_threads = USUAL_THREADS;
+  region->min_blocks = knob(planner->options, "waves", 4);
+  walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)),
+                number(planner, region->min_blocks));
+}
+
+// The first band is not reduced, and a later one is, within the block.
+static void lay_out_columns(Draft *draft) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  Band *first = region->bands.items, *column = NULL;
+  EACH(band, region->bands) {
+    if (band->is_blocking) walk(planner, band, number(planner, 1), 1, number(planner, 1));
+    if (band->is_blocking && !column) column = band;
+  }
+  int elements = tile_elements(region, ~0ULL), repeat = knob(planner->options, "repeat",
+                                                             elements > 16  ? 2
+                                                             : elements > 8 ? 4
+                                                                            : COLUMN_REPEAT);
+  region->max_threads = USUAL_THREADS;
+  if (reduced_digits(&region->reductions, REDUCE_SCAN)) {
+    spread(planner, first, number(planner, USUAL_THREADS / 4), 1);
+    walk(planner, column, number(planner, 1), repeat, number(planner, 1));
+    region->summary = "threads scan down columns";
+    return;
+  }
+  bool merges = region->reductions.items[0]->merges;
+  int lanes = at_most_tiles(planner, first, knob(planner->options, "lanes", elements > 1 || merges ? 8 : WARP));
+  int most = (expr_is_const(column->tiles) && elements > 1 ? 2 : 1) * USUAL_THREADS / lanes;
+  Expr *threads = number(planner, USUAL_THREADS / lanes);
+  bool is_held = !merges && ask(planner, expr_with_int(OP_LE, column->tiles, (int64_t)most * repeat));
+  if (is_held) threads = power_of_two_for(planner, divide_up(planner, column->tiles, number(planner, repeat)), 1, most);
+  walk(planner, column, threads, repeat, number(planner, 1));
+  column->is_looped &= !is_held;
+  spread(planner, first, expr_with_int(OP_MAX, expr_div(number(planner, USUAL_THREADS), threads), lanes), 1);
+  if (!expr_is_const(column->threads)) region->threads = number(planner, USUAL_THREADS);
+  region->stays_packed = is_held;
+  region->loads_late = is_held;
+  region->summary = merges ? "parts merged" : is_held ? "columns held by a block" : "columns streamed by a block";
+}
+
+void lay_out(Draft *draft) {
+  Region *region = draft->region;
+  form_bands(draft);
+  Band *bands = region->bands.items;
+  bool blocks = false;
+  EACH(band, region->bands) {
+    blocks |= band->is_blocking;
+    if (band->set & reduced_digits(&region->reductions, REDUCE_CHAIN))
+      walk(draft->planner, band, band->threads, 1, band->threads);
+  }
+  bool is_crossed = draft->crossed && !blocks && region->bands.count >= 2 &&
+                    bands[1].digits.items[0] == fastest_digit(draft->crossed);
+  region->summary = "one thread";
+  if (!region->bands.count) return;
+  if (bands[0].is_blocking)
+    lay_out_rows(draft);
+  else if (blocks)
+    lay_out_columns(draft);
+  else if (reduced_digits(&region->reductions, REDUCE_CHAIN)) {
+    if (!bands[0].is_looped || region->bands.count > 1)
+      lay_out_pointwise(draft, bands[0].is_looped ? &bands[1] : bands);
+  } else if (is_crossed)
+    lay_out_transposed(draft, &bands[0], &bands[1]);
+  else if (draft->partial)
+    lay_out_partial(draft);
+  else
+    lay_out_pointwise(draft, bands);
+}
+
+static bool picks_stay_in_warps(const Region *region) {
+  EACH(digit, region->digits) {
+    if ((*digit)->is_picked && !is_whole(*digit) && !lane_distance(region, *digit)) return false;
+  }
+  return true;
+}
+
+static Expr *bytes_moved(Draft *draft) {
+  Planner *planner = draft->planner;
+  Expr *total = number(planner, 0);
+  Map counted = {.arena = planner->arena};
+  EACH(access, draft->accesses) {
+    if (map_get(&counted, access->buffer)) continue;
+    map_put(&counted, access->buffer, access);
+    Expr *elements = volume(planner, &draft->region->digits, access->digits);
+    if (access->is_store && !access->buffer->param) elements = access->buffer->elements;
+    total = expr_add(total, expr_with_int(OP_MUL, elements, type_bytes(access->buffer->storage)));
+  }
+  return on_sizes(planner, total);
+}
+
+static void add_up(Draft *draft) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  Expr *threads = number(planner, 1), *blocks = expr_select(region->runs_if, number(planner, 1), number(planner, 0));
+  int held = tile_elements(region, ~0ULL);
+  EACH(band, region->bands) {
+    threads = expr_mul(threads, band->threads);
+    blocks = expr_mul(blocks, band->blocks);
+    held *= band->repeat;
+  }
+  if (!region->threads) region->threads = on_sizes(planner, threads);
+  if (expr_is_const(region->threads)) region->max_threads = (int)region->threads->integer;
+  region->blocks = on_sizes(planner, blocks);
+  region->bytes_moved = bytes_moved(draft);
+  if (region->reductions.count) region->shared_bytes += EXCHANGE_BYTES;
+  region->summary =
+      arena_printf(planner->arena, "%s, %d element%s per thread", region->summary, held, held == 1 ? "" : "s");
+}
+
+void schedule_region(Planner *planner, Region *region) {
+  Draft draft = {
+      .planner = planner, .region = region, .accesses = list_accesses(planner, &region->digits, &region->stores)};
+  draft.leading = leading_access(&draft.accesses);
+  draft.blocking =
+      reduced_digits(&region->reductions, REDUCE_BLOCKING) | reduced_digits(&region->reductions, REDUCE_SCAN);
+  draft.partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
+  if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading)
+    draft.is_small = ask(planner, expr_with_int(OP_LE, volume(planner, &region->digits, ~0ULL), SMALL_ELEMENTS));
+  for (Region blank = *region;; *region = blank, draft.picks_in_thread = true) {
+    choose_tile(&draft);
+    lay_out(&draft);
+    if (picks_stay_in_warps(region)) break;
+  }
+  add_up(&draft);
+}

@@ -1,0 +1,123 @@
+#include "passes/schedule/planner.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { TYPICAL_SIZE = 512 };
+
+const Knob knobs[] = {
+    {"threads", "threads per block, where any number would do", {64, 128, 256, 512}},
+    {"repeat", "tiles that a thread holds at once", {1, 2, 4, 8}},
+    {"vector", "bytes per access, at most", {4, 8, 16}},
+    {"reuse", "rows that a thread takes to share loads and costly values", {1, 2, 4, 8}},
+    {"lanes", "threads side by side, in transposes and column reductions", {4, 8, 16, 32}},
+    {"waves", "blocks per SM, in a kernel whose blocks loop", {1, 2, 4, 8}},
+    {"cluster", "blocks per cluster, at most", {1, 2, 4, 8, 16}},
+    {"split", "1 keeps a reduction in one launch, 2 finishes it in a second", {1, 2}},
+    {"stream", "2 reads a row again instead of keeping it in registers", {1, 2}},
+    {"overlap", "1 never starts a kernel before the last has ended, 2 all but a fusion's first, 3 all", {1, 2, 3}},
+    {0},
+};
+
+int knob(const PassOptions *options, const char *name, int usual) {
+  EACH(setting, options->settings) {
+    if (!strcmp(setting->name, name)) usual = setting->value;
+  }
+  return usual;
+}
+
+Facts *facts_with_digits(Facts *facts, const DigitList *digits) {
+  facts = facts_copy(facts);
+  EACH(digit, *digits) {
+    Expr *variable = (*digit)->variable, *extent = walked_extent(*digit);
+    facts_assume(facts, expr_at_most(expr_index(variable->pool, 1), extent));
+    facts_assume(facts, expr_at_most(expr_index(variable->pool, 0), variable));
+    facts_assume(facts, expr_less(variable, extent));
+  }
+  return facts;
+}
+
+Expr *on_sizes(Planner *planner, Expr *e) { return simplify_expr(planner->variant.facts, e); }
+Expr *number(const Planner *planner, int64_t value) { return expr_index(planner->pool, value); }
+bool is_known(Planner *planner, Expr *condition) { return expr_is(on_sizes(planner, condition), true); }
+
+static void add_to_guard(Planner *planner, Expr *condition) {
+  PUSH(planner->arena, &planner->variant.guard, condition);
+  planner->variant.facts = facts_copy(planner->variant.facts);
+  facts_assume(planner->variant.facts, condition);
+}
+
+bool assume(Planner *planner, Expr *condition) {
+  condition = on_sizes(planner, condition);
+  if (expr_is_const(condition)) return condition->integer;
+  if (planner->mode == MODE_GENERAL) return false;
+  add_to_guard(planner, condition);
+  return true;
+}
+
+bool ask(Planner *planner, Expr *condition) {
+  condition = on_sizes(planner, condition);
+  if (expr_is_const(condition)) return condition->integer;
+  if (expr_list_find(&planner->variant.guard, condition) >= 0) return true;
+  Expr *opposite = on_sizes(planner, expr_unary(OP_NOT, condition));
+  if (planner->mode == MODE_GENERAL || expr_list_find(&planner->variant.guard, opposite) >= 0) return false;
+  if (planner->asked == planner->answers->count) {
+    if (!planner->explores) return false;
+    PUSH(planner->arena, planner->answers, true);
+  }
+  bool answer = planner->answers->items[planner->asked++];
+  add_to_guard(planner, answer ? condition : opposite);
+  return answer;
+}
+
+static double guess(Planner *planner, Expr *e, int depth) {
+  if (expr_is_const(e)) return (double)e->integer;
+  if (e->op == OP_VAR && e->var->kind == VAR_STRIDE) {
+    double stride = 1;
+    for (int d = e->var->dimension + 1; d < e->var->param->rank; d++)
+      stride *= guess(planner, e->var->param->shape[d], depth);
+    return stride;
+  }
+  bool is_arithmetic = e->op == OP_ADD || e->op == OP_MUL || e->op == OP_FLOOR_DIV;
+  if (!is_arithmetic || !depth) {
+    Interval range = facts_interval(planner->variant.facts, e);
+    return fmax(fmin(TYPICAL_SIZE, (double)range.high), (double)range.low);
+  }
+  double value = guess(planner, e->args[0], depth - 1);
+  for (int i = 1; i < e->count; i++) {
+    double next = guess(planner, e->args[i], depth - 1);
+    value = e->op == OP_ADD ? value + next : e->op == OP_MUL ? value * next : fmax(value / fmax(next, 1), 4);
+  }
+  return value;
+}
+
+double estimate(Planner *planner, Expr *e) {
+  double value = fabs(guess(planner, on_sizes(planner, e), 4));
+  return value == 0 && !expr_is_const(on_sizes(planner, e)) ? TYPICAL_SIZE : value;
+}
+
+Expr *volume(Planner *planner, const DigitList *digits, VarSet set) {
+  Expr *product = number(planner, 1);
+  EACH(digit, *digits) {
+    if ((*digit)->bit & set) product = expr_mul(product, (*digit)->extent);
+  }
+  return on_sizes(planner, product);
+}
+
+// Of each architecture's largest part. It fixes how sums are split, so it must not come from the device.
+int sm_count(const Planner *planner) {
+  switch (planner->options->arch) {
+  case 80: return 108;
+  case 86: return 84;
+  case 89: return 128;
+  case 90: return 132;
+  case 120: return 170;
+  default: return 148;
+  }
+}
+
+int largest_cluster(const Planner *planner) {
+  int arch = planner->options->arch, largest = arch < 90 ? 1 : arch < 110 ? 16 : 8;
+  int wanted = knob(planner->options, "cluster", largest);
+  return wanted < largest ? wanted : largest;
+}

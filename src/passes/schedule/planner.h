@@ -1,0 +1,59 @@
+// The state of planning one variant, and the questions that planning asks about the sizes.
+#pragma once
+
+#include "passes/schedule/affine.h"
+#include "passes/schedule/schedules.h"
+
+// What a variant may assume of pointers and sizes, from most to least.
+typedef enum {
+  MODE_VECTOR,  // whatever makes every vector aligned and whole
+  MODE_RAGGED,  // aligned pointers and long rows: vectors are cut at a row's ends
+  MODE_SCALAR,  // sizes that are not 0 and fit in 32 bits
+  MODE_GENERAL, // nothing
+} Mode;
+
+typedef VEC(bool) Answers;
+typedef struct Sink Sink;
+typedef struct Space Space;
+
+typedef struct {
+  const PassOptions *options;
+  const Graph *graph;
+  Pool *pool;
+  Arena *arena;
+  Mode mode;
+  bool mode_was_used;
+  ScheduledVariant variant;
+  // The answers to give to the first open questions. Later ones get "yes" while `explores`, and are appended.
+  Answers *answers;
+  int asked;
+  bool explores;
+
+  TensorList tensors; // the graph's, then those that planning makes
+  VEC(Sink *) sinks;
+  VEC(Buffer *) buffers;
+  Map stored;    // Tensor -> Buffer *[MAX_FIELDS], for those that kernels load
+  Map reasons;   // Tensor -> why it is stored
+  Map replaced;  // Tensor -> the Tensor that merges its partial states
+  Map mergers;   // the set of those
+  Map links;     // a chained sum -> its first position and the next, as Expr *[2] over its axes
+  Map costs;     // Tensor -> int, for the inliner
+  Map digit_use; // memo of `variables_in`
+} Planner;
+
+// Whether to specialise for `condition`, which then joins the guard. Planning runs again for the other answer, as far
+// as the budget of variants goes, so what follows "no" must be right at every size.
+bool ask(Planner *planner, Expr *condition);
+// Adds `condition` to the guard with no alternative in this mode, unless it cannot hold.
+bool assume(Planner *planner, Expr *condition);
+bool is_known(Planner *planner, Expr *condition);
+Expr *on_sizes(Planner *planner, Expr *e);
+Expr *number(const Planner *planner, int64_t value);
+// A guess at a host value's magnitude, to compare amounts of work.
+double estimate(Planner *planner, Expr *e);
+// The product of the extents of those digits that are in `set`.
+Expr *volume(Planner *planner, const DigitList *digits, VarSet set);
+
+// The GPU.
+int sm_count(const Planner *planner);
+int largest_cluster(const Planner *planner);

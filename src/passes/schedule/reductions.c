@@ -1,0 +1,226 @@
+// Gives each inlined reduction its digits. Where those are the digits along which its result is broadcast, it reads
+// the same elements as its consumers, and a thread keeps them. Matching is never needed for a right result.
+#include <string.h>
+
+#include "passes/schedule/inliner.h"
+
+enum { MOST_UNROLLED = 16, MOST_RESULTS = 64 };
+
+static Expr *linear_index(Planner *planner, int count, Expr *const *indices, Expr *const *extents) {
+  Expr *index = number(planner, 0);
+  for (int i = 0; i < count; i++) index = expr_add(expr_mul(index, extents[i]), indices[i]);
+  return index;
+}
+
+static Reduction *reduction_node(Space *space, Tensor *tensor, ReductionKind kind, Expr *const *axes, VarSet over) {
+  Planner *planner = space->planner;
+  EACH(known, space->reductions) {
+    if (map_get(&space->reduced_tensors, *known) == tensor && (*known)->over == over && (*known)->kind == kind)
+      return *known;
+  }
+  Reduction *reduction = NEW(planner->arena, Reduction);
+  *reduction = (Reduction){.node = {pool_next_id(planner->pool), tensor->node.name},
+                           .kind = kind,
+                           .combiner = kind == REDUCE_SCAN ? COMBINE_SUM : tensor->combiner,
+                           .type = tensor->type,
+                           .merges = map_get(&planner->mergers, tensor) != NULL,
+                           .over = over};
+  if (!reduction->node.name)
+    reduction->node.name = kind == REDUCE_SCAN ? "running" : combiner_name(reduction->combiner);
+  PUSH(planner->arena, &space->reductions, reduction);
+  map_put(&space->reduced_tensors, reduction, tensor);
+  map_put(&space->reduced_axes, reduction,
+          arena_copy(planner->arena, axes, sizeof(Expr *) * (size_t)(tensor->rank + tensor->inner_rank)));
+  return reduction;
+}
+
+Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const *axes, VarSet over, int field) {
+  Planner *planner = space->planner;
+  Reduction *reduction = reduction_node(space, tensor, kind, axes, over);
+  int rank = tensor->rank + tensor->inner_rank, count = 0;
+  Expr *operands[1 + MAX_FIELDS], *counts = tensor->counts_if ? tensor->counts_if : expr_bool(planner->pool, true);
+  for (int axis = tensor->rank; axis < rank; axis++)
+    counts = expr_and(counts, expr_less(expr_axis(planner->pool, axis), tensor->extents[axis]));
+  operands[count++] = at_axes(space, counts, rank, axes);
+  operands[count++] = at_axes(space, tensor->body, rank, axes);
+  Expr **links = map_get(&planner->links, tensor);
+  if (links) {
+    operands[count++] = at_axes(space, links[0], rank, axes);
+    operands[count++] = at_axes(space, links[1], rank, axes);
+  } else if (reduction->merges) {
+    for (; count <= state_fields(tensor->combiner); count++)
+      operands[count] = expr_read(planner->pool, operands[1]->tensor, count - 1, operands[1]->args);
+  } else if (tensor_field_type(tensor, 1) == TYPE_I64 && state_fields(reduction->combiner) == 2) {
+    Expr *position = linear_index(planner, tensor->inner_rank, axes + tensor->rank, tensor->extents + tensor->rank);
+    operands[count++] = simplify_expr(space->facts, position);
+    reduction->positions = number(planner, 1);
+    for (int axis = tensor->rank; axis < rank; axis++)
+      reduction->positions = on_sizes(planner, expr_mul(reduction->positions, tensor->extents[axis]));
+  }
+  reduction->arity = count;
+  return expr_intern(planner->pool, (Expr){.op = OP_REDUCE,
+                                           .type = tensor_field_type(tensor, field),
+                                           .node = &reduction->node,
+                                           .field = field,
+                                           .count = count,
+                                           .args = operands});
+}
+
+// Finds neighbouring digits of `free` with this many values in all, and takes them. Gives their number, or NULL.
+static Expr *take_digits(Space *space, VarSet *free, Expr *extent) {
+  Planner *planner = space->planner;
+  if (expr_is(extent, 1)) return number(planner, 0);
+  for (int first = 0; first < space->digits.count; first++) {
+    Expr *product = number(planner, 1), *index = number(planner, 0);
+    VarSet taken = 0;
+    for (int i = first; i < space->digits.count && space->digits.items[first]->bit & *free; i++) {
+      const Digit *digit = space->digits.items[i];
+      if (!(digit->bit & *free)) continue;
+      product = on_sizes(planner, expr_mul(product, digit->extent));
+      index = expr_add(expr_mul(index, digit->extent), digit->variable);
+      taken |= digit->bit;
+      if (product != extent) continue;
+      *free &= ~taken;
+      return index;
+    }
+  }
+  return NULL;
+}
+
+// Fills in the inner axes from the digits in `offered`, and gives in `over` those that it took.
+static bool match(Space *space, const Tensor *tensor, VarSet offered, Expr **axes, VarSet *over) {
+  Planner *planner = space->planner;
+  int end = tensor->rank + tensor->inner_rank, axis = tensor->rank;
+  VarSet free = offered;
+  while (axis < end && (axes[axis] = take_digits(space, &free, on_sizes(planner, tensor->extents[axis])))) axis++;
+  if (axis < end) {
+    Expr *total = number(planner, 1);
+    for (axis = tensor->rank; axis < end; axis++) total = expr_mul(total, tensor->extents[axis]);
+    free = offered;
+    Expr *index = take_digits(space, &free, on_sizes(planner, total));
+    if (!index) return false;
+    for (axis = end - 1; axis >= tensor->rank; axis--) {
+      axes[axis] = axis == tensor->rank ? index : expr_mod(index, tensor->extents[axis]);
+      index = expr_div(index, tensor->extents[axis]);
+    }
+  }
+  *over = offered & ~free;
+  return true;
+}
+
+// A few elements are written out, which leaves the kernel free of the reduction's shape.
+static Expr *unrolled(Space *space, Tensor *tensor, Expr **axes) {
+  Planner *planner = space->planner;
+  int end = tensor->rank + tensor->inner_rank;
+  int64_t total = 1;
+  for (int axis = tensor->rank; axis < end; axis++) {
+    Expr *extent = on_sizes(planner, tensor->extents[axis]);
+    if (!expr_is_const(extent) || extent->integer > MOST_UNROLLED || (total *= extent->integer) > MOST_UNROLLED)
+      return NULL;
+  }
+  if (!total || tensor->combiner > COMBINE_MIN || tensor->counts_if) return NULL;
+  static const Op on_numbers[] = {OP_ADD, OP_MUL, OP_MAX, OP_MIN}, on_booleans[] = {OP_OR, OP_AND, OP_OR, OP_AND};
+  Op op = (tensor->type == TYPE_BOOL ? on_booleans : on_numbers)[tensor->combiner];
+  Expr *result = NULL;
+  for (int64_t i = 0; i < total; i++) {
+    int64_t rest = i;
+    for (int axis = end - 1; axis >= tensor->rank; axis--) {
+      int64_t extent = on_sizes(planner, tensor->extents[axis])->integer;
+      axes[axis] = number(planner, rest % extent);
+      rest /= extent;
+    }
+    Expr *element = at_axes(space, tensor->body, end, axes);
+    result = result ? expr_binary(op, result, element) : element;
+  }
+  return result;
+}
+
+static VarSet blocking_digits(const Space *space) {
+  return reduced_digits(&space->reductions, REDUCE_BLOCKING) | reduced_digits(&space->reductions, REDUCE_SCAN);
+}
+
+// A block must hold all of every blocking reduction, so these nest: a row and a column would take the whole tensor.
+static bool nests(const Space *space, VarSet over) {
+  EACH(other, space->reductions) {
+    VarSet common = (*other)->over & over;
+    if ((*other)->kind == REDUCE_CHAIN) return false;
+    if ((*other)->kind == REDUCE_PARTIAL) continue;
+    bool is_scanned = (*other)->kind == REDUCE_SCAN;
+    if (is_scanned && (*other)->over != over) return false;
+    if (common != over && common != (*other)->over && over & ~blocking_digits(space)) return false;
+  }
+  return true;
+}
+
+static VarSet owned_digits(const Space *space) {
+  VarSet set = 0;
+  EACH(digit, space->digits) set |= (*digit)->is_owned ? (*digit)->bit : 0;
+  return set;
+}
+
+static Expr *inline_scan(Inliner *inliner, Expr *read) {
+  Space *space = inliner->space;
+  Tensor *tensor = read->tensor;
+  VarSet others = 0;
+  for (int d = 0; d < read->count; d++) others |= d == tensor->scan_axis ? 0 : digits_in(space, read->args[d]);
+  Expr *extent = on_sizes(inliner->planner, tensor->extents[tensor->scan_axis]);
+  if (expr_is(extent, 1)) return at_axes(space, tensor->body, tensor->rank, read->args);
+  EACH(each, space->digits) {
+    Digit *digit = *each;
+    if (digit->variable != read->args[tensor->scan_axis] || digit->extent != extent || digit->bit & others) continue;
+    if (digit->is_owned || digit->is_picked || blocking_digits(space) & ~digit->bit || !nests(space, digit->bit)) break;
+    if (reduced_digits(&space->reductions, REDUCE_PARTIAL) || inliner->active & ~digits_in(space, read)) break;
+    digit->is_atomic = true;
+    return reduction_at(space, tensor, REDUCE_SCAN, read->args, digit->bit, 0);
+  }
+  return obstruct(inliner, tensor, "is not used in the order in which it is summed");
+}
+
+// Digits of its own, for a reduction whose result each consumer's thread uses once.
+static Expr *with_own_digits(Inliner *inliner, Expr *read, Expr **axes, ReductionKind kind) {
+  Space *space = inliner->space;
+  Tensor *tensor = read->tensor;
+  VarSet unclaimed = 0, over = 0;
+  EACH(digit, space->digits) unclaimed |= (*digit)->bit & ~inliner->active;
+  if (!match(space, tensor, unclaimed, axes, &over)) {
+    if (space->next_bit + tensor->inner_rank > MAX_DIGITS) return obstruct(inliner, tensor, "needs too many axes");
+    for (int axis = tensor->rank; axis < tensor->rank + tensor->inner_rank; axis++)
+      if (!expr_is(on_sizes(inliner->planner, tensor->extents[axis]), 1))
+        add_digit(space, tensor->extents[axis], true)->is_atomic = kind == REDUCE_CHAIN;
+    inliner->starts_over = true;
+    return NULL;
+  }
+  inliner->active |= over;
+  return reduction_at(space, tensor, over ? kind : REDUCE_BLOCKING, axes, over, read->field);
+}
+
+Expr *inline_reduction(Inliner *inliner, Expr *read) {
+  Space *space = inliner->space;
+  Tensor *tensor = read->tensor;
+  if (tensor->kind == TENSOR_SCAN) return inline_scan(inliner, read);
+  Expr *axes[MAX_AXES];
+  memcpy(axes, read->args, sizeof(Expr *) * (size_t)read->count);
+  if (map_get(&inliner->planner->links, tensor)) {
+    if (!expr_is(on_sizes(inliner->planner, tensor->extents[tensor->rank]), 1))
+      return with_own_digits(inliner, read, axes, REDUCE_CHAIN);
+    return unrolled(space, tensor, axes);
+  }
+
+  VarSet free = inliner->active & ~digits_in(space, read), over = 0;
+  bool is_merger = map_get(&inliner->planner->mergers, tensor);
+  if (!is_merger && match(space, tensor, free, axes, &over) && over && nests(space, over)) {
+    // Along the other digits it is computed again, which is cheap only for a block that walks these anyway.
+    VarSet others = free & ~over & ~owned_digits(space);
+    bool is_walked = !(over & ~blocking_digits(space));
+    if (others && !is_walked && can_own(space, others, MOST_UNROLLED)) own(space, others);
+    if (is_walked || !(others & ~owned_digits(space)))
+      return reduction_at(space, tensor, REDUCE_BLOCKING, axes, over, read->field);
+  }
+  Expr *sum = is_merger ? NULL : unrolled(space, tensor, axes);
+  if (sum) return sum;
+  bool has_scan = reduced_digits(&space->reductions, REDUCE_SCAN) || reduced_digits(&space->reductions, REDUCE_CHAIN);
+  if (has_scan || (free && !can_own(space, free, MOST_RESULTS)))
+    return obstruct(inliner, tensor, "is needed by many blocks");
+  own(space, free);
+  return with_own_digits(inliner, read, axes, REDUCE_BLOCKING);
+}

@@ -1,0 +1,33 @@
+// From a space to a region with a schedule.
+#pragma once
+
+#include "passes/schedule/accesses.h"
+#include "passes/schedule/space.h"
+
+// Takes the space's digits, merged wherever all accesses walk them together.
+Region *region_of_space(Space *space);
+
+typedef struct {
+  Planner *planner;
+  Region *region;
+  Accesses accesses;
+  const Access *leading; // NULL when nothing depends on a digit
+  const Access *crossed; // a major access that is contiguous along another digit, or NULL
+  VarSet blocking, partial;
+  bool transposes;      // through shared memory
+  bool is_small;        // so little work that latency rules
+  bool picks_in_thread; // no picked digit may lie across lanes
+} Draft;
+
+// Gives each digit its tile.
+void choose_tile(Draft *draft);
+// Groups the digits into bands, and gives each its threads and blocks.
+void lay_out(Draft *draft);
+void schedule_region(Planner *planner, Region *region);
+
+// Whether a thread holds all of the digit's values.
+bool is_whole(const Digit *digit);
+// The first digit in the access's order that is not whole, or NULL.
+Digit *fastest_digit(const Access *access);
+// The elements that a thread holds of something that depends on these digits.
+int tile_elements(const Region *region, VarSet set);

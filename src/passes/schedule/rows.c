@@ -1,0 +1,261 @@
+// Lays out a region that reduces along its fastest digits. A row that is needed again after a reduction stays in
+// registers: those of part of a warp, a block or a cluster. Other rows are streamed.
+#include "passes/schedule/bands.h"
+
+enum { WIDEST_BLOCK = 512, CLUSTER_THREADS = 256, FEW_ROWS = 64, STREAMED_PER_THREAD = 8 };
+
+typedef struct {
+  Draft *draft;
+  Planner *planner;
+  Region *region;
+  Band *row;     // the last blocking band
+  Band *outer;   // the band that tells rows apart, or NULL
+  int inner;     // the threads that the bands before `row` take
+  Expr *width;   // the threads that would take one tile of a row each
+  Expr *count;   // of rows
+  int registers; // per tile
+  bool sums_columns;
+  int largest_cluster;
+} Rows;
+
+static bool is_needed_again(const Draft *draft, VarSet row) {
+  EACH(store, draft->region->stores) {
+    if (store->digits & row) return true;
+  }
+  ExprList all = store_expressions(draft->planner->arena, &draft->region->stores);
+  Map follows = {.arena = draft->planner->arena}; // what depends on a reduction along the row
+  EACH(e, all) {
+    bool is_along_row = (*e)->op == OP_REDUCE && reduction_of(*e)->over & row, is_later = false;
+    for (int i = 0; i < (*e)->count; i++) is_later |= map_get(&follows, (*e)->args[i]) != NULL;
+    if (is_along_row && is_later) return true;
+    if (is_along_row || is_later) map_put(&follows, *e, *e);
+  }
+  return false;
+}
+
+// A group that is reduced within a row, such as a block of a quantiser, shares a warp.
+static void lay_out_inner_bands(Rows *rows) {
+  Planner *planner = rows->planner;
+  for (Band *band = rows->region->bands.items; band < rows->row; band++) {
+    int threads = WARP / rows->inner;
+    if (expr_is_const(band->tiles)) threads = (int)power_of_two_for(planner, band->tiles, 1, threads)->integer;
+    if (!band->is_blocking)
+      spread(planner, band, number(planner, 1), 1);
+    else
+      walk(planner, band, number(planner, threads), expr_is_const(band->tiles) ? 4 : 1, number(planner, 1));
+    rows->inner *= (int)band->threads->integer;
+    rows->registers *= band->repeat;
+  }
+}
+
+// `threads` take a row, in each of `cluster` blocks. A block takes as many rows as fit in `block` threads.
+static void assign(Rows *rows, Expr *threads, int repeat, Expr *cluster, int block, bool is_resident) {
+  Planner *planner = rows->planner;
+  threads = on_sizes(planner, threads);
+  walk(planner, rows->row, expr_with_int(OP_FLOOR_DIV, threads, rows->inner), repeat, cluster);
+  rows->row->is_looped &= !is_resident;
+  if (!expr_is(rows->row->blocks, 1)) rows->region->cluster = rows->row->blocks;
+  rows->region->threads = threads;
+  if (!rows->outer) return;
+  Expr *side_by_side = on_sizes(planner, expr_with_int(OP_MAX, expr_div(number(planner, block), threads), 1));
+  spread(planner, rows->outer, side_by_side, 1);
+  bool divides = is_known(planner, expr_with_int(OP_LE, threads, block)) && !rows->sums_columns;
+  rows->region->threads = divides ? number(planner, block) : on_sizes(planner, expr_mul(threads, side_by_side));
+}
+
+static Expr *whole_warps(Planner *planner, Expr *threads) {
+  return expr_with_int(OP_MUL, divide_up(planner, threads, number(planner, WARP)), WARP);
+}
+
+static Expr *share(const Rows *rows, int ways) {
+  return divide_up(rows->planner, rows->width, number(rows->planner, ways));
+}
+static Expr *fits(const Rows *rows, int tiles) { return expr_with_int(OP_LE, rows->width, tiles); }
+static Expr *is_few(const Rows *rows, int most) {
+  if (rows->planner->options->batch_invariant) return expr_bool(rows->planner->pool, false);
+  return expr_with_int(OP_LE, rows->count, most);
+}
+
+static int picked_lanes(const Rows *rows) {
+  int lanes = rows->inner;
+  EACH(digit, rows->row->digits) lanes *= (*digit)->is_picked ? 2 : 1;
+  return lanes > WARP ? WARP : lanes;
+}
+
+// Without other rows beside it, a row still takes a whole warp.
+static int least_threads(const Rows *rows) { return rows->outer ? picked_lanes(rows) : WARP; }
+
+static void hold_in_warp(Rows *rows, int repeat) {
+  Planner *planner = rows->planner;
+  Expr *threads = power_of_two_for(planner, share(rows, repeat), least_threads(rows), WARP);
+  if (expr_is_const(rows->width)) {
+    // More lanes make longer runs, as long as they stay busy.
+    int64_t width = rows->width->integer, lanes = threads->integer;
+    while (lanes < 8 && width % (2 * lanes) == 0) lanes *= 2;
+    threads = number(planner, lanes);
+  }
+  int block = rows->sums_columns ? USUAL_THREADS : knob(planner->options, "threads", USUAL_THREADS / 2);
+  assign(rows, threads, repeat, number(planner, 1), block, true);
+  if (rows->outer && !rows->sums_columns && rows->row->repeat * rows->registers <= 4 &&
+      rows->planner->mode != MODE_RAGGED)
+    spread(planner, rows->outer, rows->outer->threads, 2);
+  rows->region->summary = "rows held by lanes of a warp";
+}
+
+// The repeat, near the usual one, that leaves the fewest threads idle.
+static int snug_repeat(const Rows *rows, int usual, int blocks) {
+  int best = usual;
+  int64_t width = rows->width->integer, least = INT64_MAX;
+  for (int repeat = usual + usual / 4; repeat > usual / 2; repeat--) {
+    int64_t threads = whole_warps(rows->planner, share(rows, repeat * blocks))->integer;
+    int64_t idle = 8 * (threads * repeat * blocks - width) + (repeat != usual) * width / 4;
+    if (threads <= WIDEST_BLOCK && idle < least) {
+      least = idle;
+      best = repeat;
+    }
+  }
+  return best;
+}
+
+static void hold_in_block(Rows *rows, int repeat) {
+  Planner *planner = rows->planner;
+  if (expr_is_const(rows->width) && !rows->sums_columns && !knob(planner->options, "repeat", 0))
+    repeat = snug_repeat(rows, repeat, 1);
+  Expr *threads = whole_warps(planner, share(rows, repeat));
+  if (!expr_is_const(rows->width) && !rows->sums_columns)
+    threads = expr_select(is_few(rows, FEW_ROWS),
+                          expr_with_int(OP_MIN, whole_warps(planner, rows->width), WIDEST_BLOCK), threads);
+  assign(rows, threads, repeat, number(planner, 1), rows->sums_columns ? USUAL_THREADS : 1, true);
+  rows->region->max_threads = WIDEST_BLOCK;
+  rows->region->summary = "a row held by a block";
+}
+
+static void hold_in_cluster(Rows *rows, int repeat) {
+  Planner *planner = rows->planner;
+  int largest = rows->largest_cluster, most_threads = knob(planner->options, "threads", CLUSTER_THREADS);
+  Expr *cluster = power_of_two_for(planner, share(rows, repeat * most_threads), 1, largest);
+  if (!expr_is_const(rows->width))
+    cluster =
+        on_sizes(planner, expr_select(is_few(rows, sm_count(planner) / largest), number(planner, largest), cluster));
+  Expr *threads = whole_warps(planner, divide_up(planner, rows->width, expr_with_int(OP_MUL, cluster, repeat)));
+  assign(rows, expr_with_int(OP_MIN, threads, most_threads), repeat, cluster, 1, true);
+  rows->region->max_threads = most_threads;
+  rows->region->summary = "a row held by a cluster";
+}
+
+// With few rows latency rules, so each is spread as thin as it goes.
+static bool hold_thinly(Rows *rows, int repeat) {
+  Planner *planner = rows->planner;
+  if (planner->mode != MODE_VECTOR || !expr_is_const(rows->width) || rows->sums_columns) return false;
+  int largest = rows->largest_cluster, blocks = rows->width->integer <= 2 * 2 * WIDEST_BLOCK ? 1 : largest;
+  int most_threads = blocks == 1 ? 2 * WIDEST_BLOCK : WIDEST_BLOCK;
+  int64_t needed = share(rows, most_threads * blocks)->integer;
+  if (needed > (blocks == 1 ? (repeat + 1) / 2 : repeat) || rows->width->integer <= WARP) return false;
+  if (!ask(planner, is_few(rows, blocks == 1 ? FEW_ROWS : 2 * sm_count(planner) / largest))) return false;
+  assign(rows, whole_warps(planner, share(rows, (int)needed * blocks)), (int)needed, number(planner, blocks), 1, true);
+  rows->region->loads_early = true;
+  rows->region->summary = blocks == 1 ? "a few rows, each held by a block" : "a few rows, each held by a cluster";
+  return true;
+}
+
+static bool hold(Rows *rows) {
+  Planner *planner = rows->planner;
+  Mode mode = planner->mode;
+  if (mode == MODE_GENERAL || (knob(planner->options, "stream", 1) == 2 && !rows->sums_columns)) return false;
+  int registers = rows->registers, is_scalar = tile_elements(rows->region, rows->draft->blocking) == 1;
+  int repeat = is_scalar && registers <= 4 ? 8 : registers <= 12 ? 4 : registers <= 24 ? 2 : 1;
+  if (rows->sums_columns) repeat = is_scalar ? 8 : 2;
+  repeat = knob(planner->options, "repeat", repeat);
+  int long_repeat = knob(planner->options, "repeat", registers <= 4 && !is_scalar ? 8 : repeat);
+  int cluster_threads = knob(planner->options, "threads", CLUSTER_THREADS);
+  int warp_repeat = rows->sums_columns && expr_is_const(rows->width) && !is_scalar ? 3 : repeat;
+  if (hold_thinly(rows, repeat)) return true;
+  if (ask(planner, fits(rows, WARP * warp_repeat))) {
+    hold_in_warp(rows, warp_repeat);
+  } else if (is_scalar && !rows->sums_columns && mode == MODE_SCALAR && !expr_is_const(rows->width)) {
+    return false;
+  } else if (ask(planner, fits(rows, WIDEST_BLOCK * repeat))) {
+    hold_in_block(rows, repeat);
+  } else if (rows->sums_columns) {
+    // The caller made sure that it fits, at some cost in registers.
+    Interval width = facts_interval(planner->variant.facts, rows->width);
+    hold_in_block(rows, (int)((width.high + WIDEST_BLOCK - 1) / WIDEST_BLOCK));
+  } else if (!is_scalar && ask(planner, fits(rows, rows->largest_cluster * cluster_threads * long_repeat))) {
+    hold_in_cluster(rows, long_repeat);
+  } else {
+    return false;
+  }
+  Region *region = rows->region;
+  region->stays_packed = rows->row->repeat * registers > 16;
+  region->loads_late = rows->row->repeat * registers > 16;
+  return true;
+}
+
+static void stream(Rows *rows, bool is_read_again) {
+  Planner *planner = rows->planner;
+  int repeat = knob(planner->options, "repeat", tiles_for_bytes(rows->draft, 64)), largest = rows->largest_cluster;
+  int block = knob(planner->options, "threads", USUAL_THREADS);
+  bool has_scan = reduced_digits(&rows->region->reductions, REDUCE_SCAN),
+       merges = rows->region->reductions.items[0]->merges;
+  bool may_cluster = largest > 1 && !has_scan && !merges && !rows->draft->partial && planner->mode <= MODE_RAGGED &&
+                     tile_elements(rows->region, ~0ULL) > 1;
+  // Rows that are read again are few at a time, so that they are still in L2.
+  Expr *is_long = expr_less(number(planner, 2LL * block * repeat), rows->width);
+  if (may_cluster && ask(planner, is_read_again ? is_long : expr_and(is_long, is_few(rows, 2 * sm_count(planner))))) {
+    Expr *wanted =
+        expr_min(share(rows, block), divide_up(planner, number(planner, 4LL * sm_count(planner)), rows->count));
+    Expr *cluster = is_read_again ? number(planner, largest) : power_of_two_for(planner, wanted, 2, largest);
+    assign(rows, number(planner, is_read_again ? WIDEST_BLOCK : block), repeat, cluster, 1, false);
+    rows->region->summary = "a row streamed by a cluster";
+    return;
+  }
+  Expr *wanted = share(rows, merges ? 1 : repeat > STREAMED_PER_THREAD ? repeat : STREAMED_PER_THREAD);
+  if (expr_is_const(rows->width) && rows->width->integer <= (int64_t)WARP * repeat) wanted = share(rows, repeat);
+  Expr *threads = rows->outer ? power_of_two_for(planner, wanted, picked_lanes(rows), block) : number(planner, block);
+  assign(rows, threads, repeat, number(planner, 1), block, false);
+  rows->region->summary = is_read_again ? "rows streamed once per reduction" : "rows streamed";
+}
+
+// A cluster merges one state per warp, so the lanes of a warp must not keep different results.
+static bool suits_cluster(const Rows *rows) {
+  ExprList all = store_expressions(rows->planner->arena, &rows->region->stores);
+  EACH(e, all) {
+    if ((*e)->op != OP_REDUCE || reduction_of(*e)->kind == REDUCE_SCAN || !(reduction_of(*e)->over & rows->row->set))
+      continue;
+    if (variables_in(&rows->planner->digit_use, *e) & rows->draft->blocking) return false;
+  }
+  return true;
+}
+
+void lay_out_rows(Draft *draft) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  Rows rows = {.draft = draft, .planner = planner, .region = region, .inner = 1, .count = number(planner, 1)};
+  EACH(band, region->bands) {
+    if (band->is_blocking)
+      rows.row = band;
+    else
+      rows.count = on_sizes(planner, expr_mul(rows.count, band->tiles));
+    spread(planner, band, number(planner, 1), 1);
+  }
+  if (rows.row + 1 < region->bands.items + region->bands.count) rows.outer = rows.row + 1;
+  EACH(store, region->stores) {
+    rows.sums_columns |=
+        is_partial(store) && store->digits & rows.row->set && rows.outer && rows.outer->set & draft->partial;
+  }
+  rows.registers = registers_per_tile(draft, rows.row->set);
+  rows.largest_cluster = suits_cluster(&rows) ? largest_cluster(planner) : 1;
+  lay_out_inner_bands(&rows);
+  rows.width = on_sizes(planner, expr_with_int(OP_MUL, rows.row->tiles, rows.inner));
+  bool is_read_again = is_needed_again(draft, rows.row->set);
+  if (!is_read_again || !hold(&rows)) stream(&rows, is_read_again);
+  if (!rows.sums_columns || rows.row->is_looped) return;
+  // Up to 128 registers each, so that an SM holds 512 threads.
+  Expr *blocks_per_sm = on_sizes(planner, expr_div(number(planner, WIDEST_BLOCK), region->threads));
+  if (knob(planner->options, "waves", 0)) blocks_per_sm = number(planner, knob(planner->options, "waves", 0));
+  walk_in_parts(draft, rows.outer, rows.outer->threads, 1, blocks_per_sm);
+  region->max_threads = WIDEST_BLOCK;
+  region->min_blocks = expr_is_const(blocks_per_sm) ? (int)blocks_per_sm->integer : 1;
+  region->prefetches = true;
+  region->summary = "blocks loop over rows, and keep column sums";
+}

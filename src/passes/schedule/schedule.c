@@ -1,0 +1,102 @@
+// The schedule pass. It plans the fusion once for each mode and each class of sizes that planning asks about.
+#include <string.h>
+
+#include "ir/expr_print.h"
+#include "passes/schedule/arithmetic.h"
+#include "passes/schedule/launches.h"
+
+// Once a mode has this many variants, or the fusion this much code, open questions get the answer that always works.
+enum { VARIANTS_PER_MODE = 6, MOST_SCHEDULED_TENSORS = 2000 };
+
+static void assume_ordinary_arguments(Planner *planner) {
+  EACH(size, planner->graph->sizes) assume(planner, expr_at_most(number(planner, 1), *size));
+  if (planner->mode == MODE_SCALAR) return;
+  VEC(const Param *) tensors = {0};
+  EACH(param, planner->graph->params) PUSH(planner->arena, &tensors, *param);
+  EACH(output, planner->graph->outputs) PUSH(planner->arena, &tensors, output->param);
+  EACH(param, tensors) {
+    if ((*param)->is_strided && (*param)->rank)
+      assume(planner, expr_with_int(OP_EQ, (*param)->strides[(*param)->rank - 1], 1));
+  }
+}
+
+static void plan_variant(Program *program, Mode mode, Answers *answers, bool explores) {
+  const Concretization *concrete = mode == MODE_GENERAL ? &program->general : &program->likely;
+  Arena *arena = pool_arena(program->graph->pool);
+  Map empty = {.arena = arena};
+  Planner planner = {.options = program->options,
+                     .graph = concrete->graph,
+                     .pool = program->graph->pool,
+                     .arena = arena,
+                     .mode = mode,
+                     .mode_was_used = mode >= MODE_SCALAR,
+                     .answers = answers,
+                     .explores = explores,
+                     .variant = {.facts = concrete->facts, .is_general = mode == MODE_GENERAL, .derived = empty},
+                     .stored = empty,
+                     .reasons = empty,
+                     .replaced = empty,
+                     .mergers = empty,
+                     .links = empty,
+                     .costs = empty,
+                     .digit_use = empty};
+  EACH(assumption, concrete->assumptions) PUSH(arena, &planner.variant.guard, *assumption);
+  EACH(tensor, concrete->graph->tensors) PUSH(arena, &planner.tensors, *tensor);
+  if (mode != MODE_GENERAL) assume_ordinary_arguments(&planner);
+  GroupList groups = segment(&planner);
+  add_launches(&planner, &groups);
+  if (planner.mode_was_used) PUSH(arena, &program->schedules->variants, planner.variant);
+}
+
+// Turns the last "yes" into "no", and drops the answers after it. False when all were "no".
+static bool next_answers(Answers *answers) {
+  while (answers->count && !answers->items[answers->count - 1]) answers->count--;
+  if (answers->count) answers->items[answers->count - 1] = false;
+  return answers->count;
+}
+
+// Whether every launch that passes the first variant's tests of sizes could pass it whole, given aligned pointers.
+static bool only_pointers_can_fail(const Schedules *schedules) {
+  EACH(variant, schedules->variants) {
+    EACH(condition, variant->guard) {
+      const Expr *left = (*condition)->op == OP_EQ ? (*condition)->args[0] : NULL;
+      if (left && left->op != OP_MOD) left = (*condition)->args[1];
+      if (left && left->op == OP_MOD && (left->args[0]->op != OP_VAR || left->args[0]->var->kind != VAR_ADDRESS))
+        return false;
+    }
+  }
+  return schedules->variants.count > 0;
+}
+
+static void dump(const Program *program) {
+  Text *out = program->options->dump;
+  text_line(out, "fusion %s", program->graph->name);
+  EACH(variant, program->schedules->variants) {
+    text_line(out, "when %s", expr_string(joined(program->graph->pool, OP_AND, &variant->guard)));
+    out->depth++;
+    EACH(launch, variant->launches) print_launch(out, launch);
+    out->depth--;
+  }
+}
+
+void schedule(Program *program) {
+  program->schedules = NEW(pool_arena(program->graph->pool), Schedules);
+  choose_instructions(program->general.graph);
+  if (program->likely.graph != program->general.graph) choose_instructions(program->likely.graph);
+  int tensors = program->likely.graph->tensors.count;
+  for (Mode mode = MODE_VECTOR; mode <= MODE_GENERAL; mode++) {
+    bool is_costly = (program->schedules->variants.count + 1) * tensors > MOST_SCHEDULED_TENSORS;
+    if (mode == MODE_RAGGED && (is_costly || only_pointers_can_fail(program->schedules))) continue;
+    if (mode == MODE_SCALAR && is_costly) continue;
+    // Where only a misaligned pointer gets this far, one plain variant will do.
+    bool is_rare = mode == MODE_SCALAR && only_pointers_can_fail(program->schedules);
+    Answers answers = {0};
+    int planned = 0;
+    do {
+      planned++;
+      plan_variant(program, mode, &answers, !is_rare && !is_costly && planned < VARIANTS_PER_MODE);
+    } while (next_answers(&answers));
+  }
+  const char *dump_after = program->options->dump_after;
+  if (dump_after && !strcmp(dump_after, "schedule")) dump(program);
+}

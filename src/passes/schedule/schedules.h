@@ -1,0 +1,23 @@
+// What the schedule pass hands to the index pass.
+#pragma once
+
+#include "ir/schedule.h"
+#include "passes/pipeline.h"
+
+typedef struct {
+  ExprList guard;
+  Facts *facts;    // the requirements and the guard
+  bool is_general; // the last variant, which may assume nothing
+  VEC(Launch) launches;
+  Map derived; // from each VAR_DERIVED to its definition, for `expr_substitute`
+  Expr *workspace_bytes;
+} ScheduledVariant;
+
+struct Schedules {
+  VEC(ScheduledVariant) variants;
+};
+
+// The value that `--schedule` gives a knob, or else `usual`.
+int knob(const PassOptions *options, const char *name, int usual);
+// Knows that each digit is in range.
+Facts *facts_with_digits(Facts *facts, const DigitList *digits);

@@ -1,0 +1,201 @@
+#include "passes/schedule/segment.h"
+
+#include <assert.h>
+
+#include "passes/schedule/in_place.h"
+#include "passes/schedule/join.h"
+#include "passes/schedule/products.h"
+#include "passes/schedule/split.h"
+
+enum { MOST_JOINED_SINKS = 128, VISITING = -1, UNVISITED = -2 };
+
+// Has each sink that inlined the tensor planned again.
+static void forget(Planner *planner, const Tensor *tensor) {
+  EACH(sink, planner->sinks) {
+    const Space *space = (*sink)->space;
+    for (int i = 0; space && i < space->reads.count; i++)
+      if (space->reads.items[i]->tensor == tensor) (*sink)->space = NULL;
+  }
+}
+
+static void plan_alone(Planner *planner, Sink *sink) {
+  Space *space = space_of_sink(planner, sink);
+  Tensor *changed = NULL;
+  if (!inline_tensors(space)) {
+    changed = space->obstacle;
+    assert(!is_stored(planner, changed));
+    store_tensor(planner, changed,
+                 arena_printf(planner->arena, "%s %s", describe_tensor(planner, changed), space->why));
+  } else {
+    changed = split_reduction(space);
+  }
+  if (changed)
+    forget(planner, changed);
+  else if (keeps_in_place_reads_private(space))
+    sink->space = space;
+  else
+    stage_sink(planner, sink);
+}
+
+static void plan_each_alone(Planner *planner) {
+  for (bool is_settled = false; !is_settled;) {
+    is_settled = true;
+    for (int i = 0; i < planner->sinks.count; i++) {
+      Sink *sink = planner->sinks.items[i];
+      for (; !sink->space && !sink->call; is_settled = false) plan_alone(planner, sink);
+    }
+  }
+}
+
+static BufferList reads_of(const Sink *sink) { return sink->call ? sink->call->reads : sink->space->loaded; }
+
+static bool has_buffer(const BufferList *buffers, const Buffer *buffer) {
+  EACH(each, *buffers) {
+    if (*each == buffer) return true;
+  }
+  return false;
+}
+
+static bool feeds(const Sink *writer, const Group *group) {
+  EACH(buffer, group->reads) {
+    if (sink_writes(writer, *buffer)) return true;
+  }
+  EACH(sink, group->sinks) {
+    if ((*sink)->after == writer) return true;
+  }
+  return false;
+}
+
+// The sink of `earlier` whose result `later` needs, or NULL.
+static const Sink *needed_from(const Group *earlier, const Group *later) {
+  EACH(sink, earlier->sinks) {
+    if (earlier != later && feeds(*sink, later)) return *sink;
+  }
+  return NULL;
+}
+
+// The sink of `later` that overwrites what `earlier` reads, or NULL.
+static Sink *overwriter(const Group *earlier, const Group *later) {
+  EACH(sink, later->sinks) {
+    const Buffer *buffer = (*sink)->buffer;
+    if (earlier != later && buffer && buffer->overwrites && has_buffer(&earlier->reads, buffer->overwrites))
+      return *sink;
+  }
+  return NULL;
+}
+
+static double work_of(Planner *planner, const Sink *sink) {
+  double work = 1;
+  for (int axis = 0; axis < sink->rank; axis++) work *= estimate(planner, sink->domain[axis]);
+  return work;
+}
+
+// One group for each sink that an output needs, the largest first, since the others take their digits from it.
+static GroupList lone_groups(Planner *planner) {
+  GroupList groups = {0};
+  Map taken = {.arena = planner->arena};
+  for (int checked = -1; checked < groups.count; checked++) {
+    EACH(each, planner->sinks) {
+      Sink *sink = *each;
+      bool is_needed = checked < 0 ? sink->buffer && sink->buffer->param : feeds(sink, &groups.items[checked]);
+      if (!is_needed || map_get(&taken, sink)) continue;
+      map_put(&taken, sink, sink);
+      Group group = {.space = sink->space, .reads = reads_of(sink)};
+      PUSH(planner->arena, &group.sinks, sink);
+      PUSH(planner->arena, &groups, group);
+    }
+  }
+  for (int i = 1; i < groups.count && groups.count <= MOST_JOINED_SINKS; i++) {
+    Group group = groups.items[i];
+    int j = i;
+    for (; j && work_of(planner, groups.items[j - 1].sinks.items[0]) < work_of(planner, group.sinks.items[0]); j--)
+      groups.items[j] = groups.items[j - 1];
+    groups.items[j] = group;
+  }
+  return groups;
+}
+
+static bool leads_to(const GroupList *groups, const Group *from, const Group *to, Map *seen) {
+  if (from == to) return true;
+  if (map_get(seen, from)) return false;
+  map_put(seen, from, (void *)from);
+  EACH(next, *groups) {
+    if (needed_from(from, next) && leads_to(groups, next, to, seen)) return true;
+  }
+  return false;
+}
+
+static bool can_join(Planner *planner, const GroupList *groups, const Group *host, const Group *guest) {
+  if (!host->space || !guest->space || host->sinks.items[0]->is_staged || guest->sinks.items[0]->is_staged)
+    return false;
+  return !leads_to(groups, host, guest, &(Map){.arena = planner->arena}) &&
+         !leads_to(groups, guest, host, &(Map){.arena = planner->arena});
+}
+
+static void join_groups(Planner *planner, GroupList *groups) {
+  for (int i = 1; i < groups->count && groups->count <= MOST_JOINED_SINKS; i++) {
+    Group *guest = &groups->items[i];
+    for (Group *host = groups->items; host < guest; host++) {
+      Space *space = can_join(planner, groups, host, guest) ? joined_space(host->space, guest->sinks.items[0]) : NULL;
+      if (!space) continue;
+      PUSH(planner->arena, &host->sinks, guest->sinks.items[0]);
+      host->space = space;
+      host->reads = space->loaded;
+      for (int j = i + 1; j < groups->count; j++) groups->items[j - 1] = groups->items[j];
+      groups->count--;
+      i--;
+      break;
+    }
+  }
+}
+
+// False when the group is part of a cycle, or needs one.
+static bool find_level(Planner *planner, GroupList *groups, Group *group) {
+  if (group->level != UNVISITED) return group->level != VISITING;
+  group->level = VISITING;
+  int level = 0;
+  EACH(earlier, *groups) {
+    const Sink *needed = needed_from(earlier, group), *writer = overwriter(earlier, group);
+    if (!needed && !writer) continue;
+    if (!find_level(planner, groups, earlier)) return false;
+    if (earlier->level < level) continue;
+    level = earlier->level + 1;
+    group->reason = needed && needed->reason ? needed->reason
+                                             : arena_printf(planner->arena, "`%s` is read and written in turn",
+                                                            (needed ? needed : writer)->buffer->node.name);
+  }
+  group->level = level;
+  return true;
+}
+
+// Outputs that overwrite each other's inputs cannot be ordered, until one of them goes through the workspace.
+static void break_cycle(Planner *planner, const GroupList *groups) {
+  EACH(group, *groups) {
+    EACH(sink, group->sinks) {
+      if (group->level != VISITING || !(*sink)->buffer || !(*sink)->buffer->overwrites || (*sink)->is_staged) continue;
+      stage_sink(planner, *sink);
+      return;
+    }
+  }
+  assert(!"a cycle holds an update in place");
+}
+
+GroupList segment(Planner *planner) {
+  add_output_sinks(planner);
+  add_library_calls(planner);
+  for (;;) {
+    plan_each_alone(planner);
+    GroupList groups = lone_groups(planner), ordered = {0};
+    join_groups(planner, &groups);
+    bool is_ordered = true;
+    EACH(group, groups) group->level = UNVISITED;
+    EACH(group, groups) is_ordered = is_ordered && find_level(planner, &groups, group);
+    if (!is_ordered) break_cycle(planner, &groups);
+    for (int level = 0; is_ordered && ordered.count < groups.count; level++) {
+      EACH(group, groups) {
+        if (group->level == level) PUSH(planner->arena, &ordered, *group);
+      }
+    }
+    if (is_ordered) return ordered;
+  }
+}

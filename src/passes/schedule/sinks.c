@@ -1,0 +1,235 @@
+#include "passes/schedule/sinks.h"
+
+#include <string.h>
+
+#include "passes/schedule/index_add.h"
+
+Sink *add_sink(Planner *planner, Sink sink) {
+  Sink *added = arena_copy(planner->arena, &sink, sizeof sink);
+  PUSH(planner->arena, &planner->sinks, added);
+  return added;
+}
+
+bool sink_writes(const Sink *sink, const Buffer *buffer) {
+  for (int field = 0; field < MAX_FIELDS; field++)
+    if (sink->states[field] == buffer) return true;
+  return sink->buffer == buffer;
+}
+
+Tensor *add_tensor(Planner *planner, Tensor tensor) {
+  tensor.node.id = pool_next_id(planner->pool);
+  Tensor *added = arena_copy(planner->arena, &tensor, sizeof tensor);
+  PUSH(planner->arena, &planner->tensors, added);
+  return added;
+}
+
+static Buffer *contiguous_buffer(Planner *planner, const char *name, Type storage, int rank, Expr *const *shape) {
+  Buffer *buffer = NEW(planner->arena, Buffer);
+  *buffer = (Buffer){.node = {pool_next_id(planner->pool), name}, .storage = storage, .rank = rank};
+  buffer->elements = number(planner, 1);
+  for (int d = rank - 1; d >= 0; d--) {
+    buffer->shape[d] = on_sizes(planner, shape[d]);
+    buffer->strides[d] = buffer->elements;
+    buffer->elements = on_sizes(planner, expr_mul(buffer->elements, buffer->shape[d]));
+  }
+  return buffer;
+}
+
+Buffer *workspace_buffer(Planner *planner, const char *name, Type storage, int rank, Expr *const *shape) {
+  Buffer *buffer = contiguous_buffer(planner, name ? name : "temporary", storage, rank, shape);
+  PUSH(planner->arena, &planner->buffers, buffer);
+  return buffer;
+}
+
+static Buffer *param_buffer(Planner *planner, const Param *param, const Tensor *tensor) {
+  Buffer *buffer = contiguous_buffer(planner, param->name, param->storage, tensor->rank, tensor->extents);
+  buffer->param = param;
+  buffer->address = param->variable;
+  if (param->is_strided) {
+    buffer->elements = NULL;
+    memcpy(buffer->strides, param->strides, sizeof param->strides);
+  }
+  return buffer;
+}
+
+static void list_axes(const Planner *planner, int rank, Expr **axes) {
+  for (int d = 0; d < rank; d++) axes[d] = expr_axis(planner->pool, d);
+}
+
+Expr *read_in_order(Planner *planner, Tensor *tensor, int field) {
+  Expr *axes[MAX_AXES];
+  list_axes(planner, tensor->rank, axes);
+  return expr_read(planner->pool, tensor, field, axes);
+}
+
+static Buffer **fields_of(Planner *planner, const Tensor *tensor) {
+  if (!map_get(&planner->stored, tensor))
+    map_put(&planner->stored, tensor, NEW_ARRAY(planner->arena, Buffer *, MAX_FIELDS));
+  return map_get(&planner->stored, tensor);
+}
+
+Tensor *tensor_in(Planner *planner, Buffer *buffer) {
+  Tensor tensor = {.node.name = buffer->node.name, .type = type_computed_as(buffer->storage), .rank = buffer->rank};
+  memcpy(tensor.extents, buffer->shape, sizeof tensor.extents);
+  Tensor *added = add_tensor(planner, tensor);
+  fields_of(planner, added)[0] = buffer;
+  return added;
+}
+
+bool is_stored(const Planner *planner, const Tensor *tensor) {
+  return !tensor->body || map_get(&planner->stored, tensor);
+}
+
+void store_tensor(Planner *planner, Tensor *tensor, const char *reason) {
+  fields_of(planner, tensor);
+  map_put(&planner->reasons, tensor, (void *)reason);
+}
+
+const char *describe_tensor(const Planner *planner, const Tensor *tensor) {
+  const char *kind = tensor->kind == TENSOR_REDUCE ? "reduction" : tensor->kind == TENSOR_SCAN ? "scan" : "value";
+  if (tensor->node.name) return arena_printf(planner->arena, "`%s`", tensor->node.name);
+  return arena_printf(planner->arena, "the %s on line %d", tensor->is_product ? "product" : kind,
+                      tensor->location.line);
+}
+
+// Follows views, and both sides of a selection, as far as `depth` allows.
+static Type storage_of(const Expr *value, int depth) {
+  if (value->op == OP_CONVERT || value->op == OP_FROM_BITS) return value->storage;
+  if (!depth) return value->type;
+  if (value->op == OP_SELECT) {
+    Type first = storage_of(value->args[1], depth / 2), second = storage_of(value->args[2], depth / 2);
+    bool pads_with_zero = expr_is_const(value->args[2]) && !value->args[2]->integer;
+    return first == second || pads_with_zero ? first : value->type;
+  }
+  if (value->op != OP_READ) return value->type;
+  const Tensor *tensor = value->tensor;
+  if (tensor->kind == TENSOR_INPUT) return tensor->param ? tensor->param->storage : value->type;
+  if (tensor->kind == TENSOR_MAP) return storage_of(tensor->body, depth - 1);
+  if (tensor->kind != TENSOR_UPDATE || tensor->update->adds_along >= 0) return value->type;
+  Expr base = {.op = OP_READ, .type = value->type, .tensor = tensor->update->base};
+  Type written = storage_of(tensor->update->value, depth / 2);
+  return written == storage_of(&base, depth - 1) ? written : value->type;
+}
+
+Type exact_storage(const Expr *value) { return storage_of(value, 64); }
+
+static bool is_empty(Planner *planner, int rank, Expr *const *extents) {
+  for (int d = 0; d < rank; d++)
+    if (expr_is(on_sizes(planner, extents[d]), 0)) return true;
+  return false;
+}
+
+static Sink *write_all(Planner *planner, Buffer *buffer, Expr *value, const char *reason) {
+  if (is_empty(planner, buffer->rank, buffer->shape)) return NULL;
+  Sink sink = {.rank = buffer->rank, .buffer = buffer, .value = value, .reason = reason};
+  memcpy(sink.domain, buffer->shape, sizeof sink.domain);
+  list_axes(planner, sink.rank, sink.target);
+  return add_sink(planner, sink);
+}
+
+static const Tensor *first_base(const Tensor *tensor) {
+  while (tensor->kind == TENSOR_UPDATE) tensor = tensor->update->base;
+  return tensor;
+}
+
+// Gives the last sink that it added. An update in place writes only what it changes.
+static Sink *write_tensor(Planner *planner, Buffer *buffer, Tensor *tensor, int field, const char *reason) {
+  bool starts_there = buffer->overwrites && first_base(tensor)->param == buffer->param;
+  if (starts_there && tensor->kind == TENSOR_INPUT) return NULL;
+  if (tensor->kind != TENSOR_UPDATE || (tensor->body && !starts_there))
+    return write_all(planner, buffer, read_in_order(planner, tensor, field), reason);
+  const Update *update = tensor->update;
+  Sink *before = write_tensor(planner, buffer, update->base, 0, reason);
+  if (is_empty(planner, update->rank, update->domain)) return before;
+  Sink sink = {.rank = update->rank, .buffer = buffer, .value = update->value, .after = before, .reason = reason};
+  if (!reason) sink.reason = arena_printf(planner->arena, "`%s` is written in several steps", buffer->node.name);
+  memcpy(sink.domain, update->domain, sizeof update->domain);
+  memcpy(sink.target, update->target, sizeof update->target);
+  if (update->adds_along >= 0) add_in_order(planner, tensor, &sink);
+  return add_sink(planner, sink);
+}
+
+Buffer *buffer_holding(Planner *planner, Tensor *tensor, int field) {
+  Buffer **fields = fields_of(planner, tensor);
+  if (fields[field]) return fields[field];
+  if (tensor->kind == TENSOR_INPUT) return fields[0] = param_buffer(planner, tensor->param, tensor);
+  const char *reason = map_get(&planner->reasons, tensor);
+  if (!reason) reason = arena_printf(planner->arena, "%s is written through indices", describe_tensor(planner, tensor));
+  Type storage = exact_storage(read_in_order(planner, tensor, field));
+  fields[field] = workspace_buffer(planner, tensor->node.name, storage, tensor->rank, tensor->extents);
+  Sink *sink = write_tensor(planner, fields[field], tensor, field, reason);
+  if (sink && tensor->body) sink->defines = tensor;
+  return fields[field];
+}
+
+static Tensor *input_of(const Planner *planner, const Param *param) {
+  EACH(tensor, planner->graph->tensors) {
+    if ((*tensor)->kind == TENSOR_INPUT && (*tensor)->param == param) return *tensor;
+  }
+  return NULL;
+}
+
+// Whether anything sees an earlier state of `last` than itself.
+static bool earlier_state_is_read(Planner *planner, const Tensor *last) {
+  Map seen = {.arena = planner->arena};
+  ExprList all = {0};
+  EACH(output, planner->graph->outputs) expr_collect(read_in_order(planner, output->value, 0), &seen, &all);
+  EACH(each, planner->graph->tensors) {
+    const Tensor *tensor = *each;
+    if (tensor->body) expr_collect(tensor->body, &seen, &all);
+    if (tensor->counts_if) expr_collect(tensor->counts_if, &seen, &all);
+    if (tensor->kind != TENSOR_UPDATE) continue;
+    expr_collect(tensor->update->value, &seen, &all);
+    for (int d = 0; d < tensor->rank; d++) expr_collect(tensor->update->target[d], &seen, &all);
+  }
+  EACH(e, all) {
+    if ((*e)->op == OP_READ && (*e)->tensor != last && first_base((*e)->tensor) == first_base(last)) return true;
+  }
+  return false;
+}
+
+void add_output_sinks(Planner *planner) {
+  Buffer **buffers = NEW_ARRAY(planner->arena, Buffer *, planner->graph->outputs.count);
+  for (int i = 0; i < planner->graph->outputs.count; i++) {
+    const Output *output = &planner->graph->outputs.items[i];
+    Buffer *buffer = buffers[i] = param_buffer(planner, output->param, output->value);
+    Tensor *input = input_of(planner, output->param), *value = output->value;
+    if (input) buffer->overwrites = buffer_holding(planner, input, 0);
+    // A cache that is appended to and then read needs no copy.
+    if (value->kind == TENSOR_UPDATE && !value->body && first_base(value) == input &&
+        exact_storage(read_in_order(planner, value, 0)) == buffer->storage && !earlier_state_is_read(planner, value))
+      fields_of(planner, value)[0] = buffer;
+  }
+  for (int i = 0; i < planner->graph->outputs.count; i++)
+    write_tensor(planner, buffers[i], planner->graph->outputs.items[i].value, 0, NULL);
+}
+
+static Expr *staged(Planner *planner, const Sink *sink, Expr *value, Type storage) {
+  const char *name = sink->buffer->node.name;
+  Buffer *buffer =
+      workspace_buffer(planner, arena_printf(planner->arena, "new_%s", name), storage, sink->rank, sink->domain);
+  write_all(planner, buffer, value,
+            arena_printf(planner->arena, "the old `%s` is read by other threads than write it", name));
+  return read_in_order(planner, tensor_in(planner, buffer), 0);
+}
+
+static bool reads_a_tensor(Planner *planner, Expr *e) {
+  Map seen = {.arena = planner->arena};
+  ExprList all = {0};
+  expr_collect(e, &seen, &all);
+  EACH(part, all) {
+    if ((*part)->op == OP_READ) return true;
+  }
+  return false;
+}
+
+void stage_sink(Planner *planner, Sink *sink) {
+  sink->value = staged(planner, sink, sink->value, sink->buffer->storage);
+  if (sink->condition) sink->condition = staged(planner, sink, sink->condition, TYPE_BOOL);
+  for (int d = 0; d < sink->buffer->rank; d++)
+    if (reads_a_tensor(planner, sink->target[d]))
+      sink->target[d] =
+          expr_convert(staged(planner, sink, expr_convert(sink->target[d], TYPE_I64), TYPE_I64), TYPE_INDEX);
+  sink->is_staged = true;
+  sink->space = NULL;
+}

@@ -1,0 +1,54 @@
+// A sink is something that a kernel must write: an output, a tensor at which the fusion is cut, or partial states.
+#pragma once
+
+#include "passes/schedule/planner.h"
+
+typedef VEC(Buffer *) BufferList;
+
+// Its expressions are over `expr_axis(0)` to `expr_axis(rank - 1)`.
+struct Sink {
+  int rank;
+  Expr *domain[MAX_AXES];
+  Buffer *buffer;
+  Expr *target[MAX_AXES], *value;
+  Expr *condition; // NULL for always
+  Tensor *defines; // the stored tensor that this computes, or NULL
+  Sink *after;     // an earlier write to the same buffer
+  bool is_staged;  // it only copies from the workspace
+  const char *reason;
+
+  // In place of `buffer`: a reduction, whose axes are the domain, and the states that `parts` blocks leave of it.
+  Tensor *partial;
+  Buffer *states[MAX_FIELDS];
+  Expr *parts;
+
+  // In place of the expressions: a library call that fills `buffer`.
+  struct LibraryCall *call;
+
+  Space *space; // on its own
+};
+
+void add_output_sinks(Planner *planner);
+Sink *add_sink(Planner *planner, Sink sink);
+bool sink_writes(const Sink *sink, const Buffer *buffer);
+
+Tensor *add_tensor(Planner *planner, Tensor tensor);
+Buffer *workspace_buffer(Planner *planner, const char *name, Type storage, int rank, Expr *const *shape);
+// A read of a tensor at its own axes.
+Expr *read_in_order(Planner *planner, Tensor *tensor, int field);
+// A tensor that stands for what a buffer holds.
+Tensor *tensor_in(Planner *planner, Buffer *buffer);
+
+// Whether kernels load this tensor instead of computing it.
+bool is_stored(const Planner *planner, const Tensor *tensor);
+// Makes it so: the fusion is cut here.
+void store_tensor(Planner *planner, Tensor *tensor, const char *reason);
+// Where a stored tensor's field is. The first use adds the sink that writes it.
+Buffer *buffer_holding(Planner *planner, Tensor *tensor, int field);
+// The narrowest type that is known to hold a value exactly.
+Type exact_storage(const Expr *value);
+// Has the sink compute into the workspace first, so that it no longer reads what anything overwrites.
+void stage_sink(Planner *planner, Sink *sink);
+
+// `a tensor` or its name in backquotes, for explanations.
+const char *describe_tensor(const Planner *planner, const Tensor *tensor);

@@ -1,0 +1,168 @@
+#include "passes/schedule/split.h"
+
+#include <string.h>
+
+#include "passes/schedule/accesses.h"
+
+enum {
+  SHORT_ROW = 32768,  // elements that one block reduces faster than a second launch would start
+  LONG_ROW = 1 << 19, // too long for one cluster, when the rows are few
+  FEW_ROWS = 64,
+  SHORT_COLUMN = 512,   // what a block holds in registers
+  MANY_COLUMNS = 65536, // enough to fill the GPU without splitting
+  SHORT_RUN = 32,       // elements; rows this short waste sectors unless neighbours are read with them
+  LESSER_WORK = 16,
+};
+
+typedef struct {
+  Reduction *reduction;
+  Expr *rows, *width;
+  bool is_along_columns;
+  bool is_plain;      // nothing else is reduced with it, and its result is not broadcast back
+  bool is_lesser;     // it reads little, beside the rest of the fusion
+  bool is_alone;      // the fusion has one output
+  const Digit *spare; // a short fastest digit, which the first launch leaves unreduced
+} Candidate;
+
+static Reduction *outermost_reduction(Space *space, VarSet blocking) {
+  Reduction *widest = NULL;
+  ExprList all = store_expressions(space->planner->arena, &space->stores);
+  EACH(e, all) {
+    if ((*e)->op != OP_REDUCE) continue;
+    Reduction *reduction = reduction_of(*e);
+    if (reduction->kind != REDUCE_BLOCKING || reduction->merges || !reduction->over || digits_in(space, *e) & blocking)
+      continue;
+    if (!widest || (reduction->over != widest->over && !(widest->over & ~reduction->over))) widest = reduction;
+  }
+  return widest;
+}
+
+static double largest_input(Planner *planner) {
+  double largest = 0;
+  EACH(tensor, planner->graph->tensors) {
+    double elements = 1;
+    if ((*tensor)->kind != TENSOR_INPUT) continue;
+    for (int d = 0; d < (*tensor)->rank; d++) elements *= estimate(planner, (*tensor)->extents[d]);
+    if (elements > largest) largest = elements;
+  }
+  return largest;
+}
+
+static void find_direction(Space *space, Candidate *candidate) {
+  Accesses accesses = list_accesses(space->planner, &space->digits, &space->stores);
+  VarSet over = candidate->reduction->over;
+  const Access *read = NULL;
+  EACH(access, accesses) {
+    if (!access->is_store && access->digits & over && (!read || access->bytes > read->bytes)) read = access;
+  }
+  if (!read || !read->run) return;
+  int first = 0;
+  while (first + 1 < read->order.count && read->order.items[first]->is_owned) first++;
+  const Digit *fastest = read->order.items[first];
+  candidate->is_along_columns = !(fastest->bit & over);
+  bool is_interleaved = first + 1 < read->run && !(read->order.items[first + 1]->bit & over) && over != fastest->bit;
+  bool is_short = expr_is_const(fastest->extent) ? fastest->extent->integer < SHORT_RUN || fastest->extent->integer % 8
+                                                 : fastest->extent->op == OP_FLOOR_DIV;
+  Combiner combiner = candidate->reduction->combiner;
+  if (!candidate->is_along_columns && is_interleaved && is_short && combiner != COMBINE_ARGMAX &&
+      combiner != COMBINE_ARGMIN) {
+    candidate->is_along_columns = true;
+    candidate->spare = fastest;
+  }
+}
+
+static bool pays(Planner *planner, const Candidate *c) {
+  int forced = knob(planner->options, "split", 0);
+  if (forced || planner->options->batch_invariant) return forced == 2;
+  Expr *is_short = expr_with_int(OP_LE, c->width, c->is_along_columns ? SHORT_COLUMN : SHORT_ROW);
+  if (is_known(planner, is_short)) return false;
+  if (c->is_along_columns) {
+    // Split, it can share a pass over the rows with the fusion's other outputs.
+    if (!c->is_alone || c->spare) return true;
+    return !ask(planner, expr_or(is_short, expr_at_most(number(planner, MANY_COLUMNS), c->rows)));
+  }
+  if (c->is_lesser) return false;
+  if (expr_is(c->rows, 1)) return !c->is_alone || !ask(planner, is_short);
+  if (!c->is_plain) return false;
+  int long_row = largest_cluster(planner) > 1 ? LONG_ROW : SHORT_ROW;
+  return ask(planner,
+             expr_and(expr_with_int(OP_LT, c->rows, FEW_ROWS), expr_less(number(planner, long_row), c->width)));
+}
+
+// The same reduction, with one of its digits kept as a last axis and the others as its inner axes.
+static Tensor *sparing(Space *space, const Candidate *candidate, const Tensor *tensor) {
+  Planner *planner = space->planner;
+  Tensor spared = *tensor;
+  Map digits = {.arena = planner->arena}, axes = {.arena = planner->arena};
+  spared.rank++;
+  spared.inner_rank = 0;
+  EACH(digit, space->digits) {
+    if (!((*digit)->bit & candidate->reduction->over)) continue;
+    int axis = *digit == candidate->spare ? tensor->rank : spared.rank + spared.inner_rank++;
+    spared.extents[axis] = (*digit)->extent;
+    map_put(&digits, (*digit)->variable, expr_axis(planner->pool, axis));
+  }
+  Expr **in_digits = map_get(&space->reduced_axes, candidate->reduction);
+  for (int axis = tensor->rank; axis < tensor->rank + tensor->inner_rank; axis++)
+    map_put(&axes, expr_axis(planner->pool, axis), expr_substitute(in_digits[axis], &digits));
+  spared.body = expr_substitute(tensor->body, &axes);
+  if (tensor->counts_if) spared.counts_if = expr_substitute(tensor->counts_if, &axes);
+  return add_tensor(planner, spared);
+}
+
+static void add_partial_sink(Planner *planner, Tensor *whole, Tensor *partial) {
+  Arena *arena = planner->arena;
+  Sink sink = {.rank = partial->rank + partial->inner_rank, .partial = partial};
+  memcpy(sink.domain, partial->extents, sizeof sink.domain);
+  sink.reason =
+      arena_printf(arena, "%s is reduced by many blocks, whose parts are then merged", describe_tensor(planner, whole));
+  sink.parts = expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_DERIVED, .name = "parts"});
+  planner->variant.facts = facts_copy(planner->variant.facts);
+  facts_assume(planner->variant.facts, expr_at_most(number(planner, 1), sink.parts));
+
+  Expr *shape[MAX_AXES + 1] = {sink.parts};
+  memcpy(shape + 1, partial->extents, sizeof(Expr *) * (size_t)partial->rank);
+  const char *name =
+      arena_printf(arena, "%s_parts", whole->node.name ? whole->node.name : combiner_name(whole->combiner));
+  for (int field = 0; field < state_fields(whole->combiner); field++)
+    sink.states[field] = workspace_buffer(planner, name, tensor_field_type(whole, field), partial->rank + 1, shape);
+  add_sink(planner, sink);
+  Tensor *states = tensor_in(planner, sink.states[0]);
+  states->combiner = whole->combiner;
+  memcpy(map_get(&planner->stored, states), sink.states, sizeof sink.states);
+
+  Tensor merger = *whole;
+  merger.inner_rank = 1 + partial->rank - whole->rank;
+  Expr *indices[MAX_AXES + 1] = {expr_axis(planner->pool, partial->rank)};
+  for (int d = 0; d < partial->rank; d++) {
+    indices[d + 1] = expr_axis(planner->pool, d);
+    merger.extents[d] = partial->extents[d];
+  }
+  merger.extents[partial->rank] = sink.parts;
+  merger.body = expr_read(planner->pool, states, 0, indices);
+  merger.counts_if = NULL;
+  merger.is_product = false;
+  Tensor *added = add_tensor(planner, merger);
+  map_put(&planner->mergers, added, added);
+  map_put(&planner->replaced, whole, added);
+}
+
+Tensor *split_reduction(Space *space) {
+  Planner *planner = space->planner;
+  VarSet blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING), owned = 0, stored = 0;
+  Candidate candidate = {.reduction = outermost_reduction(space, blocking)};
+  if (!candidate.reduction || reduced_digits(&space->reductions, REDUCE_SCAN)) return NULL;
+  EACH(digit, space->digits) owned |= (*digit)->is_owned ? (*digit)->bit : 0;
+  EACH(store, space->stores) stored |= store->digits;
+  candidate.rows = volume(planner, &space->digits, ~blocking & ~owned);
+  candidate.width = volume(planner, &space->digits, blocking);
+  candidate.is_plain = space->reductions.count == 1 && !(stored & blocking);
+  candidate.is_lesser =
+      estimate(planner, volume(planner, &space->digits, ~0ULL)) * LESSER_WORK < largest_input(planner);
+  candidate.is_alone = planner->graph->outputs.count == 1;
+  find_direction(space, &candidate);
+  Tensor *tensor = map_get(&space->reduced_tensors, candidate.reduction);
+  if (tensor->rank + 2 > MAX_RANK || !pays(planner, &candidate)) return NULL;
+  add_partial_sink(planner, tensor, candidate.spare ? sparing(space, &candidate, tensor) : tensor);
+  return tensor;
+}

@@ -1,0 +1,7 @@
+// Splits a reduction that would leave the GPU idle: many blocks leave partial states, and a later kernel merges them.
+#pragma once
+
+#include "passes/schedule/space.h"
+
+// Splits one of the space's reductions if that pays, and gives its tensor; otherwise NULL.
+Tensor *split_reduction(Space *space);
