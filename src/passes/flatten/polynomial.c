@@ -176,6 +176,14 @@ Atoms poly_atoms(Expr *p) {
   return atoms;
 }
 
+bool poly_has_atom(Expr *p, const Expr *atom) {
+  if (p->newest < atom->newest || p->depth < atom->depth) return false;
+  for (int i = 0; i < term_count(p); i++)
+    for (int j = 0; j < term_degree(term_at(p, i)); j++)
+      if (term_atom(term_at(p, i), j) == atom) return true;
+  return false;
+}
+
 static Expr *divide_terms(Expr *p, Expr *divisor, Expr **rest) {
   Expr *quotients[MAX_TERMS], *others[MAX_TERMS];
   int divided = 0, left = 0;

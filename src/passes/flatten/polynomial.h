@@ -55,6 +55,7 @@ typedef struct {
 } Atoms;
 
 Atoms poly_atoms(Expr *p);
+bool poly_has_atom(Expr *p, const Expr *atom);
 // The `c` of `p == c * factor + rest`, where no term of the rest has the factor, an atom or a monomial.
 Expr *poly_cofactor(Expr *p, Expr *factor);
 // `p`, with `value` for one power of the factor.

@@ -80,7 +80,8 @@ static Congruence operation_congruence(Knowledge *k, const Expr *e) {
 }
 
 static Congruence congruence_by_multiple(Knowledge *k, Expr *e, const Multiple *multiple) {
-  if (e->newest < multiple->value->newest) return anything;
+  Expr *terms = poly_without_constant(multiple->value);
+  if (!poly_has_atom(e, term_atom(term_at(terms, term_count(terms) - 1), 0))) return anything;
   Expr *rest;
   Expr *times = poly_divide(e, multiple->value, &rest);
   if (expr_is(times, 0) || term_count(rest) > term_count(e) || !excludes_zero(k, multiple->modulus)) return anything;

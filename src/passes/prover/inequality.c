@@ -39,8 +39,6 @@ static bool follows_from(Search *s, const Pivot *pivot, Expr *relation) {
 }
 
 static bool follows_once(Search *s, const Pivot *pivot, Expr *relation) {
-  // What bounds an index says too little about the sizes in it.
-  if (relation->newest < pivot->atom->newest || (pivot->atom->on_host && !relation->on_host)) return false;
   for (int i = 0; i < s->used_count; i++)
     if (s->used[i] == relation) return false;
   if (s->used_count == MAX_PATH) return false;
@@ -50,11 +48,28 @@ static bool follows_once(Search *s, const Pivot *pivot, Expr *relation) {
   return follows;
 }
 
+// What bounds an index says too little about the sizes in it.
+static bool can_bound(Expr *relation, const Expr *atom) {
+  return (relation->on_host || !atom->on_host) && poly_has_atom(relation, atom);
+}
+
+static const ExprList *relations_about(Knowledge *k, const Expr *atom) {
+  ExprList *found = map_get(&k->memos.relations, atom);
+  if (found) return found;
+  found = NEW(pool_arena(k->pool), ExprList);
+  EACH(relation, k->relations) {
+    if (can_bound(*relation, atom)) PUSH(pool_arena(k->pool), found, *relation);
+  }
+  map_put(&k->memos.relations, atom, found);
+  return found;
+}
+
 static bool by_relations(Search *s, const Pivot *pivot) {
   for (int i = s->case_count - 1; i >= 0; i--)
-    if (follows_once(s, pivot, s->cases[i])) return true;
-  for (int i = s->k->relations.count - 1; i >= 0 && s->budget > 0; i--)
-    if (follows_once(s, pivot, s->k->relations.items[i])) return true;
+    if (can_bound(s->cases[i], pivot->atom) && follows_once(s, pivot, s->cases[i])) return true;
+  const ExprList *relations = relations_about(s->k, pivot->atom);
+  for (int i = relations->count - 1; i >= 0 && s->budget > 0; i--)
+    if (follows_once(s, pivot, relations->items[i])) return true;
   return false;
 }
 

@@ -12,7 +12,7 @@ typedef struct {
 } Multiple;
 
 typedef struct {
-  Map rewritten[STAGE_COUNT], intervals, congruences, signs;
+  Map rewritten[STAGE_COUNT], intervals, congruences, signs, relations;
 } Memos;
 
 // It does not change once it is made: assuming a fact leads to another one, which every holder of this one shares.

@@ -11,7 +11,7 @@ static void narrow(Knowledge *k, Expr *monomial, Interval range);
 
 static void forget_memos(Knowledge *k) {
   Map empty = {.arena = pool_arena(k->pool)};
-  k->memos = (Memos){.intervals = empty, .congruences = empty, .signs = empty};
+  k->memos = (Memos){.intervals = empty, .congruences = empty, .signs = empty, .relations = empty};
   for (int stage = 0; stage < STAGE_COUNT; stage++) k->memos.rewritten[stage] = empty;
 }
 
@@ -175,7 +175,7 @@ static void narrow(Knowledge *k, Expr *monomial, Interval range) {
     if (monomial->count && range.high < INT64_MAX) learn_operands(k, poly_offset(poly_negate(monomial), range.high));
     ExprList relations = k->relations;
     EACH(relation, relations) {
-      if (!expr_is(poly_cofactor(*relation, monomial), 0)) propagate(k, *relation);
+      if (poly_has_atom(*relation, term_atom(monomial, 0))) propagate(k, *relation);
     }
   }
   if (is_fixed && !map_get(&k->replacements, monomial)) replace(k, monomial, expr_index(k->pool, now.low));
