@@ -17,7 +17,7 @@ needs_cuda = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA
 
 NAMES = """int int_ class stream workspace workspace_bytes I EOF NULL errno linux unix M_PI INT_MAX status arch args
     needed blocks launch holds min max Size t1 threadIdx size_t int64_t x_strides y_shape __x _X std host sm_count
-    cudaSuccess main_init main_dispatch load""".split()
+    cudaSuccess main_init main_dispatch load multiply power given""".split()
 HOSTILE = f"""
 fusion main(x: strided f32[new, restrict], {", ".join(f"{name}: i32" for name in NAMES)}) -> (y: f32) {{
   y = x[int:] + ({" + ".join(NAMES)})

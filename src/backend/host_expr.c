@@ -10,9 +10,10 @@
 
 // An operand gets a local when its text is longer than this, if it is used again or only once.
 enum { LONGEST_SHARED = 24, LONGEST_OPERAND = 64 };
+enum { UNFOLDED_LEVELS = 3 };
 
-// C++'s, from the loosest, with `&&` beside `||` and `!` beside `==` as compilers warn where those mix.
-typedef enum { LEVEL_ANY, LEVEL_LOGIC, LEVEL_COMPARE, LEVEL_SUM, LEVEL_PRODUCT, LEVEL_UNARY, LEVEL_ATOM } Level;
+// C++'s, from the loosest, with `!` beside `==` as compilers warn where those mix.
+typedef enum { LEVEL_ANY, LEVEL_COMPARE, LEVEL_SUM, LEVEL_PRODUCT, LEVEL_UNARY, LEVEL_ATOM } Level;
 
 typedef struct {
   const char *text;
@@ -38,8 +39,8 @@ static const struct {
     [OP_LE] = {"<=", LEVEL_COMPARE, NULL, NULL},
     [OP_EQ] = {"==", LEVEL_COMPARE, NULL, NULL},
     [OP_NE] = {"!=", LEVEL_COMPARE, NULL, NULL},
-    [OP_AND] = {"&&", LEVEL_LOGIC, NULL, NULL},
-    [OP_OR] = {"||", LEVEL_LOGIC, NULL, NULL},
+    [OP_AND] = {.on_integers = "both"},
+    [OP_OR] = {.on_integers = "either"},
     [OP_MIN] = {.on_integers = "min", .on_floats = "real_min"},
     [OP_MAX] = {.on_integers = "max", .on_floats = "real_max"},
     [OP_ABS] = {.on_integers = "magnitude", .on_floats = "std::fabs"},
@@ -147,7 +148,7 @@ static Code spell_infix(Scope *scope, Expr *e) {
 }
 
 static Code spell_call(Scope *scope, const char *function, Expr *e) {
-  bool folds = e->op == OP_MIN || e->op == OP_MAX;
+  bool folds = e->op == OP_MIN || e->op == OP_MAX || e->op == OP_AND || e->op == OP_OR;
   const char *list = operand(scope, e->args[0], LEVEL_ANY);
   for (int i = 1; i < e->count; i++) {
     if (folds && i > 1) list = arena_printf(scope->out->arena, "%s(%s)", function, list);
@@ -196,8 +197,8 @@ static Code spell_from_bits(Scope *scope, Expr *e) {
 
 static Code spell_float_select(Scope *scope, Expr *e) {
   const char *condition = operand(scope, e->args[0], LEVEL_ANY);
-  const char *if_true = operand(scope, e->args[1], LEVEL_LOGIC);
-  return CODE(scope, LEVEL_ANY, "holds(%s) ? %s : %s", condition, if_true, operand(scope, e->args[2], LEVEL_LOGIC));
+  const char *if_true = operand(scope, e->args[1], LEVEL_COMPARE);
+  return CODE(scope, LEVEL_ANY, "holds(%s) ? %s : %s", condition, if_true, operand(scope, e->args[2], LEVEL_COMPARE));
 }
 
 // Before the result is rounded or wrapped to its type.
@@ -243,6 +244,23 @@ static Code spell(Scope *scope, Expr *e) {
 }
 
 const char *host_expr(Scope *scope, Expr *e) { return spell(scope, e).text; }
+
+// Only the outer `levels` are unfolded, as deeper ones may be shared.
+static const char *spell_condition(Scope *scope, Expr *e, int levels) {
+  Text text = {.arena = scope->out->arena};
+  for (int i = 0; i < e->count; i++) {
+    Expr *part = e->args[i];
+    bool unfolds = levels > 1 && (part->op == OP_AND || part->op == OP_OR);
+    const char *code = unfolds ? spell_condition(scope, part, levels - 1) : host_expr(scope, part);
+    if (unfolds && part->op != e->op) code = arena_printf(text.arena, "(%s)", code);
+    text_join(&text, e->op == OP_AND ? " && " : " || ", code);
+  }
+  return text_string(&text);
+}
+
+const char *host_condition(Scope *scope, Expr *e) {
+  return e->op == OP_AND || e->op == OP_OR ? spell_condition(scope, e, UNFOLDED_LEVELS) : host_expr(scope, e);
+}
 
 const char *host_local(Scope *scope, Expr *e, const char *hint) {
   Code code = spell(scope, e);

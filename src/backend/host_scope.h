@@ -37,6 +37,8 @@ const char *scope_argument(Scope *scope, Role role, const char *user_name);
 
 // These first print any locals that they need, so each takes a statement of its own.
 const char *host_expr(Scope *scope, Expr *e);
+// For an `if`: it stops at the first part that decides it, and is false where it overflows.
+const char *host_condition(Scope *scope, Expr *e);
 // A name for the value, after `hint` if it needs a new one.
 const char *host_local(Scope *scope, Expr *e, const char *hint);
 // `{M, N}`

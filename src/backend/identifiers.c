@@ -95,10 +95,10 @@ const char *escaped_for_c(Arena *arena, const char *text) {
   for (const char *c = text; *c; c++) {
     unsigned char byte = (unsigned char)*c;
     bool could_be_trigraph = byte == '?' && c > text && c[-1] == '?';
-    if (byte < ' ' || byte > '~')
+    if (byte < ' ' || byte > '~' || byte == '"')
       text_printf(&out, "\\%03o", byte);
     else
-      text_printf(&out, "%s%c", byte == '"' || byte == '\\' || could_be_trigraph ? "\\" : "", byte);
+      text_printf(&out, "%s%c", byte == '\\' || could_be_trigraph ? "\\" : "", byte);
   }
   return text_string(&out);
 }

@@ -170,20 +170,20 @@ static void print_run(Text *out, Launcher *launcher) {
   Signature signature = signature_of(fusion->graph);
   Text query = {.arena = out->arena}, launch = {.arena = out->arena};
   EACH(argument, signature.query) {
-    const char *field = arena_printf(out->arena, "args->%s", argument->name);
+    const char *field = arena_printf(out->arena, "given.%s", argument->name);
     text_join(&query, ", ",
               argument->role == ROLE_SHAPE             ? "nullptr"
               : argument->role == ROLE_WORKSPACE_BYTES ? "&needed"
                                                        : field);
   }
-  EACH(argument, signature.launch) text_join(&launch, ", ", arena_printf(out->arena, "args->%s", argument->name));
+  EACH(argument, signature.launch) text_join(&launch, ", ", arena_printf(out->arena, "given.%s", argument->name));
   Scope scope = scope_new(launcher, out);
   text_line(out, "extern \"C\" int %s_run(const ::%s_args *args) {", fusion->name, fusion->name);
   out->depth++;
   refuse_unless(&scope, "args", fusion->graph->location, "args is null");
-  text_line(out, "size_t needed = 0;");
+  text_line(out, "const auto &given = *args;\n  size_t needed = 0;");
   text_code(out, "if (int status = %s_measure(%s)) return status;", fusion->name, text_string(&query));
-  refuse_unless(&scope, "(args->workspace_bytes >= needed)", fusion->graph->location,
+  refuse_unless(&scope, "(given.workspace_bytes >= needed)", fusion->graph->location,
                 arena_printf(out->arena, "the workspace is smaller than %s_query asks for", fusion->name));
   text_code(out, "return %s_dispatch(%s);", fusion->name, text_string(&launch));
   out->depth--;

@@ -13,7 +13,7 @@ static bool is_queryable(Expr *e) {
 }
 
 static void require(Scope *scope, Expr *condition, Location location, const char *message) {
-  const char *text = host_expr(scope, condition);
+  const char *text = host_condition(scope, condition);
   refuse_unless(scope, arena_printf(scope->out->arena, "holds(%s)", text), location, message);
 }
 
@@ -93,7 +93,7 @@ static const char *print_workspace_size(Scope *scope, const Plan *plan) {
       if (!guard) continue;
     }
     if (!is_sure) bytes = arena_printf(scope->out->arena, "max(%s, %s)", needed, bytes);
-    const char *test = guard ? arena_printf(scope->out->arena, "if (holds(%s)) ", host_expr(scope, guard)) : "";
+    const char *test = guard ? arena_printf(scope->out->arena, "if (%s) ", host_condition(scope, guard)) : "";
     text_code(scope->out, "%s%s = %s;", test, needed, bytes);
   }
   return needed;

@@ -177,8 +177,8 @@ void print_variants(Scope *scope, const Plan *plan) {
       print_variant(scope_nested(scope), variant);
       return;
     }
-    const char *guard = host_expr(scope, variant->when);
-    text_code(scope->out, "if (holds(%s)) {", guard);
+    const char *guard = host_condition(scope, variant->when);
+    text_code(scope->out, "if (%s) {", guard);
     scope->out->depth++;
     print_variant(scope_nested(scope), variant);
     scope->out->depth--;

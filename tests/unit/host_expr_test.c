@@ -80,6 +80,7 @@ static void print_case(Launcher *launcher, Text *out, Expr *e, Expr *expected) {
   Scope scope = scope_new(launcher, out);
   scope_expect(&scope, e);
   const char *actual = host_expr(&scope, e);
+  if (e->type == TYPE_BOOL) text_line(out, "same_integer(__LINE__, bool(%s), %s);", host_condition(&scope, e), actual);
   const char *function = type_is_float(e->type) ? "same_real" : "same_integer";
   text_line(out, "%s(__LINE__, %s, %s); }", function, actual, host_expr(&scope, expected));
 }
@@ -109,8 +110,8 @@ static const char checks[] =
     "same_integer(__LINE__, min(big + big, 5), 5);\n"
     "same_integer(__LINE__, where(yes, 3, spoilt), 3);\n"
     "expect(__LINE__, !holds(spoilt > 0) && !holds(!(spoilt > 0)) && !fit<__int128_t>({spoilt * 0}));\n"
-    "expect(__LINE__, holds(yes || spoilt > 0) && holds(spoilt > 0 || yes) && !holds(spoilt > 0 || no));\n"
-    "expect(__LINE__, holds(!(no && spoilt > 0)) && holds(!(spoilt > 0 && no)) && !holds(yes && spoilt > 0));\n"
+    "expect(__LINE__, either(yes, spoilt > 0) && either(spoilt > 0, yes) && !either(spoilt > 0, no).is_exact());\n"
+    "expect(__LINE__, !both(no, spoilt > 0) && !both(spoilt > 0, no) && !both(yes, spoilt > 0).is_exact());\n"
     "expect(__LINE__, fit<int64_t>({big, -big - 1}) && !fit<int64_t>({big + 1}));\n"
     // Random123's first known answer for Philox4x32-10.
     "same_integer(__LINE__, philox_word(0, 0, 0, 0), 0x6627e8d5);\n"

@@ -8,7 +8,10 @@ struct Size {
   __int128_t value;
   Size(__int128_t number, bool exact = true) : value(exact ? number : spoilt) {}
   template <class T> Size(T *pointer) : value((uintptr_t)pointer) {}
+  // As a condition, one that overflowed is false.
+  explicit operator bool() const { return value == 1; }
   bool is_exact() const { return value != spoilt; }
+  bool is_power_of_two() const { return value > 0 && value <= INT64_MAX && !(value & (value - 1)); }
   // `number`, as a result that depends on this and on `other`.
   Size with(Size other, __int128_t number) const { return {number, is_exact() && other.is_exact()}; }
 
@@ -22,10 +25,11 @@ struct Size {
   }
   [[gnu::noinline]] friend Size operator/(Size a, Size b) {
     if (b.value == 0 || !a.is_exact()) return a.with(b, 0);
+    if (b.is_power_of_two()) return a.value >> __builtin_ctzll((uint64_t)b.value);
     return a.with(b, a.value / b.value - ((a.value < 0) != (b.value < 0) && a.value % b.value != 0));
   }
   [[gnu::noinline]] friend Size operator%(Size a, Size b) {
-    if (b.value > 0 && !(b.value & (b.value - 1))) return a.with(b, a.value & (b.value - 1));
+    if (b.is_power_of_two()) return a.with(b, a.value & (b.value - 1));
     return b.value ? a - a / b * b : a.with(b, 0);
   }
   [[gnu::noinline]] friend Size operator-(Size a) { return a.is_exact() ? -a.value : spoilt; }
@@ -33,18 +37,20 @@ struct Size {
   [[gnu::noinline]] friend Size operator<=(Size a, Size b) { return a.with(b, a.value <= b.value); }
   [[gnu::noinline]] friend Size operator==(Size a, Size b) { return a.with(b, a.value == b.value); }
   [[gnu::noinline]] friend Size operator!(Size a) { return a.with(a, !a.value); }
-  [[gnu::noinline]] friend Size operator&&(Size a, Size b) { return a.value && b.value ? a.with(b, 1) : 0; }
   friend Size operator-(Size a, Size b) { return a + -b; }
   friend Size operator>(Size a, Size b) { return b < a; }
   friend Size operator>=(Size a, Size b) { return b <= a; }
   friend Size operator!=(Size a, Size b) { return !(a == b); }
-  friend Size operator||(Size a, Size b) { return !(!a && !b); }
 };
 
 using Sizes = std::initializer_list<Size>;
 
-// A condition that overflowed does not hold.
-inline bool holds(Size condition) { return condition.value == 1; }
+inline bool holds(Size condition) { return bool(condition); }
+
+// `and` and `or` as values: either operand can decide the result, even if the other overflowed.
+inline Size both(Size a, Size b) { return a.value && b.value ? a.with(b, 1) : 0; }
+
+inline Size either(Size a, Size b) { return !both(!a, !b); }
 
 template <class T> bool fit(Sizes sizes) {
   for (Size size : sizes)
@@ -83,9 +89,9 @@ inline Size bit_xor(Size a, Size b) { return a.with(b, a.value ^ b.value); }
 
 inline Size bit_not(Size a) { return -1 - a; }
 
-static Size shift_left(Size a, Size count) { return where(count >= 0 && count < 64, a * power(2, count), 0); }
+static Size shift_left(Size a, Size count) { return where(both(count >= 0, count < 64), a * power(2, count), 0); }
 
-static Size shift_right(Size a, Size count) { return a / power(2, where(count >= 0 && count < 64, count, 64)); }
+static Size shift_right(Size a, Size count) { return a / power(2, where(both(count >= 0, count < 64), count, 64)); }
 
 // `a / d`, given the multiplier that a kernel would use for d.
 static Size scaled_quotient(Size a, Size multiplier) { return a * multiplier / power(2, 62); }
