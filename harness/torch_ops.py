@@ -108,6 +108,8 @@ def setitem(x: Tensor, index: Any, value: Any) -> Tensor:
 
 def skipping_padding(write: Operation) -> Operation:
     def guarded(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
+        if index.numel() != source.shape[dim]:
+            raise ValueError("each index needs one slice of the source")
         kept = ((index >= 0) & (index < x.shape[dim])).nonzero().flatten()
         return write(x, dim, index[kept].long(), source.index_select(dim, kept).to(x.dtype))
 
