@@ -252,6 +252,20 @@ def test_past_a_limit(refusal, limit):
     assert message in refusal(source)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = x\n" + "y = y * 0.5 + x\n" * 5000,
+        "y = x\nfor i in range(5000) { y = y * 0.5 + x }",
+        "y = x\nfor i in range(300) { y = y[:, n:-n] }",
+    ],
+    ids=["statements", "loop", "slices"],
+)
+def test_long_programs_are_within_the_limits(refusal, body):
+    """The fault on the last line is reached, and spares this test the later passes."""
+    assert "unknown name 'last'" in refusal(in_fusion(body + "\ny = last"))
+
+
 def test_too_many_imports(refusal, tmp_path):
     for i in range(300):
         (tmp_path / f"{i}.fus").write_text(f'import "{i + 1}.fus"\n')

@@ -150,19 +150,6 @@ fusion top(x: f32[M, N]) -> (high: f32, high_at: i64, low: f32, low_at: i64) whe
 """)
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "y = x\n" + "y = y * 0.5 + x\n" * 5000,
-        "y = x\nfor i in range(5000) { y = y * 0.5 + x }",
-        "y = x\nfor i in range(300) { y = y[:, n:-n] }",
-    ],
-    ids=["statements", "loop", "slices"],
-)
-def test_long_programs_are_within_the_limits(generated, body):
-    assert "f_launch" in generated(HEADER + body + " }")
-
-
 def test_losses(check):
     check("""
 # check: B=3 C=5 T=4

@@ -131,7 +131,7 @@ static const Value **match_arguments(Context *c, Function function, const Argume
 }
 
 static const Value *inline_def(Context *c, const Ast *def, const Value **arguments) {
-  for (const Frame *frame = c->frame; frame; frame = frame->caller)
+  for (const Frame *frame = c->frame; frame->function; frame = frame->caller)
     if (frame->function == def) fail(c, "'%s' calls itself; a def is inlined, so it may not recurse", def->text);
   if (c->frame->depth == MAX_INLINE_DEPTH) fail(c, "defs call each other more than %d deep", MAX_INLINE_DEPTH);
   spend(c, 4);

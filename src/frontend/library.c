@@ -86,14 +86,14 @@ static const char *base_name(const char *path) {
 static const Source *read_source(Library *library, const char *path, Location blamed) {
   FILE *file = fopen(path, "rb");
   if (!file) fail_at(blamed, "cannot read '%s': %s", path, strerror(errno));
-  size_t room = MAX_SOURCE_BYTES - library->source_bytes;
-  Arena *scratch = arena_new();
-  char *bytes = arena_alloc(scratch, room + 1);
-  size_t length = fread(bytes, 1, room + 1, file);
+  size_t room = MAX_SOURCE_BYTES - library->source_bytes, length = 0;
+  char *text = NULL;
+  for (size_t capacity = BUFSIZ; !text || (length <= room && !feof(file) && !ferror(file)); capacity *= 4) {
+    text = memcpy(arena_alloc(library->arena, capacity + 1), text ? text : "", length);
+    length += fread(text + length, 1, capacity - length, file);
+  }
   int error = ferror(file) ? errno : 0;
   fclose(file);
-  char *text = memcpy(arena_alloc(library->arena, length + 1), bytes, length);
-  arena_free(scratch);
   if (error) fail_at(blamed, "cannot read '%s': %s", path, strerror(error));
   if (length > room)
     fail_at(blamed, "'%s' is too large: a file and its imports may hold %d MiB", path, MAX_SOURCE_BYTES >> 20);

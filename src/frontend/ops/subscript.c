@@ -158,7 +158,7 @@ static Expr *selection_body(Context *c, const Selection *selection, const Value 
   Shape shape = shape_of(base), axes = axes_of(c, shape.rank), position = {.rank = selection->shape.rank};
   for (int d = 0; d < position.rank; d++) position.at[d] = expr_index(c->pool, 0);
   Expr *is_written = expr_bool(c->pool, true);
-  for (int d = 0; d < shape.rank; d++) {
+  for (int d = 0; d < selection->source.rank; d++) {
     int walker = selection->walked_by[d];
     is_written =
         both(is_written, walker < 0 ? equal(axes.at[d], selection->source.at[d])
