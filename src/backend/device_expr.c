@@ -95,6 +95,14 @@ static const struct {
 
 const char *device_type(Type type) { return types[type].name; }
 
+void reserve_device_functions(Names *names) {
+  for (int op = 0; op < OP_COUNT; op++) {
+    const char *spellings[] = {functions[op].integer, functions[op].f32, functions[op].f64};
+    for (int i = 0; i < COUNT_OF(spellings); i++)
+      if (spellings[i]) reserve_name(names, spellings[i]);
+  }
+}
+
 bool is_device_function(const char *name) {
   for (int op = 0; op < OP_COUNT; op++) {
     const char *names[] = {functions[op].integer, functions[op].f32, functions[op].f64};

@@ -1,6 +1,7 @@
 // Prints expressions as CUDA.
 #pragma once
 
+#include "backend/identifiers.h"
 #include "ir/expr.h"
 
 // Asked first about every subexpression. It spells variables, named values, OP_ELEMENT and OP_RESULT as something
@@ -13,5 +14,7 @@ typedef struct {
 const char *device_expr(const Speller *speller, const Expr *e);
 // `int` for TYPE_INDEX32, `long long` for TYPE_INDEX, `float`, `bf16`, ...
 const char *device_type(Type type);
+// Those that `device_expr` prints calls of, which a variable must therefore not hide.
+void reserve_device_functions(Names *names);
 // Whether `device_expr` prints calls of this name, which a variable must therefore not hide.
 bool is_device_function(const char *name);

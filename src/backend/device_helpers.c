@@ -13,19 +13,24 @@ typedef struct {
 
 typedef struct {
   Span text, name;
-  bool needed;
 } Definition;
 
 typedef VEC(Definition) DefinitionList;
 
+// The definitions that share a name.
+typedef struct {
+  VEC(Span) texts;
+  bool is_needed;
+} Overloads;
+
 static Span span_of(const char *string) { return (Span){string, string + strlen(string)}; }
 static size_t span_length(Span span) { return (size_t)(span.stop - span.start); }
 
-static bool span_equals(Span a, Span b) {
-  return span_length(a) == span_length(b) && !memcmp(a.start, b.start, span_length(a));
-}
+static const void *key_of(Span span) { return map_key_of(span.start, span_length(span)); }
 
-static bool span_is(Span span, const char *string) { return span_equals(span, span_of(string)); }
+static bool span_is(Span span, const char *string) {
+  return span_length(span) == strlen(string) && !memcmp(span.start, string, span_length(span));
+}
 
 static bool is_word_character(char c) {
   return c == '_' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
@@ -82,31 +87,64 @@ static Span paragraph_at(const char *at) {
   return last;
 }
 
-static void mark_needed(DefinitionList *definitions, Span code) {
+static DefinitionList definitions_of(Arena *arena, const char *library) {
+  DefinitionList definitions = {0};
+  for (Span text = paragraph_at(library); span_length(text); text = paragraph_at(text.stop)) {
+    Span name = name_of(text);
+    if (span_length(name)) PUSH(arena, &definitions, (Definition){text, name});
+  }
+  return definitions;
+}
+
+static Map overloads_by_name(Arena *arena, DefinitionList definitions) {
+  Map by_name = {.arena = arena};
+  EACH(definition, definitions) {
+    Overloads *overloads = map_get(&by_name, key_of(definition->name));
+    if (!overloads) overloads = NEW(arena, Overloads);
+    PUSH(arena, &overloads->texts, definition->text);
+    map_put(&by_name, key_of(definition->name), overloads);
+  }
+  return by_name;
+}
+
+static void mark_needed(const Map *by_name, Span code) {
   bool is_member = false;
   for (Span token = take_token(&code); span_length(token); token = take_token(&code)) {
-    if (!is_member && is_word_character(*token.start)) {
-      EACH(definition, *definitions) {
-        if (definition->needed || !span_equals(definition->name, token)) continue;
-        definition->needed = true;
-        mark_needed(definitions, definition->text);
-      }
+    Overloads *overloads = !is_member && is_word_character(*token.start) ? map_get(by_name, key_of(token)) : NULL;
+    if (overloads && !overloads->is_needed) {
+      overloads->is_needed = true;
+      EACH(text, overloads->texts) mark_needed(by_name, *text);
     }
     is_member = *token.start == '.' || (*token.start == ':' && *token.stop != ' ');
   }
 }
 
 void print_definitions(Text *out, const char *library, const char *code) {
-  DefinitionList definitions = {0};
-  for (Span text = paragraph_at(library); span_length(text); text = paragraph_at(text.stop))
-    PUSH(out->arena, &definitions, (Definition){.text = text, .name = name_of(text)});
-  mark_needed(&definitions, span_of(code));
+  DefinitionList definitions = definitions_of(out->arena, library);
+  Map by_name = overloads_by_name(out->arena, definitions);
+  mark_needed(&by_name, span_of(code));
   EACH(definition, definitions) {
-    if (definition->needed) text_printf(out, "%.*s\n\n", (int)span_length(definition->text), definition->text.start);
+    const Overloads *overloads = map_get(&by_name, key_of(definition->name));
+    if (overloads->is_needed) text_printf(out, "%.*s\n\n", (int)span_length(definition->text), definition->text.start);
   }
 }
 
-bool defines_name(const char *library, const char *name) {
+void reserve_defined_names(Names *names, const char *library) {
+  Arena *arena = names->taken.arena;
+  DefinitionList definitions = definitions_of(arena, library);
+  EACH(definition, definitions) {
+    reserve_name(names, arena_printf(arena, "%.*s", (int)span_length(definition->name), definition->name.start));
+  }
+}
+
+Names device_names(Arena *arena) {
+  Names names = names_new(arena);
+  reserve_defined_names(&names, device_helpers_text);
+  reserve_device_functions(&names);
+  return names;
+}
+
+static bool defines_name(const char *library, const char *name) {
   for (Span text = paragraph_at(library); span_length(text); text = paragraph_at(text.stop))
     if (span_is(name_of(text), name)) return true;
   return false;

@@ -3,13 +3,16 @@
 
 #include <stdbool.h>
 
+#include "backend/identifiers.h"
 #include "support/text.h"
 
 // Prints each helper that `code` names, and those that they name, in the order of their files.
 void print_device_helpers(Text *out, const char *code);
+// The names of the helpers, and of the functions of CUDA's that expressions call.
+Names device_names(Arena *arena);
 // Whether it names a helper, or a function of CUDA's that expressions call.
 bool is_device_helper(const char *name);
 
 // The same, for any text that is written by the helpers' rule.
 void print_definitions(Text *out, const char *library, const char *code);
-bool defines_name(const char *library, const char *name);
+void reserve_defined_names(Names *names, const char *library);

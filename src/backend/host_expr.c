@@ -71,8 +71,7 @@ static void remember(Scope *scope, const Expr *e, Code code) {
 
 static Code bind(Scope *scope, const Expr *e, const char *hint, Code value) {
   Arena *arena = scope->out->arena;
-  const char *wanted =
-      hint ? apart_from_host_helpers(arena, safe_field_name(arena, hint)) : arena_printf(arena, "t%d", ++scope->locals);
+  const char *wanted = hint ? safe_field_name(arena, hint) : arena_printf(arena, "t%d", ++scope->locals);
   Code local = {take_name(&scope->names, wanted), LEVEL_ATOM};
   text_code(scope->out, "const %s %s = %s;", type_is_float(e->type) ? "double" : "Size", local.text, value.text);
   remember(scope, e, local);

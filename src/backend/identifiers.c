@@ -1,11 +1,9 @@
 #include "backend/identifiers.h"
 
 #include <fnmatch.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "backend/device_helpers.h"
 #include "support/text.h"
 
 // Each list holds shell patterns, with a space after each.
@@ -61,29 +59,43 @@ const char *safe_field_name(Arena *arena, const char *name) {
 }
 
 const char *safe_identifier(Arena *arena, const char *name) {
-  if (is_listed(built_ins, name) || is_device_helper(name)) return arena_printf(arena, "%s_", name);
-  return safe_field_name(arena, name);
+  return is_listed(built_ins, name) ? arena_printf(arena, "%s_", name) : safe_field_name(arena, name);
 }
 
-Names names_new(Arena *arena) { return (Names){{.arena = arena}}; }
-Names names_nested(const Names *outer) { return (Names){map_copy(&outer->taken)}; }
+Names names_new(Arena *arena) { return (Names){.taken = {.arena = arena}}; }
+Names names_nested(const Names *outer) { return (Names){{.arena = outer->taken.arena}, outer}; }
 
-// A name stands in the map as its hash: a collision would only cost a needless suffix.
-static void *key_of(const char *name) {
-  uint64_t hash = 0xcbf29ce484222325ULL;
-  for (; *name; name++) hash = (hash ^ (unsigned char)*name) * 0x100000001b3ULL;
-  return (void *)(uintptr_t)(hash << 1 | 1); // NOLINT(performance-no-int-to-ptr)
+// 0 for a free name. A name stands in the map as its hash: a collision would only cost a needless suffix.
+static int last_number(const Names *names, const char *name) {
+  const void *key = map_key_of(name, strlen(name));
+  for (; names; names = names->outer) {
+    const int *number = map_get(&names->taken, key);
+    if (number) return *number;
+  }
+  return 0;
 }
 
-bool name_is_taken(const Names *names, const char *name) { return map_get(&names->taken, key_of(name)); }
+static void set_last_number(Names *names, const char *name, int number) {
+  map_put(&names->taken, map_key_of(name, strlen(name)), arena_copy(names->taken.arena, &number, sizeof number));
+}
+
+bool name_is_taken(const Names *names, const char *name) { return last_number(names, name); }
 
 const char *take_name(Names *names, const char *wanted) {
   const char *name = wanted;
-  const char *separator = wanted[strlen(wanted) - 1] == '_' ? "" : "_";
-  for (int number = 2; name_is_taken(names, name); number++)
-    name = arena_printf(names->taken.arena, "%s%s%d", wanted, separator, number);
-  map_put(&names->taken, key_of(name), key_of(name));
+  int number = last_number(names, wanted);
+  if (number) {
+    const char *separator = wanted[strlen(wanted) - 1] == '_' ? "" : "_";
+    do name = arena_printf(names->taken.arena, "%s%s%d", wanted, separator, ++number);
+    while (name_is_taken(names, name));
+    set_last_number(names, wanted, number);
+  }
+  reserve_name(names, name);
   return name;
+}
+
+void reserve_name(Names *names, const char *name) {
+  if (!name_is_taken(names, name)) set_last_number(names, name, 1);
 }
 
 const char *claim_name(Names *names, const char *wanted) {

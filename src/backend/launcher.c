@@ -10,9 +10,7 @@ extern const char host_helpers_text[];
 
 void print_host_helpers(Text *out, const char *code) { print_definitions(out, host_helpers_text, code); }
 
-const char *apart_from_host_helpers(Arena *arena, const char *name) {
-  return defines_name(host_helpers_text, name) ? arena_printf(arena, "%s_", name) : name;
-}
+void reserve_host_helpers(Names *names) { reserve_defined_names(names, host_helpers_text); }
 
 void take_launcher_names(Names *names, const Fusion *fusion) {
   static const char *const suffixes[] = {"args",  "query",   "launch",  "run",     "init",
@@ -36,7 +34,7 @@ static void rename_arguments(Launcher *launcher) {
   for (int i = 0; i < COUNT_OF(lists); i++) {
     EACH(argument, lists[i]) {
       const char *name = map_get(&renamed, argument->name);
-      if (!name) name = take_name(&launcher->names, apart_from_host_helpers(arena, argument->name));
+      if (!name) name = take_name(&launcher->names, argument->name);
       map_put(&renamed, argument->name, (void *)name);
       argument->name = name;
     }
@@ -45,6 +43,7 @@ static void rename_arguments(Launcher *launcher) {
 
 static Launcher launcher_new(const Unit *unit, const Fusion *fusion) {
   Launcher launcher = {unit, fusion, signature_of(fusion->graph), .names = names_new(unit->arena)};
+  reserve_host_helpers(&launcher.names);
   take_name(&launcher.names, "status");
   take_name(&launcher.names, "arch");
   take_launcher_names(&launcher.names, fusion);

@@ -11,5 +11,4 @@ bool fusion_has_product(const Fusion *fusion);
 
 // Prints each helper that `code` needs.
 void print_host_helpers(Text *out, const char *code);
-// `name`, with a suffix if it would hide a helper.
-const char *apart_from_host_helpers(Arena *arena, const char *name);
+void reserve_host_helpers(Names *names);

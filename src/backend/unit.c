@@ -1,11 +1,12 @@
 #include "backend/backend.h"
-#include "backend/identifiers.h"
+#include "backend/device_helpers.h"
 #include "backend/launcher.h"
 #include "support/version.h"
 
 void name_kernels(Unit *unit) {
   Arena *arena = unit->arena;
-  Names names = names_new(arena);
+  Names names = device_names(arena);
+  reserve_host_helpers(&names);
   EACH(fusion, unit->fusions) take_launcher_names(&names, fusion);
   unit->symbols = (Map){.arena = arena};
   EACH(fusion, unit->fusions) {
@@ -13,7 +14,7 @@ void name_kernels(Unit *unit) {
       const char *suffix = unit->archs.count > 1 ? arena_printf(arena, "_sm%d", (*plan)->arch) : "";
       EACH(kernel, (*plan)->kernels) {
         const char *wanted = arena_printf(arena, "%s%s%s", unit->prefix, (*kernel)->name, suffix);
-        map_put(&unit->symbols, *kernel, (void *)claim_name(&names, apart_from_host_helpers(arena, wanted)));
+        map_put(&unit->symbols, *kernel, (void *)claim_name(&names, wanted));
       }
     }
   }

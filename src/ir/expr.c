@@ -131,14 +131,15 @@ Expr *expr_axis(Pool *pool, int dimension) {
   return pool->axes[dimension];
 }
 
-static Type result_type(Op op, Expr **args) {
-  if (op == OP_SELECT) return args[1]->type;
+static Type result_type(Op op, int count, Expr **args) {
+  if (op == OP_SELECT) return args[count - 1]->type;
   if (op == OP_PHILOX) return TYPE_I32;
   return op >= OP_LT && op <= OP_IS_INF ? TYPE_BOOL : args[0]->type;
 }
 
 Expr *expr_op(Op op, int count, Expr **args) {
-  return expr_intern(args[0]->pool, (Expr){.op = op, .type = result_type(op, args), .count = count, .args = args});
+  Type type = result_type(op, count, args);
+  return expr_intern(args[0]->pool, (Expr){.op = op, .type = type, .count = count, .args = args});
 }
 
 Expr *expr_unary(Op op, Expr *a) { return expr_op(op, 1, &a); }

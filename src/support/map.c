@@ -31,3 +31,9 @@ Map map_copy(const Map *map) {
   copy.entries = arena_copy(map->arena, map->entries, sizeof(MapEntry) * (size_t)map->capacity);
   return copy;
 }
+
+const void *map_key_of(const char *bytes, size_t length) {
+  uint64_t hash = 0xcbf29ce484222325ULL;
+  for (size_t i = 0; i < length; i++) hash = (hash ^ (unsigned char)bytes[i]) * 0x100000001b3ULL;
+  return (const void *)(uintptr_t)(hash << 1 | 1); // NOLINT(performance-no-int-to-ptr)
+}

@@ -19,3 +19,5 @@ typedef struct {
 void *map_get(const Map *map, const void *key);
 void map_put(Map *map, const void *key, void *value);
 Map map_copy(const Map *map);
+// A key that stands for some text: its 64-bit hash.
+const void *map_key_of(const char *bytes, size_t length);

@@ -4,17 +4,33 @@
 #include <stdio.h>
 #include <string.h>
 
+// Makes room for `added` more characters and a terminator.
+static void reserve(Text *text, size_t added) {
+  if (text->length + added < text->capacity) return;
+  text->capacity = 2 * (text->length + added) + 32;
+  text->bytes = memcpy(arena_alloc(text->arena, text->capacity), text_string(text), text->length);
+}
+
+// Most pieces fit in the room that is left, and are then formatted only once.
 __attribute__((format(printf, 2, 0))) static void append(Text *text, const char *format, va_list arguments) {
-  va_list measured;
-  va_copy(measured, arguments);
-  size_t added = (size_t)vsnprintf(NULL, 0, format, measured);
-  va_end(measured);
-  if (text->length + added >= text->capacity) {
-    text->capacity = 2 * (text->length + added) + 32;
-    text->bytes = memcpy(arena_alloc(text->arena, text->capacity), text_string(text), text->length);
+  reserve(text, 0);
+  va_list again;
+  va_copy(again, arguments);
+  size_t room = text->capacity - text->length;
+  size_t added = (size_t)vsnprintf(text->bytes + text->length, room, format, arguments);
+  if (added >= room) {
+    reserve(text, added);
+    vsnprintf(text->bytes + text->length, added + 1, format, again);
   }
-  vsnprintf(text->bytes + text->length, added + 1, format, arguments);
+  va_end(again);
   text->length += added;
+}
+
+static void append_repeated(Text *text, char c, size_t count) {
+  reserve(text, count);
+  memset(text->bytes + text->length, c, count);
+  text->length += count;
+  text->bytes[text->length] = '\0';
 }
 
 void text_printf(Text *text, const char *format, ...) {
@@ -25,12 +41,12 @@ void text_printf(Text *text, const char *format, ...) {
 }
 
 void text_line(Text *text, const char *format, ...) {
-  text_printf(text, "%*s", 2 * text->depth, "");
+  append_repeated(text, ' ', 2 * (size_t)text->depth);
   va_list arguments;
   va_start(arguments, format);
   append(text, format, arguments);
   va_end(arguments);
-  text_printf(text, "\n");
+  append_repeated(text, '\n', 1);
 }
 
 const char *text_string(const Text *text) { return text->bytes ? text->bytes : ""; }
