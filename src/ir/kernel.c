@@ -68,6 +68,7 @@ static const char *statement_name(const Stmt *statement) {
   static const char *const calls[CALL_COUNT] = {"load",
                                                 "load_within",
                                                 "store",
+                                                "store_passing",
                                                 "store_between",
                                                 "store_one",
                                                 "prefetch",

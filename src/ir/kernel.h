@@ -26,6 +26,7 @@ typedef enum {
   CALL_LOAD,                 // vector; width, place, pointer, offset
   CALL_LOAD_WITHIN,          // the same, then the tensor's size: elements past its ends are left out
   CALL_STORE,                // values; width, place, pointer, offset
+  CALL_STORE_PASSING,        // the same for a whole vector that L2 need not keep
   CALL_STORE_BETWEEN,        // the same, then the first element to write and the one after the last
   CALL_STORE_ONE,            // none; pointer, offset, value
   CALL_PREFETCH,             // none; pointer, offset

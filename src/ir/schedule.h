@@ -98,6 +98,9 @@ typedef struct {
   Expr *threads, *blocks;
   Expr *cluster; // NULL for none
   int max_threads, min_blocks;
+  int registers;       // that a thread should make do with, or 0
+  bool is_brief;       // latency rules it, so it starts before the kernel ahead of it ends
+  bool evicts_early;   // what it stores must not push its input out of L2
   int shared_bytes;    // at most
   ExprList transposed; // the offsets of accesses that run along the second band, and go through shared memory
   bool runs_backwards; // to meet what the launch before left in L2

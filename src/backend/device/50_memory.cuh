@@ -62,7 +62,8 @@ template <class T, int Count> __device__ __forceinline__ void keep_packed(T (&ve
   for (T &vector : vectors) keep_packed(vector);
 }
 
-template <int Width, class T> __device__ __forceinline__ void store(T *address, const Computed<T> *values, int place) {
+template <int Width, class T>
+__device__ __forceinline__ Piece<Width * sizeof(T)> narrowed(const Computed<T> *values, int place) {
   Piece<Width * sizeof(T)> piece;
   if constexpr (sizeof(T) < 4 && sizeof(piece) >= 4) {
 #pragma unroll
@@ -73,7 +74,24 @@ template <int Width, class T> __device__ __forceinline__ void store(T *address, 
     for (int i = 0; i < Width; i++) elements[i] = narrow<T>(values[place + i]);
     memcpy(&piece, elements, sizeof(piece));
   }
+  return piece;
+}
+
+template <int Width, class T> __device__ __forceinline__ void store(T *address, const Computed<T> *values, int place) {
+  *piece_at<Width>(address) = narrowed<Width, T>(values, place);
+}
+
+// Stores 16 bytes that L2 should evict first.
+template <int Width, class T>
+__device__ __forceinline__ void store_passing(T *address, const Computed<T> *values, int place) {
+  const Piece<16> piece = narrowed<Width, T>(values, place);
+#ifdef FUSEC_EMULATOR
   *piece_at<Width>(address) = piece;
+#else
+  asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(piece.words[0]), "r"(piece.words[1]),
+               "r"(piece.words[2]), "r"(piece.words[3])
+               : "memory");
+#endif
 }
 
 // Stores the elements from `first` to below `end` of a vector.

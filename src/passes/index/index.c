@@ -131,7 +131,15 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   EACH(statement, regions.statements) PUSH(arena, &body->statements, *statement);
   bind_values(&builder);
   sort_params(&builder);
+  // Loads through a restricted pointer to const may move above the wait.
+  EACH(param, kernel->params) param->may_alias = step->is_dependent;
   step->kernel = shared_kernel(plan, kernel, launch);
+}
+
+static bool starts_early(const Launch *launch, int overlap) {
+  bool is_brief = true;
+  EACH(region, launch->regions) is_brief &= (*region)->is_brief;
+  return !launch->product && overlap >= (is_brief ? 2 : 3);
 }
 
 static Variant lower_variant(const Program *program, ScheduledVariant *scheduled) {
@@ -145,11 +153,12 @@ static Variant lower_variant(const Program *program, ScheduledVariant *scheduled
     Step step = {.kind = launch->product ? STEP_PRODUCT : STEP_KERNEL,
                  .reason = i ? launch->reason : NULL,
                  .product = launch->product};
-    step.is_dependent = !launch->product && overlap >= (i ? 2 : 3);
+    step.is_dependent = starts_early(launch, overlap);
+    bool releases = i + 1 < scheduled->launches.count ? starts_early(launch + 1, overlap) : step.is_dependent;
     if (launch->product)
       step.bytes_moved = launch->bytes_moved;
     else
-      lower_launch(program->plan, scheduled, launch, &step, overlap >= (i + 1 < scheduled->launches.count ? 2 : 3));
+      lower_launch(program->plan, scheduled, launch, &step, releases);
     Expr **sizes[] = {&step.blocks, &step.threads, &step.cluster, &step.bytes_moved};
     for (int k = 0; k < COUNT_OF(sizes); k++)
       if (*sizes[k]) *sizes[k] = simplify_expr(facts, expr_substitute(*sizes[k], &scheduled->derived));

@@ -37,9 +37,8 @@ static Expr *dense_terms(Lowering *lowering, Expr *offset) {
 
 static int vector_width(Lowering *lowering, const Buffer *buffer, Expr *base) {
   int bytes = type_bytes(buffer->storage), width = VECTOR_BYTES / bytes;
-  int64_t address = buffer->param ? facts_divisor(lowering->facts, buffer->address) : 0,
-          start = facts_divisor(lowering->facts, base);
-  while (width > 1 && (address % ((int64_t)width * bytes) || start % width)) width /= 2;
+  int64_t address = buffer->param ? facts_divisor(lowering->facts, buffer->address) : 0;
+  while (width > 1 && (address % ((int64_t)width * bytes) || !is_multiple_of(lowering->facts, base, width))) width /= 2;
   return width;
 }
 

@@ -162,7 +162,8 @@ static void prefetch_next_turn(Lowering *lowering, const ExprList *roots, int lo
   Map asked = {.arena = lowering->arena};
   EACH(load, s.loads) {
     const Run *run = map_get(&lowering->runs, *load);
-    if (!run->is_major || map_get(&asked, run) || run->base->depth > 3) continue;
+    if (!(loops_in(lowering, run->base) & bit_of(loop->variable)) || map_get(&asked, run) || run->base->depth > 3)
+      continue;
     map_put(&asked, run, *load);
     emit_prefetch(lowering, run, place->first, next);
   }
@@ -227,6 +228,27 @@ static void leave_if_outside(Lowering *lowering) {
   }
 }
 
+// A reduction that only small outputs need, such as a loss beside its gradient, shares the loops of the large ones.
+// Gives the tasks that are left.
+static TaskList emit_wide_tasks(Lowering *lowering, TaskList tasks) {
+  const Region *region = lowering->region;
+  VarSet row = loops_over(lowering, &lowering->layout, reduced_digits(&region->reductions, REDUCE_BLOCKING));
+  TaskList wide = {0}, narrow = {0};
+  EACH(task, tasks) PUSH(lowering->arena, task->run && task->loops & row ? &wide : &narrow, *task);
+  if (!wide.count || !narrow.count || lowering->chunk_loops) return tasks;
+  ExprList all = roots_of(lowering, &tasks), roots = roots_of(lowering, &wide);
+  emit_loads(lowering, &all, !region->loads_early);
+  emit_reductions(lowering, &roots);
+  Survey s = survey_all(lowering, &all);
+  if (!s.reductions.count || reduction_of(s.reductions.items[0])->kind != REDUCE_BLOCKING) return tasks;
+  TaskList batch = start_batch(lowering, &s.reductions);
+  EACH(task, batch) PUSH(lowering->arena, &wide, *task);
+  emit_loads(lowering, &all, true);
+  emit_tasks(lowering, &wide);
+  finish_reductions(lowering, &batch);
+  return narrow;
+}
+
 // Partial reductions gather in the loops of the region's stores, and finish after them.
 static void emit_main_tasks(Lowering *lowering, TaskList tasks, const WriteList *partial) {
   ExprList reductions = {0};
@@ -244,6 +266,7 @@ static void emit_main_tasks(Lowering *lowering, TaskList tasks, const WriteList 
   EACH(task, finishing)
   PUSH(lowering->arena, can_be_here(lowering, loops_in(lowering, task->run->uses.items[0].value)) ? &later : &tasks,
        *task);
+  tasks = emit_wide_tasks(lowering, tasks);
   emit_tasks(lowering, &tasks);
   EACH(batch, batches) finish_reductions(lowering, batch);
   emit_tasks(lowering, &later);

@@ -139,9 +139,10 @@ static void store_stretch(const Transfer *transfer, int place, int width) {
   if (!used) return;
   if (used == width && distinct.count == 1) {
     Scope *before = enter_if(lowering, distinct.items[0]);
-    emit_call(lowering, CALL_STORE, held_element(lowering, transfer->held, NULL), constant(lowering, width),
-              constant(lowering, place), pointer_to(lowering->builder, transfer->run->buffer, true),
-              offset_at(transfer, place), NULL);
+    bool passes = lowering->region->evicts_early && width * type_bytes(transfer->run->buffer->storage) == VECTOR_BYTES;
+    emit_call(lowering, passes ? CALL_STORE_PASSING : CALL_STORE, held_element(lowering, transfer->held, NULL),
+              constant(lowering, width), constant(lowering, place),
+              pointer_to(lowering->builder, transfer->run->buffer, true), offset_at(transfer, place), NULL);
     lowering->scope = before;
   } else if (used < width || !store_range(transfer, place, width)) {
     store_stretch(transfer, place, width / 2);

@@ -23,7 +23,8 @@ static int contiguous_digits(Planner *planner, const Access *access) {
   for (; run < access->order.count; run++) {
     const Digit *last = access->order.items[run - 1];
     Expr *expected = on_sizes(planner, expr_mul(stride_along(access, last), last->extent));
-    if (on_sizes(planner, stride_along(access, access->order.items[run])) != expected) break;
+    Expr *stride = stride_along(access, access->order.items[run]);
+    if (on_sizes(planner, stride) != expected && on_sizes(planner, expr_unary(OP_NEG, stride)) != expected) break;
   }
   return run;
 }

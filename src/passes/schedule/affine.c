@@ -42,6 +42,18 @@ Expr *coefficient_of(Facts *facts, Map *memo, Expr *polynomial, Expr *variable) 
   return simplify_expr(facts, joined(polynomial->pool, OP_ADD, &factors));
 }
 
+bool is_multiple_of(Facts *facts, Expr *polynomial, int divisor) {
+  if (facts_divisor(facts, polynomial) % divisor == 0) return true;
+  // A remainder by a multiple of the divisor is as good as its numerator.
+  ExprList terms = operands_of(OP_ADD, polynomial);
+  EACH(term, terms) {
+    Expr *atom = device_factor(*term);
+    if (atom->op == OP_MOD && facts_divisor(facts, atom->args[1]) % divisor == 0)
+      *term = expr_mul(host_factor(*term), atom->args[0]);
+  }
+  return facts_divisor(facts, joined(polynomial->pool, OP_ADD, &terms)) % divisor == 0;
+}
+
 Expr *with_value(Facts *facts, Expr *e, Expr *variable, Expr *value) {
   Map replacements = {.arena = pool_arena(e->pool)};
   map_put(&replacements, variable, value);

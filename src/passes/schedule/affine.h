@@ -16,6 +16,7 @@ Expr *host_terms(Expr *polynomial);
 int64_t constant_term(Expr *polynomial);
 // What `variable` is multiplied by: 0 when it is absent, NULL when it stands inside an atom or beside a device value.
 Expr *coefficient_of(Facts *facts, Map *memo, Expr *polynomial, Expr *variable);
+bool is_multiple_of(Facts *facts, Expr *polynomial, int divisor);
 // `e` with one variable replaced, simplified.
 Expr *with_value(Facts *facts, Expr *e, Expr *variable, Expr *value);
 

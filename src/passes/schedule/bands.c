@@ -10,6 +10,10 @@ Expr *power_of_two_for(Planner *planner, Expr *e, int least, int most) {
 
 Expr *divide_up(Planner *planner, Expr *a, Expr *b) { return on_sizes(planner, expr_ceil_div(a, b)); }
 
+int flexible_threads(const Draft *draft) {
+  return knob(draft->planner->options, "threads", draft->shares_launch ? USUAL_THREADS : USUAL_THREADS / 2);
+}
+
 void spread(Planner *planner, Band *band, Expr *threads, int repeat) {
   band->threads = on_sizes(planner, threads);
   if (expr_is_const(band->tiles) && expr_is_const(band->threads)) {

@@ -8,6 +8,8 @@ enum { USUAL_THREADS = 256 };
 // The least power of two from `least` to `most` that reaches `e`, or else `most`.
 Expr *power_of_two_for(Planner *planner, Expr *e, int least, int most);
 Expr *divide_up(Planner *planner, Expr *a, Expr *b);
+// The size of a block, where any would do.
+int flexible_threads(const Draft *draft);
 // Takes as many blocks as the band's tiles need.
 void spread(Planner *planner, Band *band, Expr *threads, int repeat);
 // Has `blocks` blocks walk the band, in a loop unless one turn is known to do.

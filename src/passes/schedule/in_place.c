@@ -45,8 +45,10 @@ static bool is_disjoint(Space *space, const Expr *read, const Member *member) {
 }
 
 static bool is_private(Space *space, const Expr *read, const Member *member) {
-  // Along a digit that the store lacks, other threads read the same element.
-  VarSet spanned = member_digits(space, member, 0, member->sink->rank);
+  // Along a digit that the store lacks, other threads read the same element. They have done so once a reduction along
+  // it is complete.
+  VarSet spanned =
+      member_digits(space, member, 0, member->sink->rank) | reduced_digits(&space->reductions, REDUCE_BLOCKING);
   EACH(digit, space->digits) {
     if (!((*digit)->bit & spanned) && !(*digit)->is_inner && !(*digit)->is_owned) return false;
   }

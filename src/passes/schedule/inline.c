@@ -1,7 +1,7 @@
 // Inlines tensors from the sinks down to memory, consumers first, so that all reads of a tensor are known in time.
 #include "passes/schedule/inliner.h"
 
-enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400 };
+enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_BRANCHES = 8, MOST_REPEATED_COST = 400 };
 
 Expr *at_axes(Space *space, Expr *e, int rank, Expr *const *axes) {
   Map replacements = {.arena = space->planner->arena};
@@ -63,6 +63,30 @@ static Expr *load_of(Space *space, Expr *read) {
                      (Expr){.op = OP_LOAD, .type = read->type, .node = &buffer->node, .count = 2, .args = operands});
 }
 
+// Where a branch of a concatenation is taken at only one value of a short digit, it gets that value, so that all
+// branches name an element alike. `values` has a bit for each value of `digit` that is still possible.
+static Expr *by_branch(Space *space, Expr *e, const Digit *digit, unsigned values) {
+  if (digit && !(values & (values - 1)))
+    return values ? with_value(space->facts, e, digit->variable, number(space->planner, __builtin_ctz(values))) : e;
+  if (e->op != OP_SELECT) return e;
+  VarSet set = digits_in(space, e->args[0]);
+  EACH(each, space->digits) {
+    if (digit || (*each)->bit != set || !expr_is_const((*each)->extent) || (*each)->extent->integer > MOST_BRANCHES)
+      continue;
+    digit = *each;
+    values = (1U << digit->extent->integer) - 1;
+  }
+  if (!digit || digit->bit != set) return e;
+  unsigned taken = 0;
+  for (int value = 0; value < digit->extent->integer; value++) {
+    Expr *choice = with_value(space->facts, e->args[0], digit->variable, number(space->planner, value));
+    if (!expr_is_const(choice)) return e;
+    taken |= (unsigned)choice->integer << value;
+  }
+  return expr_select(e->args[0], by_branch(space, e->args[1], digit, values & taken),
+                     by_branch(space, e->args[2], digit, values & ~taken));
+}
+
 static Expr *body_of(Inliner *inliner, Expr *read) {
   Expr *body = map_get(&inliner->bodies, read);
   if (body || has_ended(inliner)) return body;
@@ -75,7 +99,7 @@ static Expr *body_of(Inliner *inliner, Expr *read) {
   else if (tensor->kind == TENSOR_REDUCE || tensor->kind == TENSOR_SCAN)
     body = inline_reduction(inliner, read);
   else
-    body = at_axes(space, tensor->body, tensor->rank, read->args);
+    body = by_branch(space, at_axes(space, tensor->body, tensor->rank, read->args), NULL, 0);
   body = refined(inliner, body);
   if (body) map_put(&inliner->bodies, read, body);
   PUSH(inliner->planner->arena, &space->reads, read);
@@ -141,7 +165,11 @@ static void add_store(Inliner *inliner, const Member *member, Buffer *buffer, Ex
   Store store = {.buffer = buffer, .digits = member_digits(space, member, 0, kept_rank(sink))};
   store.offset = refined(inliner, offset_in(space, buffer, member->target));
   store.condition = refined(inliner, simplify_expr(space->facts, condition));
-  store.value = refined(inliner, value);
+  // Narrowing rounds a float and wraps an integer; everything else takes a conversion first.
+  bool only_narrows = value->type == type_computed_as(buffer->storage);
+  Type wide = type_is_float(buffer->storage) || !type_is_float(value->type) ? type_computed_as(buffer->storage)
+                                                                            : buffer->storage;
+  store.value = refined(inliner, only_narrows ? value : expr_convert(value, wide));
   PUSH(inliner->planner->arena, &space->stores, store);
 }
 

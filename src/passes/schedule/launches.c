@@ -98,12 +98,17 @@ void add_launches(Planner *planner, const GroupList *groups) {
     }
     bool runs_backwards = reads_again(planner, groups, group);
     Region *region = region_of_space(group->space);
-    schedule_region(planner, region);
+    const Launch *beside = variant->launches.count > level_start ? &variant->launches.items[level_start] : NULL;
+    bool is_followed = group + 1 < groups->items + groups->count && group[1].level == group->level;
+    schedule_region(planner, region, beside && beside->regions.count ? beside->regions.items[0] : NULL,
+                    beside || is_followed);
     region->runs_backwards = runs_backwards && !region->cluster && !region->part;
+    region->evicts_early = knob(planner->options, "evict", region->runs_backwards ? 2 : 1) == 2;
     define_parts(planner, group, region);
     int i = level_start;
     while (i < variant->launches.count && !has_room(&variant->launches.items[i], region)) i++;
     if (i == variant->launches.count) PUSH(planner->arena, &variant->launches, (Launch){.reason = reason});
     PUSH(planner->arena, &variant->launches.items[i].regions, region);
   }
+  finish_products(planner);
 }

@@ -4,6 +4,8 @@
 enum {
   SMALL_ELEMENTS = 1 << 19,
   COLUMN_REPEAT = 8,
+  REGISTERS_PER_SM = 65536,
+  SHORT_COLUMN = 32,
   TRANSPOSED_SIDE = 64,
   MOST_TRANSPOSED = 3,
   EXCHANGE_BYTES = 16384 + 2048
@@ -71,6 +73,11 @@ static void form_bands(Draft *draft) {
     add_band(draft, &crossed, across, NULL);
     across = NULL;
   }
+  if (region->bands.count) return;
+  // One tile in all, in a block that may be as large as its neighbours'.
+  Band lone = {.tiles = number(draft->planner, 1)};
+  spread(draft->planner, &lone, lone.tiles, 1);
+  PUSH(draft->planner->arena, &region->bands, lone);
 }
 
 static void lay_out_pointwise(Draft *draft, Band *band) {
@@ -80,7 +87,11 @@ static void lay_out_pointwise(Draft *draft, Band *band) {
     repeat = 1;
   else
     repeat = knob(options, "repeat", repeat);
-  spread(draft->planner, band, number(draft->planner, knob(options, "threads", USUAL_THREADS / 2)), repeat);
+  const Region *neighbour = draft->neighbour && !draft->neighbour->cluster ? draft->neighbour : NULL;
+  spread(draft->planner, band, neighbour ? neighbour->threads : number(draft->planner, flexible_threads(draft)),
+         repeat);
+  if (neighbour) draft->region->max_threads = neighbour->max_threads;
+  draft->region->is_brief = draft->is_small;
   draft->region->summary = "pointwise";
 }
 
@@ -122,7 +133,7 @@ static void lay_out_transposed(Draft *draft, Band *along, Band *across) {
     region->summary = "tiles transposed through shared memory";
     return;
   }
-  int threads = knob(planner->options, "threads", USUAL_THREADS / 2);
+  int threads = knob(planner->options, "threads", USUAL_THREADS);
   int lanes = knob(planner->options, "lanes", 8),
       rows = at_most_tiles(planner, across, threads / at_most_tiles(planner, along, lanes));
   spread(planner, along, number(planner, threads / rows), 1);
@@ -134,7 +145,7 @@ static void lay_out_transposed(Draft *draft, Band *along, Band *across) {
 static Expr *column_lanes(Draft *draft, const Band *band) {
   Planner *planner = draft->planner;
   if (tile_elements(draft->region, band->set) > 1)
-    return power_of_two_for(planner, band->tiles, 1, knob(planner->options, "lanes", WARP));
+    return power_of_two_for(planner, band->tiles, 1, knob(planner->options, "lanes", WARP / 2));
   // Single elements need longer runs, and a narrow matrix is read as one.
   Expr *strips = divide_up(planner, band->tiles, number(planner, USUAL_THREADS));
   return on_sizes(planner, expr_with_int(OP_MAX, divide_up(planner, band->tiles, strips), 1));
@@ -160,6 +171,8 @@ static void lay_out_partial(Draft *draft) {
   }
   region->max_threads = USUAL_THREADS;
   region->min_blocks = knob(planner->options, "waves", 4);
+  region->prefetches = knob(planner->options, "prefetch",
+                            region->stores.count > state_fields(region->reductions.items[0]->combiner) ? 2 : 1) == 2;
   walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)),
                 number(planner, region->min_blocks));
 }
@@ -184,16 +197,28 @@ static void lay_out_columns(Draft *draft) {
     region->summary = "threads scan down columns";
     return;
   }
-  bool merges = region->reductions.items[0]->merges;
-  int lanes = at_most_tiles(planner, first, knob(planner->options, "lanes", elements > 1 || merges ? 8 : WARP));
+  bool merges = region->reductions.items[0]->merges, is_invariant = planner->options->batch_invariant;
+  if (!merges && !is_invariant &&
+      ask(planner, expr_with_int(OP_LE, column->tiles, expr_is_const(column->tiles) ? repeat : SHORT_COLUMN))) {
+    walk(planner, column, number(planner, 1), expr_is_const(column->tiles) ? repeat : (repeat + 1) / 2,
+         number(planner, 1));
+    spread(planner, first, number(planner, flexible_threads(draft)), 1);
+    region->summary = "short columns, a thread each";
+    return;
+  }
+  int lanes = knob(planner->options, "lanes", elements > 1 || merges || is_invariant ? 8 : WARP);
+  // Narrow states come in many parts, which one turn should take.
+  if (merges && is_known(planner, expr_with_int(OP_LE, first->tiles, 1024))) lanes = 4;
+  if (!is_invariant) lanes = at_most_tiles(planner, first, lanes);
   int most = (expr_is_const(column->tiles) && elements > 1 ? 2 : 1) * USUAL_THREADS / lanes;
   Expr *threads = number(planner, USUAL_THREADS / lanes);
-  bool is_held = !merges && ask(planner, expr_with_int(OP_LE, column->tiles, (int64_t)most * repeat));
-  if (is_held) threads = power_of_two_for(planner, divide_up(planner, column->tiles, number(planner, repeat)), 1, most);
+  bool is_held = !merges && !is_invariant && ask(planner, expr_with_int(OP_LE, column->tiles, (int64_t)most * repeat));
+  if (is_held && expr_is_const(column->tiles))
+    threads = power_of_two_for(planner, divide_up(planner, column->tiles, number(planner, repeat)), 1, most);
   walk(planner, column, threads, repeat, number(planner, 1));
   column->is_looped &= !is_held;
   spread(planner, first, expr_with_int(OP_MAX, expr_div(number(planner, USUAL_THREADS), threads), lanes), 1);
-  if (!expr_is_const(column->threads)) region->threads = number(planner, USUAL_THREADS);
+  region->is_brief = merges;
   region->stays_packed = is_held;
   region->loads_late = is_held;
   region->summary = merges ? "parts merged" : is_held ? "columns held by a block" : "columns streamed by a block";
@@ -212,7 +237,6 @@ void lay_out(Draft *draft) {
   bool is_crossed = draft->crossed && !blocks && region->bands.count >= 2 &&
                     bands[1].digits.items[0] == fastest_digit(draft->crossed);
   region->summary = "one thread";
-  if (!region->bands.count) return;
   if (bands[0].is_blocking)
     lay_out_rows(draft);
   else if (blocks)
@@ -261,6 +285,9 @@ static void add_up(Draft *draft) {
   }
   if (!region->threads) region->threads = on_sizes(planner, threads);
   if (expr_is_const(region->threads)) region->max_threads = (int)region->threads->integer;
+  if (region->registers && !region->min_blocks && !reduced_digits(&region->reductions, REDUCE_SCAN) &&
+      knob(planner->options, "cap", 2) == 2)
+    region->min_blocks = REGISTERS_PER_SM / (region->registers * region->max_threads);
   region->blocks = on_sizes(planner, blocks);
   region->bytes_moved = bytes_moved(draft);
   if (region->reductions.count) region->shared_bytes += EXCHANGE_BYTES;
@@ -268,9 +295,12 @@ static void add_up(Draft *draft) {
       arena_printf(planner->arena, "%s, %d element%s per thread", region->summary, held, held == 1 ? "" : "s");
 }
 
-void schedule_region(Planner *planner, Region *region) {
-  Draft draft = {
-      .planner = planner, .region = region, .accesses = list_accesses(planner, &region->digits, &region->stores)};
+void schedule_region(Planner *planner, Region *region, const Region *neighbour, bool shares_launch) {
+  Draft draft = {.planner = planner,
+                 .region = region,
+                 .neighbour = neighbour,
+                 .shares_launch = shares_launch,
+                 .accesses = list_accesses(planner, &region->digits, &region->stores)};
   draft.leading = leading_access(&draft.accesses);
   draft.blocking =
       reduced_digits(&region->reductions, REDUCE_BLOCKING) | reduced_digits(&region->reductions, REDUCE_SCAN);

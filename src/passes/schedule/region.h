@@ -14,6 +14,8 @@ typedef struct {
   const Access *leading; // NULL when nothing depends on a digit
   const Access *crossed; // a major access that is contiguous along another digit, or NULL
   VarSet blocking, partial;
+  const Region *neighbour;
+  bool shares_launch;
   bool transposes;      // through shared memory
   bool is_small;        // so little work that latency rules
   bool picks_in_thread; // no picked digit may lie across lanes
@@ -23,7 +25,8 @@ typedef struct {
 void choose_tile(Draft *draft);
 // Groups the digits into bands, and gives each its threads and blocks.
 void lay_out(Draft *draft);
-void schedule_region(Planner *planner, Region *region);
+// `neighbour` is a region that it would best share a launch with, or NULL. With `shares_launch`, others may follow.
+void schedule_region(Planner *planner, Region *region, const Region *neighbour, bool shares_launch);
 
 // Whether a thread holds all of the digit's values.
 bool is_whole(const Digit *digit);

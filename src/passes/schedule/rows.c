@@ -2,7 +2,14 @@
 // registers: those of part of a warp, a block or a cluster. Other rows are streamed.
 #include "passes/schedule/bands.h"
 
-enum { WIDEST_BLOCK = 512, CLUSTER_THREADS = 256, FEW_ROWS = 64, STREAMED_PER_THREAD = 8 };
+enum {
+  WIDEST_BLOCK = 512,
+  CLUSTER_THREADS = 256,
+  FEW_ROWS = 64,
+  WORKING_REGISTERS = 32,
+  INVARIANT_REPEAT = 4,
+  STREAMED_PER_THREAD = 8
+};
 
 typedef struct {
   Draft *draft;
@@ -71,10 +78,7 @@ static Expr *share(const Rows *rows, int ways) {
   return divide_up(rows->planner, rows->width, number(rows->planner, ways));
 }
 static Expr *fits(const Rows *rows, int tiles) { return expr_with_int(OP_LE, rows->width, tiles); }
-static Expr *is_few(const Rows *rows, int most) {
-  if (rows->planner->options->batch_invariant) return expr_bool(rows->planner->pool, false);
-  return expr_with_int(OP_LE, rows->count, most);
-}
+static Expr *is_few(const Rows *rows, int most) { return expr_with_int(OP_LE, rows->count, most); }
 
 static int picked_lanes(const Rows *rows) {
   int lanes = rows->inner;
@@ -94,7 +98,7 @@ static void hold_in_warp(Rows *rows, int repeat) {
     while (lanes < 8 && width % (2 * lanes) == 0) lanes *= 2;
     threads = number(planner, lanes);
   }
-  int block = rows->sums_columns ? USUAL_THREADS : knob(planner->options, "threads", USUAL_THREADS / 2);
+  int block = rows->sums_columns ? USUAL_THREADS : flexible_threads(rows->draft);
   assign(rows, threads, repeat, number(planner, 1), block, true);
   if (rows->outer && !rows->sums_columns && rows->row->repeat * rows->registers <= 4 &&
       rows->planner->mode != MODE_RAGGED)
@@ -146,14 +150,15 @@ static void hold_in_cluster(Rows *rows, int repeat) {
 // With few rows latency rules, so each is spread as thin as it goes.
 static bool hold_thinly(Rows *rows, int repeat) {
   Planner *planner = rows->planner;
-  if (planner->mode != MODE_VECTOR || !expr_is_const(rows->width) || rows->sums_columns) return false;
+  if (planner->mode != MODE_VECTOR || !expr_is_const(rows->width) || rows->draft->partial || rows->draft->shares_launch)
+    return false;
   int largest = rows->largest_cluster, blocks = rows->width->integer <= 2 * 2 * WIDEST_BLOCK ? 1 : largest;
-  int most_threads = blocks == 1 ? 2 * WIDEST_BLOCK : WIDEST_BLOCK;
+  int most_threads = blocks == 1 ? 2 * WIDEST_BLOCK : knob(planner->options, "threads", WIDEST_BLOCK);
   int64_t needed = share(rows, most_threads * blocks)->integer;
   if (needed > (blocks == 1 ? (repeat + 1) / 2 : repeat) || rows->width->integer <= WARP) return false;
   if (!ask(planner, is_few(rows, blocks == 1 ? FEW_ROWS : 2 * sm_count(planner) / largest))) return false;
   assign(rows, whole_warps(planner, share(rows, (int)needed * blocks)), (int)needed, number(planner, blocks), 1, true);
-  rows->region->loads_early = true;
+  rows->region->loads_early = rows->region->is_brief = true;
   rows->region->summary = blocks == 1 ? "a few rows, each held by a block" : "a few rows, each held by a cluster";
   return true;
 }
@@ -188,6 +193,9 @@ static bool hold(Rows *rows) {
   Region *region = rows->region;
   region->stays_packed = rows->row->repeat * registers > 16;
   region->loads_late = rows->row->repeat * registers > 16;
+  // A block is idle on the bus while it computes, so an SM needs several.
+  if (region->max_threads > USUAL_THREADS / 2 && region->stays_packed)
+    region->registers = rows->row->repeat * registers + WORKING_REGISTERS;
   return true;
 }
 
@@ -205,7 +213,8 @@ static void stream(Rows *rows, bool is_read_again) {
     Expr *wanted =
         expr_min(share(rows, block), divide_up(planner, number(planner, 4LL * sm_count(planner)), rows->count));
     Expr *cluster = is_read_again ? number(planner, largest) : power_of_two_for(planner, wanted, 2, largest);
-    assign(rows, number(planner, is_read_again ? WIDEST_BLOCK : block), repeat, cluster, 1, false);
+    int threads = is_read_again ? WIDEST_BLOCK : block;
+    assign(rows, number(planner, threads), repeat, cluster, 1, false);
     rows->region->summary = "a row streamed by a cluster";
     return;
   }
@@ -213,7 +222,19 @@ static void stream(Rows *rows, bool is_read_again) {
   if (expr_is_const(rows->width) && rows->width->integer <= (int64_t)WARP * repeat) wanted = share(rows, repeat);
   Expr *threads = rows->outer ? power_of_two_for(planner, wanted, picked_lanes(rows), block) : number(planner, block);
   assign(rows, threads, repeat, number(planner, 1), block, false);
+  rows->region->is_brief = merges || !rows->outer;
   rows->region->summary = is_read_again ? "rows streamed once per reduction" : "rows streamed";
+}
+
+// The threads per row depend on its width alone. Held or streamed, each then adds the same elements in the same order.
+static void lay_out_invariantly(Rows *rows, bool is_read_again) {
+  Planner *planner = rows->planner;
+  Expr *threads = power_of_two_for(planner, share(rows, INVARIANT_REPEAT), least_threads(rows), WIDEST_BLOCK);
+  bool is_held =
+      is_read_again && planner->mode == MODE_VECTOR && ask(planner, fits(rows, WIDEST_BLOCK * INVARIANT_REPEAT));
+  assign(rows, threads, INVARIANT_REPEAT, number(planner, 1), USUAL_THREADS, is_held);
+  rows->region->max_threads = WIDEST_BLOCK;
+  rows->region->summary = is_held ? "rows held, in a fixed order" : "rows streamed, in a fixed order";
 }
 
 // A cluster merges one state per warp, so the lanes of a warp must not keep different results.
@@ -248,7 +269,10 @@ void lay_out_rows(Draft *draft) {
   lay_out_inner_bands(&rows);
   rows.width = on_sizes(planner, expr_with_int(OP_MUL, rows.row->tiles, rows.inner));
   bool is_read_again = is_needed_again(draft, rows.row->set);
-  if (!is_read_again || !hold(&rows)) stream(&rows, is_read_again);
+  if (planner->options->batch_invariant)
+    lay_out_invariantly(&rows, is_read_again);
+  else if (is_read_again ? !hold(&rows) : !hold_thinly(&rows, 4))
+    stream(&rows, is_read_again);
   if (!rows.sums_columns || rows.row->is_looped) return;
   // Up to 128 registers each, so that an SM holds 512 threads.
   Expr *blocks_per_sm = on_sizes(planner, expr_div(number(planner, WIDEST_BLOCK), region->threads));

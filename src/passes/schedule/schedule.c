@@ -3,6 +3,7 @@
 
 #include "ir/expr_print.h"
 #include "passes/schedule/arithmetic.h"
+#include "passes/schedule/invariance.h"
 #include "passes/schedule/launches.h"
 
 // Once a mode has this many variants, or the fusion this much code, open questions get the answer that always works.
@@ -88,6 +89,7 @@ void schedule(Program *program) {
     bool is_costly = (program->schedules->variants.count + 1) * tensors > MOST_SCHEDULED_TENSORS;
     if (mode == MODE_RAGGED && (is_costly || only_pointers_can_fail(program->schedules))) continue;
     if (mode == MODE_SCALAR && is_costly) continue;
+    if (mode == MODE_RAGGED && program->options->batch_invariant) continue;
     // Where only a misaligned pointer gets this far, one plain variant will do.
     bool is_rare = mode == MODE_SCALAR && only_pointers_can_fail(program->schedules);
     Answers answers = {0};
@@ -97,6 +99,7 @@ void schedule(Program *program) {
       plan_variant(program, mode, &answers, !is_rare && !is_costly && planned < VARIANTS_PER_MODE);
     } while (next_answers(&answers));
   }
+  if (program->options->batch_invariant) check_invariance(program);
   const char *dump_after = program->options->dump_after;
   if (dump_after && !strcmp(dump_after, "schedule")) dump(program);
 }

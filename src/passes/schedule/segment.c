@@ -90,7 +90,18 @@ static double work_of(Planner *planner, const Sink *sink) {
   return work;
 }
 
-// One group for each sink that an output needs, the largest first, since the others take their digits from it.
+// The largest first: the others take their digits from it, and make do with its cuts.
+static void sort_by_work(Planner *planner) {
+  Sink **sinks = planner->sinks.items;
+  for (int i = 1; i < planner->sinks.count && i < MOST_JOINED_SINKS; i++) {
+    Sink *sink = sinks[i];
+    int j = i;
+    for (; j && work_of(planner, sinks[j - 1]) < work_of(planner, sink); j--) sinks[j] = sinks[j - 1];
+    sinks[j] = sink;
+  }
+}
+
+// One group for each sink that an output needs.
 static GroupList lone_groups(Planner *planner) {
   GroupList groups = {0};
   Map taken = {.arena = planner->arena};
@@ -105,14 +116,14 @@ static GroupList lone_groups(Planner *planner) {
       PUSH(planner->arena, &groups, group);
     }
   }
-  for (int i = 1; i < groups.count && groups.count <= MOST_JOINED_SINKS; i++) {
-    Group group = groups.items[i];
-    int j = i;
-    for (; j && work_of(planner, groups.items[j - 1].sinks.items[0]) < work_of(planner, group.sinks.items[0]); j--)
-      groups.items[j] = groups.items[j - 1];
-    groups.items[j] = group;
+  // Found from the outputs, they are no longer in the sinks' order.
+  GroupList sorted = {0};
+  EACH(sink, planner->sinks) {
+    EACH(group, groups) {
+      if (group->sinks.items[0] == *sink) PUSH(planner->arena, &sorted, *group);
+    }
   }
-  return groups;
+  return sorted;
 }
 
 static bool leads_to(const GroupList *groups, const Group *from, const Group *to, Map *seen) {
@@ -183,17 +194,21 @@ static void break_cycle(Planner *planner, const GroupList *groups) {
 GroupList segment(Planner *planner) {
   add_output_sinks(planner);
   add_library_calls(planner);
+  sort_by_work(planner);
   for (;;) {
     plan_each_alone(planner);
+    sort_by_work(planner);
     GroupList groups = lone_groups(planner), ordered = {0};
     join_groups(planner, &groups);
     bool is_ordered = true;
     EACH(group, groups) group->level = UNVISITED;
     EACH(group, groups) is_ordered = is_ordered && find_level(planner, &groups, group);
     if (!is_ordered) break_cycle(planner, &groups);
-    for (int level = 0; is_ordered && ordered.count < groups.count; level++) {
+    // Within a level reductions come first, since the others can take any shape of block.
+    for (int turn = 0; is_ordered && ordered.count < groups.count; turn++) {
       EACH(group, groups) {
-        if (group->level == level) PUSH(planner->arena, &ordered, *group);
+        if (2 * group->level + !(group->space && group->space->reductions.count) == turn)
+          PUSH(planner->arena, &ordered, *group);
       }
     }
     if (is_ordered) return ordered;

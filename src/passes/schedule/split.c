@@ -73,7 +73,7 @@ static void find_direction(Space *space, Candidate *candidate) {
 
 static bool pays(Planner *planner, const Candidate *c) {
   int forced = knob(planner->options, "split", 0);
-  if (forced || planner->options->batch_invariant) return forced == 2;
+  if (forced || planner->options->batch_invariant) return forced == 2 && !planner->options->batch_invariant;
   Expr *is_short = expr_with_int(OP_LE, c->width, c->is_along_columns ? SHORT_COLUMN : SHORT_ROW);
   if (is_known(planner, is_short)) return false;
   if (c->is_along_columns) {

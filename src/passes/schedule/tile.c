@@ -7,7 +7,7 @@ enum {
   LARGEST_TILE = 128,   // elements
   LARGEST_ODD_RUN = 40, // elements in the vectors that a run of three or five takes to come out even
   SHORTEST_RAGGED = 64, // elements per row; below this the cut vectors at both ends outweigh the rest
-  MOST_EXPANDED_PICKS = 16,
+  MOST_EXPANDED_PICKS = 8,
   LONG_RUN_BYTES = 512, // DRAM does not care what comes next
   MOST_REUSED_BYTES = 192,
 };
@@ -154,6 +154,18 @@ static bool holds_a_load(const Expr *e) {
   return e->op == OP_LOAD || e->op == OP_REDUCE;
 }
 
+// What depends on a shifted digit must also depend on what shifts it: a column's sum needs one column in every row.
+static bool keeps_shift(Draft *draft, const Digit *digit, VarSet shifters) {
+  EACH(store, draft->region->stores) {
+    if (store->digits & digit->bit && shifters & ~store->digits) return false;
+  }
+  EACH(reduction, draft->region->reductions) {
+    if ((*reduction)->over & shifters && !((*reduction)->over & digit->bit) && (*reduction)->kind != REDUCE_PARTIAL)
+      return false;
+  }
+  return true;
+}
+
 // Starts each row at the aligned address below it, and masks what lies outside.
 static bool tile_ragged(Draft *draft) {
   Planner *planner = draft->planner;
@@ -165,10 +177,7 @@ static bool tile_ragged(Draft *draft) {
   Expr *start = with_value(planner->variant.facts, leading->offset, digit->variable, number(planner, 0));
   bool is_reduced = digit->bit & (draft->blocking | draft->partial);
   bool pays = draft->region->reductions.count ? is_reduced : type_bytes(leading->buffer->storage) < 4;
-  EACH(store, draft->region->stores) {
-    // Column sums need the same columns in each row.
-    if (is_partial(store) && store->digits & digit->bit) pays = false;
-  }
+  pays = pays && keeps_shift(draft, digit, variables_in(&planner->digit_use, start));
   EACH(other, draft->region->digits) pays &= !(*other)->is_picked && (*other)->tile == 1;
   if (!pays || width == 1 || !expr_is(stride_along(leading, digit), 1) || start->depth > 4 || holds_a_load(start))
     return false;
@@ -202,6 +211,7 @@ typedef struct {
   double shared;  // bytes per element that more of this digit would not add to
   double growing; // bytes per thread that it would multiply
   bool is_window;
+  bool is_from_memory; // what is shared is too large for the caches
 } Reuse;
 
 static Reuse reuse_along(Draft *draft, const ExprList *all, Digit *digit) {
@@ -218,6 +228,7 @@ static Reuse reuse_along(Draft *draft, const ExprList *all, Digit *digit) {
       reuse.growing += cost;
   }
   EACH(first, draft->accesses) {
+    reuse.is_from_memory |= first->is_major && !(first->digits & digit->bit) && !expr_is_const(digit->extent);
     for (int i = 0; first->is_major && i < draft->accesses.count; i++) {
       if (!is_window_of(planner, first, &draft->accesses.items[i], digit)) continue;
       int bytes = type_bytes(first->buffer->storage);
@@ -241,11 +252,10 @@ static double bytes_per_element(Draft *draft) {
   return bytes / elements;
 }
 
-static bool take_rows(Draft *draft, Digit *digit, int rows) {
+static bool take_rows(Digit *digit, int rows) {
   if (expr_is_const(digit->extent) && digit->extent->integer <= rows)
     rows = (int)digit->extent->integer;
-  else if (rows < 2 ||
-           (rows > 4 && !ask(draft->planner, expr_at_most(number(draft->planner, rows / 2), digit->extent))))
+  else if (rows < 2)
     return false;
   digit->tile = rows;
   return true;
@@ -265,13 +275,13 @@ static bool tile_for_reuse(Draft *draft) {
     if (reuse.shared >= best.shared) best = reuse;
   }
   if (!best.digit) return false;
+  // The caches serve a small operand almost for free, so it takes a lot of it to pay for more registers.
   double ratio = best.shared / bytes_per_element(draft);
-  int rows = draft->blocking ? (ratio >= 0.9 ? 2 : 1) : ratio >= 2 ? 8 : ratio >= 0.7 ? 4 : ratio >= 0.4 ? 2 : 1;
-  while (rows > 1 && (rows * best.growing > MOST_REUSED_BYTES * (best.is_window ? 2 : 1) ||
-                      rows * tile_elements(draft->region, ~0ULL) > LARGEST_TILE))
-    rows /= 2;
-  if (!take_rows(draft, best.digit, best.shared > 0 ? knob(draft->planner->options, "reuse", rows) : rows))
-    return false;
+  int rows = best.is_from_memory || ratio >= 3 ? 4 : ratio >= (best.is_window ? 0.7 : 1.2) ? 2 : 1;
+  if (draft->blocking) rows = ratio >= 1.5 ? 2 : 1;
+  while (rows > 1 && rows * best.growing > MOST_REUSED_BYTES) rows /= 2;
+  while (rows > 1 && rows * tile_elements(draft->region, ~0ULL) > LARGEST_TILE / 2) rows /= 2;
+  if (!take_rows(best.digit, best.shared > 0 ? knob(draft->planner->options, "reuse", rows) : rows)) return false;
   best.digit->is_expanded = best.is_window;
   return true;
 }
@@ -288,9 +298,22 @@ static void tile_for_longer_runs(Draft *draft) {
         draft->planner,
         expr_at_most(number(draft->planner, LONG_RUN_BYTES / type_bytes(access->buffer->storage)), run->extent));
     if (next == leading->order.items[1] || is_long || !can_take_rows(draft, next)) continue;
-    take_rows(draft, next, knob(draft->planner->options, "reuse", 4));
+    take_rows(next, knob(draft->planner->options, "reuse", 2));
     return;
   }
+}
+
+// The same tile in every mode, whole or not, aligned or not, so that sums are taken in one order.
+static bool tile_invariantly(Draft *draft) {
+  const Access *leading = draft->leading;
+  Digit *digit = fastest_digit(leading);
+  if (!digit || !leading->run || digit->is_picked || digit != leading->order.items[0]) return false;
+  digit->tile = widest_vector(draft, leading);
+  if (expr_is_const(digit->extent) && digit->extent->integer < digit->tile) digit->tile = 1;
+  if (draft->planner->mode != MODE_VECTOR || !assume(draft->planner, is_multiple(digit->extent, digit->tile)))
+    return false;
+  EACH(access, draft->accesses) align(draft, access);
+  return true;
 }
 
 void choose_tile(Draft *draft) {
@@ -298,6 +321,10 @@ void choose_tile(Draft *draft) {
   Region *region = draft->region;
   expand_short_digits(draft);
   if (!draft->leading) return;
+  if (planner->options->batch_invariant && draft->blocking) {
+    planner->mode_was_used |= tile_invariantly(draft);
+    return;
+  }
   bool merges = region->reductions.count > 0;
   EACH(reduction, region->reductions) merges &= (*reduction)->merges;
   bool has_vectors = !merges && (planner->mode == MODE_VECTOR ? tile_vectors(draft)
