@@ -133,7 +133,8 @@ void reserve_defined_names(Names *names, const char *library) {
   Arena *arena = names->taken.arena;
   DefinitionList definitions = definitions_of(arena, library);
   EACH(definition, definitions) {
-    reserve_name(names, arena_printf(arena, "%.*s", (int)span_length(definition->name), definition->name.start));
+    size_t length = span_length(definition->name);
+    reserve_name(names, memcpy(arena_alloc(arena, length + 1), definition->name.start, length));
   }
 }
 

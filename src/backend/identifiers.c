@@ -6,9 +6,9 @@
 
 #include "support/text.h"
 
-// Each list holds shell patterns, with a space after each.
+// Each list holds shell patterns, each of which follows a space and starts with a letter.
 static const char keywords[] =
-    "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class "
+    " alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class "
     "co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue decltype "
     "default defined delete do double dynamic_cast else enum explicit export extern false float for friend goto if "
     "inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private protected public "
@@ -18,13 +18,15 @@ static const char keywords[] =
 
 // Of CUDA's headers and the C library's. One that takes arguments is harmless, as no user's name is ever called.
 static const char macros[] =
-    "I NULL NAN SNAN* INFINITY MAXFLOAT BUFSIZ NDEBUG NFDBITS NGREG NSIG NZERO MINSIGSTKSZ TRUE FALSE WEOF "
+    " I NULL NAN SNAN* INFINITY MAXFLOAT BUFSIZ NDEBUG NFDBITS NGREG NSIG NZERO MINSIGSTKSZ TRUE FALSE WEOF "
     "WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED complex imaginary noreturn errno stdin stdout stderr "
     "linux unix i386 math_errhandling sa_handler sa_sigaction si_* sigev_* st_[acm]time sched_priority cuda* CUDA* "
     "CU_* cublas* CUBLAS* NV_* FUSEC_* PRI[diouxX]* SCN[dioux]* M_E M_E[fl]* M_PI* M_[12]_PI* M_2_SQRTPI* M_LN[12]* "
-    "M_LOG2E* M_LOG10E* M_SQRT[12]* [FRWX]_OK F_LOCK F_TEST F_TLOCK F_ULOCK L_INCR L_SET L_XTND L_ctermid L_cuserid "
+    "M_LOG2E* M_LOG10E* M_SQRT[12]* F_OK R_OK W_OK X_OK F_LOCK F_TEST F_TLOCK F_ULOCK L_INCR L_SET L_XTND L_ctermid "
+    "L_cuserid "
     "L_tmpnam P_tmpdir ADJ_* AIO_* ATOMIC_* BC_*_MAX BIG_ENDIAN LITTLE_ENDIAN PDP_ENDIAN BYTE_ORDER BOOL_* CHAR_* "
-    "[SUW]CHAR_* CHARCLASS_* CLOCK_* CLOCKS_* CLOSE_RANGE_* COLL_* DBL_* LDBL_* FLT_* DECIMAL_DIG DELAYTIMER_MAX "
+    "SCHAR_* UCHAR_* WCHAR_* CHARCLASS_* CLOCK_* CLOCKS_* CLOSE_RANGE_* COLL_* DBL_* LDBL_* FLT_* DECIMAL_DIG "
+    "DELAYTIMER_MAX "
     "EXIT_* EXPR_NEST_MAX FD_SETSIZE FE_* FP_* FILENAME_MAX FOPEN_MAX HOST_NAME_MAX HUGE_VAL* INT_* INT[0-9MP]*_* "
     "UINT*_* WINT_* IOV_MAX LC_* LINE_MAX LONG_* LLONG_* ULONG_* ULLONG_* SHRT_* USHRT_* LOGIN_NAME_MAX MATH_ERR* "
     "MAX_CANON MAX_INPUT MB_*_MAX MOD_* MQ_* NAME_MAX NGROUPS_MAX NL_* PATH_MAX PIPE_BUF PTHREAD_* PTRDIFF_* "
@@ -40,11 +42,13 @@ static const char macros[] =
     "EUSERS EWOULDBLOCK EXDEV EXFULL EADDR* EBAD* ECONN* EDEAD* EHOST* EIS* EKEY* EL[23]* ELIB* ENET* ENO* EPROTO* "
     "EREM* ";
 
-static const char built_ins[] = "threadIdx blockIdx blockDim gridDim warpSize dim3 ";
+static const char built_ins[] = " threadIdx blockIdx blockDim gridDim warpSize dim3 ";
 
 static bool is_listed(const char *list, const char *name) {
-  for (const char *word = list; *word; word = strchr(word, ' ') + 1) {
-    if (*word != *name && *word != '[') continue;
+  const char start[] = {' ', name[0], '\0'};
+  for (const char *space = strstr(list, start); space; space = strstr(space + 1, start)) {
+    const char *word = space + 1;
+    if (strncmp(word, name, strcspn(word, " *[")) != 0) continue;
     char pattern[32];
     snprintf(pattern, sizeof pattern, "%.*s", (int)strcspn(word, " "), word);
     if (!fnmatch(pattern, name, 0)) return true;

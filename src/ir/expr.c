@@ -1,14 +1,19 @@
 #include "ir/expr.h"
 
 #include <assert.h>
-#include <string.h>
 
 // The prover asks for these constants all the time.
 enum { SMALL_INDEX = 64 };
 
+// With the hash at hand, a probe that misses does not touch the expression.
+typedef struct {
+  uint64_t hash;
+  Expr *expr;
+} Slot;
+
 struct Pool {
   Arena *arena;
-  Expr **table;
+  Slot *table;
   size_t count, capacity;
   int last_id;
   Expr *axes[MAX_AXES];
@@ -19,7 +24,7 @@ Pool *pool_new(Arena *arena) {
   Pool *pool = NEW(arena, Pool);
   pool->arena = arena;
   pool->capacity = 1024;
-  pool->table = NEW_ARRAY(arena, Expr *, pool->capacity);
+  pool->table = NEW_ARRAY(arena, Slot, pool->capacity);
   for (int d = 0; d < MAX_AXES; d++)
     pool->axes[d] =
         expr_variable(pool, TYPE_INDEX, (Var){.kind = VAR_AXIS, .name = arena_printf(arena, "i%d", d), .dimension = d});
@@ -47,15 +52,19 @@ static bool points_at_node(Op op) { return op >= OP_READ && op <= OP_RESULT; }
 
 static int payload_id(const Expr *e) { return e->op == OP_VAR ? e->var->id : points_at_node(e->op) ? e->node->id : 0; }
 
+static uint64_t hash_of(const Expr *e) {
+  uint64_t hash = mix(mix(mix(mix(1, e->op), e->type), e->storage), (uint64_t)e->field);
+  hash = mix(hash, (uint64_t)(e->op == OP_CONST ? e->integer : payload_id(e)));
+  for (int i = 0; i < e->count; i++) hash = mix(hash, e->args[i]->hash);
+  return hash;
+}
+
 static void derive(Expr *e) {
   e->newest = payload_id(e);
   e->depth = 0;
   e->on_host = e->op == OP_VAR ? e->var->kind < VAR_AXIS : e->op < OP_READ || e->op > OP_SHUFFLE;
-  e->hash = mix(mix(mix(mix(1, e->op), e->type), e->storage), (uint64_t)e->field);
-  e->hash = mix(e->hash, (uint64_t)(e->op == OP_CONST ? e->integer : e->newest));
   for (int i = 0; i < e->count; i++) {
     const Expr *arg = e->args[i];
-    e->hash = mix(e->hash, arg->hash);
     e->on_host &= arg->on_host;
     if (arg->newest > e->newest) e->newest = arg->newest;
     if (arg->depth >= e->depth) e->depth = arg->depth + 1;
@@ -63,34 +72,42 @@ static void derive(Expr *e) {
 }
 
 static bool same(const Expr *a, const Expr *b) {
-  return a->hash == b->hash && a->op == b->op && a->type == b->type && a->storage == b->storage &&
-         a->field == b->field && a->integer == b->integer && a->count == b->count &&
-         (!a->count || !memcmp(a->args, b->args, sizeof(Expr *) * (size_t)a->count));
+  if (a->op != b->op || a->type != b->type || a->storage != b->storage || a->field != b->field ||
+      a->integer != b->integer || a->count != b->count)
+    return false;
+  for (int i = 0; i < a->count; i++)
+    if (a->args[i] != b->args[i]) return false;
+  return true;
 }
 
-static Expr **slot_of(const Pool *pool, const Expr *e) {
-  size_t slot = e->hash & (pool->capacity - 1);
-  while (pool->table[slot] && !same(pool->table[slot], e)) slot = (slot + 1) & (pool->capacity - 1);
-  return &pool->table[slot];
+// Where `e` is, or belongs.
+static Slot *slot_of(const Pool *pool, uint64_t hash, const Expr *e) {
+  for (size_t at = hash;; at++) {
+    Slot *slot = &pool->table[at & (pool->capacity - 1)];
+    if (!slot->expr || (slot->hash == hash && same(slot->expr, e))) return slot;
+  }
 }
 
 static void grow(Pool *pool) {
-  Expr **old = pool->table;
+  const Slot *old = pool->table;
   size_t old_capacity = pool->capacity;
   pool->capacity *= 4;
-  pool->table = NEW_ARRAY(pool->arena, Expr *, pool->capacity);
+  pool->table = NEW_ARRAY(pool->arena, Slot, pool->capacity);
   for (size_t i = 0; i < old_capacity; i++)
-    if (old[i]) *slot_of(pool, old[i]) = old[i];
+    if (old[i].expr) *slot_of(pool, old[i].hash, old[i].expr) = old[i];
 }
 
 Expr *expr_intern(Pool *pool, Expr prototype) {
-  prototype.pool = pool;
-  derive(&prototype);
-  Expr **slot = slot_of(pool, &prototype);
-  if (*slot) return *slot;
-  prototype.args = arena_copy(pool->arena, prototype.args, sizeof(Expr *) * (size_t)prototype.count);
-  Expr *e = *slot = arena_copy(pool->arena, &prototype, sizeof prototype);
-  if (2 * ++pool->count > pool->capacity) grow(pool);
+  uint64_t hash = hash_of(&prototype);
+  Slot *slot = slot_of(pool, hash, &prototype);
+  if (slot->expr) return slot->expr;
+  Expr *e = arena_copy(pool->arena, &prototype, sizeof prototype);
+  e->pool = pool;
+  e->hash = hash;
+  e->args = arena_copy(pool->arena, e->args, sizeof(Expr *) * (size_t)e->count);
+  derive(e);
+  *slot = (Slot){hash, e};
+  if (4 * ++pool->count > 3 * pool->capacity) grow(pool);
   return e;
 }
 

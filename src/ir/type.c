@@ -18,4 +18,3 @@ static const struct {
 const char *type_name(Type type) { return types[type].name; }
 int type_bytes(Type type) { return types[type].bytes; }
 Type type_computed_as(Type type) { return types[type].computed_as; }
-bool type_is_float(Type type) { return type_computed_as(type) >= TYPE_F32; }

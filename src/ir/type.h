@@ -28,4 +28,4 @@ typedef enum {
 const char *type_name(Type type);
 int type_bytes(Type type);
 Type type_computed_as(Type type);
-bool type_is_float(Type type);
+static inline bool type_is_float(Type type) { return type == TYPE_F32 || type == TYPE_F64 || type >= TYPE_F16; }

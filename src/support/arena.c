@@ -5,11 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { CHUNK_BYTES = 1 << 18 };
+enum { CHUNK_BYTES = 1 << 23 };
 
 typedef struct Chunk {
   struct Chunk *previous;
+  size_t size;
   alignas(max_align_t) char bytes[];
 } Chunk;
 
@@ -18,22 +20,31 @@ struct Arena {
   size_t used, capacity;
 };
 
-static void *allocate(size_t size) {
-  void *memory = calloc(1, size);
-  if (!memory) {
-    fputs("fusec: error: out of memory\n", stderr);
-    exit(1);
-  }
-  return memory;
+static _Noreturn void out_of_memory(void) {
+  fputs("fusec: error: out of memory\n", stderr);
+  exit(1);
 }
 
-Arena *arena_new(void) { return allocate(sizeof(Arena)); }
+// With small pages, faults and TLB misses take a quarter of a compile.
+static Chunk *chunk_new(size_t size) {
+  Chunk *chunk = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (chunk == MAP_FAILED) out_of_memory();
+  madvise(chunk, size, MADV_HUGEPAGE);
+  chunk->size = size;
+  return chunk;
+}
+
+Arena *arena_new(void) {
+  Arena *arena = calloc(1, sizeof(Arena));
+  if (!arena) out_of_memory();
+  return arena;
+}
 
 void arena_free(Arena *arena) {
   while (arena->last) {
     Chunk *chunk = arena->last;
     arena->last = chunk->previous;
-    free(chunk);
+    munmap(chunk, chunk->size);
   }
   free(arena);
 }
@@ -41,8 +52,8 @@ void arena_free(Arena *arena) {
 void *arena_alloc(Arena *arena, size_t size) {
   size = (size + alignof(max_align_t) - 1) / alignof(max_align_t) * alignof(max_align_t);
   if (!arena->last || arena->used + size > arena->capacity) {
-    arena->capacity = size > CHUNK_BYTES ? size : CHUNK_BYTES;
-    Chunk *chunk = allocate(sizeof(Chunk) + arena->capacity);
+    Chunk *chunk = chunk_new((sizeof(Chunk) + size + CHUNK_BYTES - 1) / CHUNK_BYTES * CHUNK_BYTES);
+    arena->capacity = chunk->size - sizeof(Chunk);
     chunk->previous = arena->last;
     arena->last = chunk;
     arena->used = 0;
@@ -57,10 +68,12 @@ void *arena_copy(Arena *arena, const void *bytes, size_t size) {
 }
 
 char *arena_printf(Arena *arena, const char *format, ...) {
+  char brief[256];
   va_list arguments;
   va_start(arguments, format);
-  size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+  size_t size = (size_t)vsnprintf(brief, sizeof brief, format, arguments) + 1;
   va_end(arguments);
+  if (size <= sizeof brief) return arena_copy(arena, brief, size);
   char *text = arena_alloc(arena, size);
   va_start(arguments, format);
   vsnprintf(text, size, format, arguments);

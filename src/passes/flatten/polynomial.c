@@ -90,8 +90,8 @@ typedef struct {
   int64_t coefficients[2 * MAX_TERMS];
 } Sum;
 
-static void add_term(Sum *sum, Expr *term) {
-  int64_t coefficient = term_coefficient(term), total;
+static void add_term(Sum *sum, Expr *term, int64_t coefficient) {
+  int64_t total;
   int at = sum->count, order = 1;
   while (at > 0 && (order = compare_monomials(sum->terms[at - 1], term)) > 0) at--;
   if (order == 0 && !__builtin_add_overflow(sum->coefficients[at - 1], coefficient, &total)) {
@@ -110,17 +110,29 @@ static Expr *make_sum(Pool *pool, int count, Expr **terms) {
   return count == 0 ? expr_index(pool, 0) : count == 1 ? terms[0] : expr_op(OP_ADD, count, terms);
 }
 
+// NULL when it has too many terms.
+static Expr *total_of(Pool *pool, Sum *sum) {
+  int kept = 0;
+  for (int i = 0; i < sum->count; i++)
+    if (sum->coefficients[i]) sum->terms[kept++] = term_with_coefficient(sum->terms[i], sum->coefficients[i]);
+  return kept > MAX_TERMS ? NULL : make_sum(pool, kept, sum->terms);
+}
+
+static void add_terms(Sum *sum, Expr *p, int sign) {
+  for (int i = 0, count = term_count(p); i < count; i++)
+    add_term(sum, term_at(p, i), sign * term_coefficient(term_at(p, i)));
+}
+
 Expr *poly_sum(Pool *pool, int count, Expr **parts) {
+  if (count == 1 && parts[0]->op != OP_ADD) return parts[0];
   Sum sum;
   sum.count = 0;
   for (int i = 0; i < count; i++) {
     if (sum.count + term_count(parts[i]) > 2 * MAX_TERMS) return make_sum(pool, count, parts);
-    for (int j = 0; j < term_count(parts[i]); j++) add_term(&sum, term_at(parts[i], j));
+    add_terms(&sum, parts[i], 1);
   }
-  int kept = 0;
-  for (int i = 0; i < sum.count; i++)
-    if (sum.coefficients[i]) sum.terms[kept++] = term_with_coefficient(sum.terms[i], sum.coefficients[i]);
-  return kept > MAX_TERMS ? make_sum(pool, count, parts) : make_sum(pool, kept, sum.terms);
+  Expr *total = total_of(pool, &sum);
+  return total ? total : make_sum(pool, count, parts);
 }
 
 Expr *poly_add(Expr *a, Expr *b) {
@@ -128,7 +140,23 @@ Expr *poly_add(Expr *a, Expr *b) {
   return poly_sum(a->pool, 2, (Expr *[]){a, b});
 }
 
-Expr *poly_sub(Expr *a, Expr *b) { return a == b ? expr_index(a->pool, 0) : poly_add(a, poly_negate(b)); }
+static bool is_negatable(Expr *p) {
+  for (int i = 0; i < term_count(p); i++)
+    if (term_coefficient(term_at(p, i)) == INT64_MIN) return false;
+  return true;
+}
+
+// The prover's commonest step, so it makes no negation of `b` on the way.
+Expr *poly_sub(Expr *a, Expr *b) {
+  if (a == b) return expr_index(a->pool, 0);
+  if (expr_is(b, 0)) return a;
+  if (term_count(a) + term_count(b) > MAX_TERMS || !is_negatable(b)) return poly_add(a, poly_negate(b));
+  Sum sum;
+  sum.count = 0;
+  add_terms(&sum, a, 1);
+  add_terms(&sum, b, -1);
+  return total_of(a->pool, &sum);
+}
 
 Expr *poly_mul(Expr *a, Expr *b) {
   if (expr_is(a, 1) || expr_is(b, 1)) return expr_is(a, 1) ? b : a;
