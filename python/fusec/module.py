@@ -1,0 +1,55 @@
+"""A loaded .fus file."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from fusec.build import Program
+from fusec.fusion import Fusion
+
+PathLike = str | os.PathLike[str]
+
+
+class Module:
+    """Has each fusion as an attribute, and under its name in `[]`."""
+
+    def __init__(self, program: Program) -> None:
+        vars(self).update({name: Fusion(program, signature) for name, signature in program.signatures.items()})
+
+    def __getattr__(self, name: str) -> Fusion:
+        raise AttributeError(f"there is no fusion '{name}'; the file has {', '.join(self)}")
+
+    def __getitem__(self, name: str) -> Fusion:
+        fusion: Fusion = vars(self)[name]
+        return fusion
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __repr__(self) -> str:
+        return f"<fusec.Module with {', '.join(self)}>"
+
+
+def load(
+    path: PathLike,
+    *,
+    bind: Mapping[str, int] | None = None,
+    define: Mapping[str, object] | None = None,
+    import_dirs: Iterable[PathLike] = (),
+    tuning: PathLike | None = None,
+    flags: Iterable[str] = (),
+) -> Module:
+    """Compiles a file. The keywords stand for `--bind`, `-D`, `-I`, `--tuning` and any further flags.
+
+    The generated code is built for a device when a fusion is first called there.
+    """
+    arguments = [str(Path(path).absolute()), *flags]
+    for name, size in (bind or {}).items():
+        arguments += ["--bind", f"{name}={size}"]
+    for name, value in (define or {}).items():
+        arguments += ["-D", f"{name}={value}"]
+    for folder in import_dirs:
+        arguments += ["-I", str(Path(folder).absolute())]
+    if tuning is not None:
+        arguments += ["--tuning", str(Path(tuning).absolute())]
+    return Module(Program(arguments))
