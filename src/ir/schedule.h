@@ -56,7 +56,7 @@ typedef struct {
   bool merges; // its elements are the states of a partial reduction
   int arity;   // operands per element
   VarSet over;
-  Expr *positions; // how many an argmax or argmin tells apart; NULL when it merges
+  Expr *elements; // per result
 } Reduction;
 
 typedef struct {

@@ -83,7 +83,8 @@ static Expr *bound(Binder *binder, Frame *frame, Expr *e, bool is_whole_operand,
   if (e->op == OP_ELEMENT || e->op == OP_RESULT) value->size = 2;
   Frame *home = home_of(binder, frame, e);
   bool stands_alone = is_whole_operand && home == frame;
-  bool deserves_name = map_get(&builder->names, e) || value->size > LONGEST_INLINE;
+  bool is_costly_invariant = home != frame && e->op >= OP_DIV && e->op <= OP_ATAN2;
+  bool deserves_name = map_get(&builder->names, e) || value->size > LONGEST_INLINE || is_costly_invariant;
   // A shuffle needs every lane, so it cannot wait behind a selection.
   if (e->op == OP_SHUFFLE || (!is_trivial(value->result) && (value->uses > 1 || (deserves_name && !stands_alone)))) {
     Stmt let = {.kind = STMT_LET};

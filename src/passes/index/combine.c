@@ -10,14 +10,23 @@ typedef struct {
 
 static VarSet digits_of(const Expr *reduce) { return ((const LoweredReduction *)reduce->node)->digits; }
 
+static bool is_count(const Expr *reduce) {
+  const Reduction *reduction = reduction_of(reduce);
+  bool is_sum = reduction->combiner == COMBINE_SUM && reduction->type == TYPE_I64;
+  for (int i = 1; is_sum && i < reduce->count; i += reduction->arity)
+    is_sum = reduce->args[i]->op == OP_CONVERT && reduce->args[i]->args[0]->type == TYPE_BOOL;
+  return is_sum;
+}
+
 static Array states_of(Lowering *lowering, Expr *reduce) {
   const Reduction *reduction = reduction_of(reduce);
   Array array = {.node.name = reduction->node.name,
                  .kind = ARRAY_STATES,
                  .type = reduction->type,
                  .combiner = reduction->combiner};
-  if (array.combiner != COMBINE_ARGMAX && array.combiner != COMBINE_ARGMIN) return array;
-  array.position = reduction->positions && fits_32_bits(lowering->builder, reduction->positions) ? TYPE_I32 : TYPE_I64;
+  if (array.combiner == COMBINE_ARGMAX || array.combiner == COMBINE_ARGMIN)
+    array.position = !reduction->merges && fits_32_bits(lowering->builder, reduction->elements) ? TYPE_I32 : TYPE_I64;
+  if (is_count(reduce) && fits_32_bits(lowering->builder, reduction->elements)) array.type = TYPE_I32;
   return array;
 }
 

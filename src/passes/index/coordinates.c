@@ -15,9 +15,11 @@ Expr *define(KernelBuilder *builder, const char *name, Expr *value, Expr *limit)
   return defined(builder, local_variable(builder->pool, name, -1), value, limit);
 }
 
+// Only constant bounds: accesses were proved in range on the digits, and more would only slow the prover down.
 static void assume_below(Lowering *lowering, Expr *variable, Expr *limit) {
+  int64_t most = facts_interval(lowering->builder->variant->facts, limit).high;
   facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), variable));
-  facts_assume(lowering->facts, expr_less(variable, limit));
+  if (most < INT32_MAX) facts_assume(lowering->facts, expr_with_int(OP_LT, variable, most));
 }
 
 // Digit `value / stride % count` of a number, or the rest of it for the last.
@@ -100,18 +102,20 @@ static void place_in_band(Lowering *lowering, Layout *layout, int b) {
   const Band *band = &place->band;
   if (band->repeat > 1) place->repeat = add_loop(lowering, band_name(lowering, b, "r"), (Loop){.extent = band->repeat});
   Expr *span = expr_with_int(OP_MUL, band->threads, band->repeat), *chunk = place->chunk ? place->chunk : place->block;
+  Expr *covered = expr_mul(place->chunk ? chunks_of(lowering, band) : band->blocks, span);
   Expr *first = simplified(lowering, expr_add(expr_mul(chunk, span), place->thread));
   if (first->count) {
     Expr *variable = local_variable(lowering->pool, band_name(lowering, b, "first"),
                                     place->chunk ? place->chunk->var->dimension : -1);
     first = defined(lowering->builder, variable, first, band->tiles);
-    Expr *last_chunk = expr_with_int(OP_SUB, place->chunk ? chunks_of(lowering, band) : band->blocks, 1);
-    assume_below(lowering, first, expr_add(expr_mul(last_chunk, span), band->threads));
+    assume_below(lowering, first, expr_add(expr_sub(covered, span), band->threads));
   }
   place->first = first;
   Expr *further = place->repeat ? expr_mul(place->repeat, band->threads) : constant(lowering, 0);
   place->local = simplified(lowering, expr_add(place->thread, further));
-  place->is_inside = simplified(lowering, expr_less(expr_add(first, further), band->tiles));
+  bool fits_exactly = prove(lowering->builder->variant->facts, expr_at_most(covered, band->tiles));
+  place->is_inside = fits_exactly ? expr_bool(lowering->pool, true)
+                                  : simplified(lowering, expr_less(expr_add(first, further), band->tiles));
   Expr *rest = expr_add(first, further);
   for (int i = 0; i < band->digits.count; i++) {
     const Digit *digit = band->digits.items[i];
@@ -158,8 +162,10 @@ void place_thread(Lowering *lowering, Expr *block) {
   for (int b = 0; b < count; b++) {
     const Band *band = &region->bands.items[b];
     layout->bands[b].band = *band;
-    facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), band->threads));
-    facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), band->blocks));
+    // Each divides a block's or a thread's number, unless its band is the last.
+    if (b + 1 < count) facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), band->threads));
+    if (b + 1 < count || band->is_blocking)
+      facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), band->blocks));
   }
   assume_below(lowering, lowering->builder->thread, region->threads);
   facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), block));

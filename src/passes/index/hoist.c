@@ -23,18 +23,15 @@ static Expr *on_host(KernelBuilder *builder, Expr *e) {
   return simplify_expr(builder->variant->facts, expr_substitute(e, &builder->variant->derived));
 }
 
+// The guard's limits are kept out of the facts, each of which would cost the prover its memos.
 bool fits_32_bits(KernelBuilder *builder, Expr *e) {
   ScheduledVariant *variant = builder->variant;
   e = on_host(builder, e);
-  Expr *limits[] = {expr_with_int(OP_LE, e, GUARDED), expr_at_most(expr_index(builder->pool, -GUARDED), e)};
-  for (int i = 0; i < COUNT_OF(limits); i++) {
-    Expr *limit = simplify_expr(variant->facts, limits[i]);
-    if (expr_is(limit, true)) continue;
-    if (variant->is_general || expr_is(limit, false)) return false;
-    expr_list_add_once(&variant->guard, limit);
-    variant->facts = facts_copy(variant->facts);
-    facts_assume(variant->facts, limit);
-  }
+  Interval range = facts_interval(variant->facts, e);
+  if (range.low >= -GUARDED && range.high <= GUARDED) return true;
+  if (variant->is_general || range.low > GUARDED || range.high < -GUARDED) return false;
+  if (range.high > GUARDED) expr_list_add_once(&variant->guard, expr_with_int(OP_LE, e, GUARDED));
+  if (range.low < -GUARDED) expr_list_add_once(&variant->guard, expr_at_most(expr_index(builder->pool, -GUARDED), e));
   return true;
 }
 
@@ -283,10 +280,35 @@ static Ranged narrow_operands(Hoister *hoister, Expr *e) {
   return (Ranged){expr_op(e->op, e->count, args), -INFINITY, INFINITY};
 }
 
+static bool is_element_number(const Hoister *hoister, const Expr *term) {
+  return term->op == OP_VAR && !map_get(&hoister->builder->definitions, term) &&
+         facts_interval(hoister->facts, (Expr *)term).high < VECTOR_BYTES;
+}
+
+// `a + i < b` becomes `i < b - a`, whose right side all elements of a vector share. NULL where that does not apply.
+static Expr *solved_for_element(Hoister *hoister, const Expr *comparison) {
+  for (int side = 0; side < 2; side++) {
+    Expr *own = comparison->args[side], *other = comparison->args[1 - side];
+    bool is_widened = own->op == OP_CONVERT && own->storage == TYPE_I64 && comparison->op >= OP_EQ;
+    Expr *sum = is_widened ? own->args[0] : own;
+    if (sum->op != OP_ADD || sum->type != TYPE_INDEX) continue;
+    for (int i = sum->count - 1; i >= 0; i--) {
+      if (!is_element_number(hoister, sum->args[i])) continue;
+      Expr *rest = simplify_expr(hoister->facts, expr_sub(sum, sum->args[i])), *sides[2];
+      sides[side] = expr_convert(sum->args[i], own->type);
+      sides[1 - side] = is_widened ? expr_sub(other, expr_convert(rest, TYPE_I64))
+                                   : simplify_expr(hoister->facts, expr_sub(other, rest));
+      return expr_rebuild(comparison, 2, sides);
+    }
+  }
+  return NULL;
+}
+
 static Ranged narrow_anew(Hoister *hoister, Expr *e, double cap) {
   if (e->on_host) return from_host(hoister, e);
   if (e->op == OP_VAR) return narrow_variable(hoister, e);
-  if (e->type != TYPE_INDEX) return narrow_operands(hoister, e);
+  Expr *solved = e->op >= OP_LT && e->op <= OP_NE ? solved_for_element(hoister, e) : NULL;
+  if (e->type != TYPE_INDEX) return narrow_operands(hoister, solved ? solved : e);
   switch (e->op) {
   case OP_ADD: return narrow_sum(hoister, e, cap);
   case OP_MUL:

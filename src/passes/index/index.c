@@ -146,7 +146,6 @@ static Variant lower_variant(const Program *program, ScheduledVariant *scheduled
   Arena *arena = pool_arena(program->graph->pool);
   int overlap = program->options->arch >= 90 ? knob(program->options, "overlap", 2) : 1;
   Variant variant = {0};
-  // What lowering adds to the guard must not simplify what is computed where the guard is not known yet.
   Facts *facts = scheduled->facts;
   for (int i = 0; i < scheduled->launches.count; i++) {
     const Launch *launch = &scheduled->launches.items[i];

@@ -61,6 +61,7 @@ static void enter_shared_masks(Lowering *lowering, const TaskList *tasks) {
 
 static void add_element(Lowering *lowering, const Reduction *reduction, const Held *states, Expr **fields) {
   Expr *state = held_element(lowering, states, NULL), *value = fields[0];
+  if (value->type != states->array->type) value = expr_convert(value->args[0], states->array->type); // a count
   bool has_position = reduction->combiner == COMBINE_ARGMAX || reduction->combiner == COMBINE_ARGMIN;
   Expr *second = has_position ? expr_convert(fields[1], states->array->position) : NULL;
   if (reduction->merges && !has_position && state_fields(reduction->combiner) > 1)

@@ -116,7 +116,7 @@ static Expr *result_of(Lowering *lowering, Expr *reduce) {
   result.field = reduce->field;
   bool is_position =
       reduce->field && (held->array->combiner == COMBINE_ARGMAX || held->array->combiner == COMBINE_ARGMIN);
-  result.type = is_position ? held->array->position : reduce->type;
+  result.type = is_position ? held->array->position : held->array->type;
   return expr_convert(expr_intern(lowering->pool, result), reduce->type);
 }
 

@@ -75,7 +75,8 @@ void emit_loads(Lowering *lowering, const ExprList *roots, bool only_major) {
   for (int pass = 0; pass < 2; pass++) {
     EACH(load, s.loads) {
       const Run *run = map_get(&lowering->runs, *load);
-      if (run->is_major || is_overwritten(lowering->region, run->buffer) || (pass && !only_major))
+      bool may_wait = only_major && run->outer & ~lowering->chunk_loops & ~lowering->scope->open;
+      if (run->is_major || is_overwritten(lowering->region, run->buffer) || (pass && !may_wait))
         emit_with_indices(lowering, run);
     }
   }
@@ -223,8 +224,7 @@ static void leave_if_outside(Lowering *lowering) {
     Scope *before = enter_if(lowering, simplified(lowering, expr_unary(OP_NOT, place->is_inside)));
     emit(lowering, (Stmt){.kind = STMT_RETURN});
     lowering->scope = before;
-    lowering->facts = facts_copy(lowering->facts);
-    facts_assume(lowering->facts, place->is_inside);
+    place->is_inside = expr_bool(lowering->pool, true);
   }
 }
 
@@ -289,7 +289,7 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
                          .awaits_cluster = region->cluster};
   enter_block(lowering, into);
   place_thread(lowering, block);
-  Facts *everywhere = lowering->facts;
+
   if (region->cluster) emit_call(lowering, CALL_ANNOUNCE_BLOCK, NULL, NULL);
   leave_if_outside(lowering);
 
@@ -310,5 +310,5 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   if (crossed.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);
   emit_tasks(lowering, &crossed);
   if (lowering->awaits_cluster) emit_call(lowering, CALL_AWAIT_BLOCKS, NULL, NULL);
-  hoist_and_narrow(builder, everywhere, into);
+  hoist_and_narrow(builder, lowering->facts, into);
 }

@@ -47,7 +47,8 @@ int registers_per_tile(const Draft *draft, VarSet along) {
 
 int tiles_for_bytes(const Draft *draft, int bytes) {
   int loaded = bytes_per_tile(draft, ~0ULL, 1), elements = tile_elements(draft->region, ~0ULL), tiles = 1;
-  while (tiles < 16 && 2 * tiles * loaded <= bytes && 2 * tiles * elements <= (loaded ? 64 : 16)) tiles *= 2;
+  int most = draft->planner->mode == MODE_GENERAL ? 4 : 16;
+  while (tiles < most && 2 * tiles * loaded <= bytes && 2 * tiles * elements <= (loaded ? 64 : 16)) tiles *= 2;
   return tiles;
 }
 

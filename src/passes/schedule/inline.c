@@ -87,6 +87,22 @@ static Expr *by_branch(Space *space, Expr *e, const Digit *digit, unsigned value
                      by_branch(space, e->args[2], digit, values & ~taken));
 }
 
+// A choice between two rows of one tensor, as in a roll, is one read of a chosen row. Along the last dimension the two
+// reads stay, since they keep their vectors.
+static Expr *as_one_read(Space *space, Expr *e) {
+  if (e->op != OP_SELECT || e->args[1]->op != OP_READ || e->args[2]->op != OP_READ) return e;
+  Expr *first = e->args[1], *second = e->args[2], *indices[MAX_AXES];
+  int last = first->count - 1;
+  VarSet set = digits_in(space, e->args[0]);
+  if (first->tensor != second->tensor || first->field != second->field || last < 1) return e;
+  if (first->args[last] != second->args[last] || set & digits_in(space, first->args[last]) ||
+      !(set & digits_in(space, first)))
+    return e;
+  for (int d = 0; d <= last; d++)
+    indices[d] = simplify_expr(space->facts, expr_select(e->args[0], first->args[d], second->args[d]));
+  return expr_rebuild(first, first->count, indices);
+}
+
 static Expr *body_of(Inliner *inliner, Expr *read) {
   Expr *body = map_get(&inliner->bodies, read);
   if (body || has_ended(inliner)) return body;
@@ -99,7 +115,7 @@ static Expr *body_of(Inliner *inliner, Expr *read) {
   else if (tensor->kind == TENSOR_REDUCE || tensor->kind == TENSOR_SCAN)
     body = inline_reduction(inliner, read);
   else
-    body = by_branch(space, at_axes(space, tensor->body, tensor->rank, read->args), NULL, 0);
+    body = as_one_read(space, by_branch(space, at_axes(space, tensor->body, tensor->rank, read->args), NULL, 0));
   body = refined(inliner, body);
   if (body) map_put(&inliner->bodies, read, body);
   PUSH(inliner->planner->arena, &space->reads, read);

@@ -130,6 +130,7 @@ static void lay_out_transposed(Draft *draft, Band *along, Band *across) {
     across->repeat = side / (USUAL_THREADS / WARP);
     across->blocks = divide_up(planner, across->tiles, number(planner, side));
     region->shared_bytes += crossed * side * (side + 1) * bytes;
+    region->registers = 48;
     region->summary = "tiles transposed through shared memory";
     return;
   }
@@ -138,6 +139,8 @@ static void lay_out_transposed(Draft *draft, Band *along, Band *across) {
       rows = at_most_tiles(planner, across, threads / at_most_tiles(planner, along, lanes));
   spread(planner, along, number(planner, threads / rows), 1);
   spread(planner, across, number(planner, rows), 1);
+  // Room for all of its loads at once, which the assembler would otherwise trade for occupancy.
+  region->registers = registers_per_tile(draft, ~0ULL) + 20;
   region->summary = "tiles transposed in registers";
 }
 
@@ -285,9 +288,10 @@ static void add_up(Draft *draft) {
   }
   if (!region->threads) region->threads = on_sizes(planner, threads);
   if (expr_is_const(region->threads)) region->max_threads = (int)region->threads->integer;
-  if (region->registers && !region->min_blocks && !reduced_digits(&region->reductions, REDUCE_SCAN) &&
-      knob(planner->options, "cap", 2) == 2)
-    region->min_blocks = REGISTERS_PER_SM / (region->registers * region->max_threads);
+  if (region->registers && !region->min_blocks && !reduced_digits(&region->reductions, REDUCE_SCAN))
+    region->min_blocks = knob(planner->options, "waves", REGISTERS_PER_SM / (region->registers * region->max_threads));
+  if (region->min_blocks * region->max_threads > threads_per_sm(planner))
+    region->min_blocks = threads_per_sm(planner) / region->max_threads;
   region->blocks = on_sizes(planner, blocks);
   region->bytes_moved = bytes_moved(draft);
   if (region->reductions.count) region->shared_bytes += EXCHANGE_BYTES;
@@ -305,7 +309,8 @@ void schedule_region(Planner *planner, Region *region, const Region *neighbour, 
   draft.blocking =
       reduced_digits(&region->reductions, REDUCE_BLOCKING) | reduced_digits(&region->reductions, REDUCE_SCAN);
   draft.partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
-  if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading)
+  if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading &&
+      !is_lesser_work(planner, &region->digits))
     draft.is_small = ask(planner, expr_with_int(OP_LE, volume(planner, &region->digits, ~0ULL), SMALL_ELEMENTS));
   for (Region blank = *region;; *region = blank, draft.picks_in_thread = true) {
     choose_tile(&draft);

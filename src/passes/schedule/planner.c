@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { TYPICAL_SIZE = 512 };
+enum { TYPICAL_SIZE = 512, LESSER_WORK = 16 };
 
 const Knob knobs[] = {
     {"threads", "threads per block, where any number would do", {64, 128, 256, 512}},
@@ -11,13 +11,13 @@ const Knob knobs[] = {
     {"vector", "bytes per access, at most", {4, 8, 16}},
     {"reuse", "rows that a thread takes to share loads and costly values", {1, 2, 4, 8}},
     {"lanes", "threads side by side, in transposes and column reductions", {4, 8, 16, 32}},
-    {"waves", "blocks per SM, in a kernel whose blocks loop", {1, 2, 4, 8}},
+    {"waves", "blocks per SM, which caps their registers", {1, 2, 3, 4, 5, 6, 8}},
     {"cluster", "blocks per cluster, at most", {1, 2, 4, 8, 16}},
     {"split", "1 keeps a reduction in one launch, 2 finishes it in a second", {1, 2}},
     {"stream", "2 reads a row again instead of keeping it in registers", {1, 2}},
     {"prefetch", "2 has a loop over rows ask for the next ones early", {1, 2}},
     {"evict", "2 marks what is stored as the first to leave L2", {1, 2}},
-    {"cap", "2 caps registers where an SM needs several blocks", {1, 2}},
+
     {"overlap", "kernels that start before the last has ended: 1 none, 2 brief ones, 3 all", {1, 2, 3}},
     {0},
 };
@@ -54,6 +54,9 @@ bool assume(Planner *planner, Expr *condition) {
   condition = on_sizes(planner, condition);
   if (expr_is_const(condition)) return condition->integer;
   if (planner->mode == MODE_GENERAL) return false;
+  Facts *after = facts_copy(planner->variant.facts);
+  facts_assume(after, condition);
+  if (facts_are_contradictory(after)) return false;
   add_to_guard(planner, condition);
   return true;
 }
@@ -107,6 +110,17 @@ Expr *volume(Planner *planner, const DigitList *digits, VarSet set) {
   return on_sizes(planner, product);
 }
 
+bool is_lesser_work(Planner *planner, const DigitList *digits) {
+  double work = estimate(planner, volume(planner, digits, ~0ULL));
+  EACH(tensor, planner->graph->tensors) {
+    double elements = 1;
+    if ((*tensor)->kind != TENSOR_INPUT) continue;
+    for (int d = 0; d < (*tensor)->rank; d++) elements *= estimate(planner, (*tensor)->extents[d]);
+    if (elements > LESSER_WORK * work) return true;
+  }
+  return false;
+}
+
 // Of each architecture's largest part. It fixes how sums are split, so it must not come from the device.
 int sm_count(const Planner *planner) {
   switch (planner->options->arch) {
@@ -117,6 +131,11 @@ int sm_count(const Planner *planner) {
   case 120: return 170;
   default: return 148;
   }
+}
+
+int threads_per_sm(const Planner *planner) {
+  int arch = planner->options->arch;
+  return arch % 10 == 0 && arch <= 100 ? 2048 : 1536;
 }
 
 int largest_cluster(const Planner *planner) {

@@ -54,6 +54,10 @@ double estimate(Planner *planner, Expr *e);
 // The product of the extents of those digits that are in `set`.
 Expr *volume(Planner *planner, const DigitList *digits, VarSet set);
 
+// Whether walking these digits is little beside reading the largest input, and so not worth a variant.
+bool is_lesser_work(Planner *planner, const DigitList *digits);
+
 // The GPU.
 int sm_count(const Planner *planner);
+int threads_per_sm(const Planner *planner);
 int largest_cluster(const Planner *planner);

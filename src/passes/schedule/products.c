@@ -62,6 +62,35 @@ static bool is_memory_bound(const Job *job) {
   return job->planner->mode == MODE_VECTOR && ask(job->planner, is_single(job, job->rows));
 }
 
+// Whether it is elementwise in products that stay reductions, and in nothing else that is reduced.
+static bool follows_products(const Job *job, Tensor *tensor) {
+  Planner *planner = job->planner;
+  Map seen = {.arena = planner->arena};
+  TensorList pending = {0};
+  PUSH(planner->arena, &pending, tensor);
+  bool has_product = false;
+  while (pending.count) {
+    Tensor *next = pending.items[--pending.count];
+    if (is_stored(planner, next) || map_get(&seen, next)) continue;
+    map_put(&seen, next, next);
+    has_product |= next->is_product;
+    if (next->is_product) continue;
+    if (next->kind != TENSOR_MAP) return false;
+    EACH(read, *(ExprList *)map_get(&job->readers->reads, next)) PUSH(planner->arena, &pending, (*read)->tensor);
+  }
+  return has_product;
+}
+
+// Between two reductions the fusion is cut anyway. Cut after the activation, it is computed once, not once per block.
+static void cut_before(const Job *job, const View *operand) {
+  if (!operand->is_affine || is_at_most(job, reuse_of(job, operand), FEW_ROWS)) return;
+  Tensor *tensor = operand->read->tensor;
+  if (follows_products(job, tensor))
+    store_tensor(
+        job->planner, tensor,
+        arena_printf(job->planner->arena, "all of %s is needed by many blocks", describe_tensor(job->planner, tensor)));
+}
+
 static int copies_needed(const Job *job) {
   Matrix strides;
   return !is_matrix(job->planner, job->tensor, &job->left, left_axes(job), job->storage, &strides) +
@@ -138,7 +167,7 @@ static bool take_ending(const Job *job, const Ending *ending, LibraryCall *call)
   }
   if (bias.read) call->bias = operand_for(job->planner, job->tensor, &bias, bias_axes(job), storage);
   if (addend.read) call->addend = operand_for(job->planner, job->tensor, &addend, result_axes(job), storage);
-  call->product.scale = ending->scale;
+  call->product.scale = on_sizes(job->planner, ending->scale);
   call->product.epilogue = ending->activation;
   call->result.matrix.storage = storage;
   return true;
@@ -239,9 +268,14 @@ static void plan_product(Planner *planner, const Readers *readers, Tensor *tenso
              .depth = {inner, inner + 1}};
   if (uses_axis(job.left.read, column) || uses_axis(job.right.read, row)) return;
   fold_shared_batches(&job);
-  if (expr_is(extent(&job, (Axes){0, inner + 1}), 0) || is_memory_bound(&job)) return;
-  unfold_to_save_copies(&job);
-  add_call(&job);
+  if (expr_is(extent(&job, (Axes){0, inner + 1}), 0)) return;
+  if (is_memory_bound(&job)) {
+    cut_before(&job, &job.left);
+    cut_before(&job, &job.right);
+  } else {
+    unfold_to_save_copies(&job);
+    add_call(&job);
+  }
 }
 
 void add_library_calls(Planner *planner) {
@@ -251,7 +285,7 @@ void add_library_calls(Planner *planner) {
   EACH(tensor, planner->graph->tensors) {
     if (!(*tensor)->is_product || (*tensor)->body->op != OP_MUL || (*tensor)->counts_if) continue;
     if (!readers.uses.count) readers = find_readers(planner);
-    plan_product(planner, &readers, *tensor);
+    if (use_count(&readers, *tensor)) plan_product(planner, &readers, *tensor);
   }
 }
 

@@ -53,10 +53,10 @@ Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const
   } else if (tensor_field_type(tensor, 1) == TYPE_I64 && state_fields(reduction->combiner) == 2) {
     Expr *position = linear_index(planner, tensor->inner_rank, axes + tensor->rank, tensor->extents + tensor->rank);
     operands[count++] = simplify_expr(space->facts, position);
-    reduction->positions = number(planner, 1);
-    for (int axis = tensor->rank; axis < rank; axis++)
-      reduction->positions = on_sizes(planner, expr_mul(reduction->positions, tensor->extents[axis]));
   }
+  reduction->elements = number(planner, 1);
+  for (int axis = tensor->rank; axis < rank; axis++)
+    reduction->elements = on_sizes(planner, expr_mul(reduction->elements, tensor->extents[axis]));
   reduction->arity = count;
   return expr_intern(planner->pool, (Expr){.op = OP_REDUCE,
                                            .type = tensor_field_type(tensor, field),

@@ -194,8 +194,10 @@ static bool hold(Rows *rows) {
   region->stays_packed = rows->row->repeat * registers > 16;
   region->loads_late = rows->row->repeat * registers > 16;
   // A block is idle on the bus while it computes, so an SM needs several.
-  if (region->max_threads > USUAL_THREADS / 2 && region->stays_packed)
-    region->registers = rows->row->repeat * registers + WORKING_REGISTERS;
+  int working =
+      WORKING_REGISTERS + (region->reductions.count > 1 && !expr_is_const(rows->width) ? WORKING_REGISTERS / 2 : 0);
+  if (region->max_threads > USUAL_THREADS / 2 && region->stays_packed && !is_scalar)
+    region->registers = rows->row->repeat * registers + working;
   return true;
 }
 
@@ -205,8 +207,8 @@ static void stream(Rows *rows, bool is_read_again) {
   int block = knob(planner->options, "threads", USUAL_THREADS);
   bool has_scan = reduced_digits(&rows->region->reductions, REDUCE_SCAN),
        merges = rows->region->reductions.items[0]->merges;
-  bool may_cluster = largest > 1 && !has_scan && !merges && !rows->draft->partial && planner->mode <= MODE_RAGGED &&
-                     tile_elements(rows->region, ~0ULL) > 1;
+  bool may_cluster = largest > 1 && !has_scan && !merges && !is_lesser_work(planner, &rows->region->digits) &&
+                     !rows->draft->partial && planner->mode <= MODE_RAGGED && tile_elements(rows->region, ~0ULL) > 1;
   // Rows that are read again are few at a time, so that they are still in L2.
   Expr *is_long = expr_less(number(planner, 2LL * block * repeat), rows->width);
   if (may_cluster && ask(planner, is_read_again ? is_long : expr_and(is_long, is_few(rows, 2 * sm_count(planner))))) {

@@ -11,7 +11,7 @@ enum {
   SHORT_COLUMN = 512,   // what a block holds in registers
   MANY_COLUMNS = 65536, // enough to fill the GPU without splitting
   SHORT_RUN = 32,       // elements; rows this short waste sectors unless neighbours are read with them
-  LESSER_WORK = 16,
+
 };
 
 typedef struct {
@@ -35,17 +35,6 @@ static Reduction *outermost_reduction(Space *space, VarSet blocking) {
     if (!widest || (reduction->over != widest->over && !(widest->over & ~reduction->over))) widest = reduction;
   }
   return widest;
-}
-
-static double largest_input(Planner *planner) {
-  double largest = 0;
-  EACH(tensor, planner->graph->tensors) {
-    double elements = 1;
-    if ((*tensor)->kind != TENSOR_INPUT) continue;
-    for (int d = 0; d < (*tensor)->rank; d++) elements *= estimate(planner, (*tensor)->extents[d]);
-    if (elements > largest) largest = elements;
-  }
-  return largest;
 }
 
 static void find_direction(Space *space, Candidate *candidate) {
@@ -78,7 +67,8 @@ static bool pays(Planner *planner, const Candidate *c) {
   if (is_known(planner, is_short)) return false;
   if (c->is_along_columns) {
     // Split, it can share a pass over the rows with the fusion's other outputs.
-    if (!c->is_alone || c->spare) return true;
+    if (c->spare) return true;
+    if (!c->is_alone && estimate(planner, c->rows) < MANY_COLUMNS) return true;
     return !ask(planner, expr_or(is_short, expr_at_most(number(planner, MANY_COLUMNS), c->rows)));
   }
   if (c->is_lesser) return false;
@@ -157,8 +147,7 @@ Tensor *split_reduction(Space *space) {
   candidate.rows = volume(planner, &space->digits, ~blocking & ~owned);
   candidate.width = volume(planner, &space->digits, blocking);
   candidate.is_plain = space->reductions.count == 1 && !(stored & blocking);
-  candidate.is_lesser =
-      estimate(planner, volume(planner, &space->digits, ~0ULL)) * LESSER_WORK < largest_input(planner);
+  candidate.is_lesser = is_lesser_work(planner, &space->digits);
   candidate.is_alone = planner->graph->outputs.count == 1;
   find_direction(space, &candidate);
   Tensor *tensor = map_get(&space->reduced_tensors, candidate.reduction);

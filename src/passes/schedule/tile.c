@@ -73,8 +73,10 @@ static void cover(Draft *draft, const Access *access, int width) {
     if (tile_elements(draft->region, ~0ULL) * (tile / digit->tile) > LARGEST_TILE) return;
     if (expr_is_const(digit->extent)) {
       int64_t extent = digit->extent->integer, whole = span / digit->tile * extent;
-      bool continues = i + 1 < access->run && extent % tile && !digit->is_atomic && whole <= LARGEST_ODD_RUN &&
-                       whole * (width / gcd(width, whole)) <= LARGEST_ODD_RUN;
+      bool is_narrow =
+          extent < tile || span / digit->tile * gcd(extent, tile) * type_bytes(access->buffer->storage) < 4;
+      bool continues = i + 1 < access->run && extent % tile && is_narrow && !digit->is_atomic &&
+                       whole <= LARGEST_ODD_RUN && whole * (width / gcd(width, whole)) <= LARGEST_ODD_RUN;
       digit->tile = continues ? (int)extent : gcd(extent, tile);
     } else if (assume(draft->planner, is_multiple(digit->extent, tile))) {
       digit->tile = tile;
@@ -92,10 +94,15 @@ static void align(Draft *draft, const Access *access) {
   int width = gcd(spanned_run(access), widest_vector(draft, access));
   if (width == 1) return;
   align_pointer(draft, access, width);
-  ExprList terms = operands_of(OP_ADD, access->offset);
+  ExprList terms = operands_of(OP_ADD, access->offset), atoms = {0};
   EACH(term, terms) {
-    Expr *stride = host_factor(*term);
-    if (!(*term)->on_host && !expr_is_const(stride)) assume(draft->planner, is_multiple(stride, width));
+    if (!(*term)->on_host) expr_list_add_once(&atoms, device_factor(*term));
+  }
+  // From the last term back, short strides come first, and imply the longer ones.
+  for (int i = atoms.count - 1; i >= 0; i--) {
+    Expr *stride = number(draft->planner, 0);
+    EACH(term, terms) stride = device_factor(*term) == atoms.items[i] ? expr_add(stride, host_factor(*term)) : stride;
+    if (!expr_is_const(on_sizes(draft->planner, stride))) assume(draft->planner, is_multiple(stride, width));
   }
   Expr *start = host_terms(access->offset);
   assume(draft->planner, is_multiple(expr_with_int(OP_SUB, start, constant_term(start)), width));
