@@ -81,6 +81,7 @@ static Expr *settle(Knowledge *k, Stage stage, Expr *e) {
 
 Expr *rewritten(Knowledge *k, Stage stage, Expr *e) {
   if (expr_is_const(e)) return e;
+  k = keeper_of(k, e);
   Expr *result = map_get(&k->memos.rewritten[stage], e);
   if (result) return result;
   Knowledge *delegate = delegate_for(k, e);

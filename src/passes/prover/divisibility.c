@@ -93,6 +93,7 @@ static Congruence congruence_by_multiple(Knowledge *k, Expr *e, const Multiple *
 Congruence congruence_of(Knowledge *k, Expr *e) {
   if (e->type != TYPE_INDEX) return anything;
   if (expr_is_const(e)) return congruence(0, e->integer);
+  k = keeper_of(k, e);
   Congruence *memo = map_get(&k->memos.congruences, e);
   if (memo) return *memo;
   // Facts can lead back to `e`, and then find what is known so far.

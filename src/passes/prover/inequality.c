@@ -240,6 +240,7 @@ static bool search(Search *s, Expr *goal) {
 
 bool prove_nonnegative(Knowledge *k, Expr *p) {
   if (expr_is_const(p)) return p->integer >= 0;
+  k = keeper_of(k, p);
   const Expr *answer = map_get(&k->memos.signs, p);
   if (answer) return answer->integer;
   Search s = {.k = k, .budget = STEP_BUDGET, .horizon = p->depth - REACH};

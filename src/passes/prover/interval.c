@@ -166,6 +166,7 @@ static Interval aligned(Interval a, Congruence c) {
 Interval interval_of(Knowledge *k, Expr *e) {
   if (type_is_float(e->type)) return everything;
   if (expr_is_const(e)) return (Interval){e->integer, e->integer};
+  k = keeper_of(k, e);
   const Interval *known = map_get(&k->memos.intervals, e);
   if (known) return *known;
   Knowledge *delegate = delegate_for(k, e);

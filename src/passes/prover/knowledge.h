@@ -21,6 +21,7 @@ struct Knowledge {
   Pool *pool;
   Knowledge *host;         // the latest one to have learnt about the host alone
   Knowledge *earlier_host; // the one before that
+  Knowledge *same_sizes;   // the earliest one that knows all that this one does about host expressions
   int horizon;             // the depth below which that one's answers stand
   Map successors;          // from a condition to the knowledge that includes it
   ExprList assumed;        // to be learnt again when something in them is replaced
@@ -41,6 +42,9 @@ struct Facts {
 
 // Past SHALLOW_DEPTH an expression is deep. A fact, or a proof, looks REACH levels down into what it is about.
 enum { SHALLOW_DEPTH = 5, REACH = 12 };
+
+// Most facts are about indices alone. Host expressions then keep the memos that they had.
+static inline Knowledge *keeper_of(Knowledge *k, const Expr *e) { return e->on_host ? k->same_sizes : k; }
 
 // The earlier knowledge that answers for `e`, or NULL. A deep host expression is worked out once: not again under each
 // tensor's facts about its indices, nor under each fact about something far deeper. That keeps long chains linear.

@@ -15,6 +15,11 @@ static void forget_memos(Knowledge *k) {
   for (int stage = 0; stage < STAGE_COUNT; stage++) k->memos.rewritten[stage] = empty;
 }
 
+static void note_news_about(Knowledge *k, const Expr *e) {
+  if (e->on_host) k->same_sizes = k;
+  forget_memos(k);
+}
+
 static bool mentions_unseen(Expr *e, const Expr *part, Map *seen) {
   if (e == part) return true;
   if (e->newest < part->newest || e->depth <= part->depth || map_get(seen, e)) return false;
@@ -52,7 +57,7 @@ static void replace(Knowledge *k, Expr *old, Expr *value) {
   if (old->op == OP_VAR) take_mentioning(&k->relations, old);
   if (old->on_host) k->host = k;
   if (old->on_host && old->depth < k->horizon) k->horizon = old->depth;
-  forget_memos(k);
+  note_news_about(k, old);
   ExprList stale = take_mentioning(&k->assumed, old);
   if (old->type == TYPE_INDEX) learn_within(k, value, range);
   EACH(condition, stale) learn(k, *condition);
@@ -73,7 +78,7 @@ static void learn_multiple(Knowledge *k, Expr *value, Expr *modulus) {
   if (!is_monomial || modulus->op == OP_ADD || (value->op == OP_FLOOR_DIV && !is_exact_quotient(k, value)))
     quotient = NULL;
   PUSH(pool_arena(k->pool), &k->multiples, (Multiple){value, modulus, quotient});
-  forget_memos(k);
+  note_news_about(k, value);
 }
 
 // From `sign * extremum + ... >= 0`: every operand satisfies it, or else the only one that can.
@@ -159,7 +164,7 @@ static bool record_bounds(Knowledge *k, Expr *e, Interval range) {
   k->is_contradictory |= range.low > range.high;
   if (k->is_contradictory) return false;
   map_put(&k->bounds, e, arena_copy(pool_arena(k->pool), &range, sizeof range));
-  forget_memos(k);
+  note_news_about(k, e);
   return true;
 }
 
@@ -203,7 +208,7 @@ static void learn_nonnegative(Knowledge *k, Expr *p) {
   Expr *part = poly_without_constant(p);
   int64_t constant = poly_constant(p);
   if (part->op == OP_ADD || term_degree(part) > 1) PUSH(pool_arena(k->pool), &k->relations, p);
-  forget_memos(k);
+  note_news_about(k, p);
   if (part->op != OP_ADD) {
     narrow_term(k, part, constant);
     return;
@@ -261,7 +266,7 @@ static void learn_truth(Knowledge *k, Expr *condition) {
   Expr *negation = simplified(k, expr_unary(OP_NOT, condition));
   map_put(&k->replacements, condition, expr_bool(k->pool, true));
   if (!expr_is_const(negation)) map_put(&k->replacements, negation, expr_bool(k->pool, false));
-  forget_memos(k);
+  note_news_about(k, condition);
 }
 
 static void learn_nonzero(Knowledge *k, Expr *condition) {
@@ -326,7 +331,7 @@ static void revisit_open_facts(Knowledge *k) {
 Knowledge *knowledge_new(Pool *pool) {
   Arena *arena = pool_arena(pool);
   Knowledge *k = NEW(arena, Knowledge);
-  *k = (Knowledge){.pool = pool, .host = k};
+  *k = (Knowledge){.pool = pool, .host = k, .same_sizes = k};
   k->successors = k->bounds = k->replacements = (Map){.arena = arena};
   forget_memos(k);
   return k;
@@ -360,7 +365,7 @@ Knowledge *knowledge_with(Knowledge *k, Expr *condition) {
     learn(next, simplified(k, condition));
     if (condition->on_host) {
       next->host = next;
-      forget_memos(next);
+      note_news_about(next, condition);
       revisit_open_facts(next);
     }
   }
