@@ -38,7 +38,7 @@ static Expr *behind_views(Planner *planner, Facts *facts, Expr *value) {
 
 // Fills in the view's origin and strides.
 static bool is_affine(Planner *planner, Facts *facts, int rank, Expr *offset, View *view) {
-  Expr *point[MAX_AXES];
+  Expr *point[MAX_AXES] = {0};
   for (int axis = 0; axis < rank; axis++) point[axis] = number(planner, 0);
   Expr *rebuilt = view->origin = on_sizes(planner, at_indices(offset, rank, point));
   for (int axis = 0; axis < rank; axis++) {
