@@ -47,9 +47,9 @@ endfunction()
 # Sets _fusec_language to the language of a library with these arguments.
 function(_fusec_choose_language)
   string(TOUPPER "${FUSEC_BACKEND}" backend)
-  if(CUDA IN_LIST ARGN)
+  if("CUDA" IN_LIST ARGN)
     set(backend CUDA)
-  elseif(EMULATOR IN_LIST ARGN)
+  elseif("EMULATOR" IN_LIST ARGN)
     set(backend EMULATOR)
   elseif(NOT backend MATCHES "^(AUTO|CUDA|EMULATOR)$")
     message(FATAL_ERROR "FUSEC_BACKEND is '${FUSEC_BACKEND}'; it must be AUTO, CUDA or EMULATOR")
@@ -131,12 +131,14 @@ function(_fusec_add_library target language)
       set(name "${arg_OUTPUT_NAME}")
     endif()
     set(stem "${folder}/${name}")
-    # Callers include a copy of the header, so that they are rebuilt only when its text changes.
+    # Callers include a copy of the header, so that they are rebuilt only when its text changes. The Makefile
+    # generators add each depfile to their record of the last, so a deleted import would make every build run fusec.
     add_custom_command(
       OUTPUT "${stem}.cu"
       BYPRODUCTS "${stem}.h" "${stem}.json" "${folder}/include/${name}.h"
       COMMAND fusec::fusec "${source}" -o "${stem}.cu" -MD ${flags}
       COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${stem}.h" "${folder}/include"
+      COMMAND "${CMAKE_COMMAND}" -E rm -f "CMakeFiles/${target}.dir/compiler_depend.internal"
       DEPENDS "${source}" ${inputs}
       DEPFILE "${stem}.d"
       VERBATIM)

@@ -1,5 +1,6 @@
 """The array libraries. None is imported until one of its arrays turns up."""
 
+import functools
 import importlib
 import sys
 from abc import ABC, abstractmethod
@@ -46,11 +47,17 @@ def numpy_dtype(name: str) -> Any:
     return numpy.dtype(getattr(numpy, name, None) or getattr(importlib.import_module("ml_dtypes"), name))
 
 
+@functools.cache
+def dtype_name(dtype: Any) -> str:
+    """NumPy takes microseconds to spell one."""
+    return str(dtype)
+
+
 def numpy_like_view(array: Any, address: int, device: Device, writable: bool) -> View:
     if any(stride % array.itemsize for stride in array.strides):
         raise ValueError(f"the strides {array.strides} are not whole elements of {array.itemsize} bytes")
     strides = tuple(stride // array.itemsize for stride in array.strides)
-    return View(address, array.shape, strides, str(array.dtype), array.itemsize, device, array, writable)
+    return View(address, array.shape, strides, dtype_name(array.dtype), array.itemsize, device, array, writable)
 
 
 class NumPy(Library):
