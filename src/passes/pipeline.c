@@ -44,5 +44,6 @@ Plan *run_passes(const Graph *graph, const PassOptions *options) {
     if (passes[i].dump && options->dump_after && strcmp(options->dump_after, passes[i].name) == 0)
       passes[i].dump(&program);
   }
+  shorten_guards(&program);
   return program.plan;
 }

@@ -53,6 +53,7 @@ void eliminate_trivial_predicates(Program *program);
 void concretize(Program *program);
 void schedule(Program *program);
 void lower_indices(Program *program);
+void shorten_guards(Program *program);
 
 bool is_pass_name(const char *name);
 // Leaves `graph` as it was, so that it can be compiled for another architecture.

@@ -52,11 +52,17 @@ void text_line(Text *text, const char *format, ...) {
 const char *text_string(const Text *text) { return text->bytes ? text->bytes : ""; }
 
 // The last space that fits and follows a separator, or else the first that does not fit; NULL for none.
+// In code, a space in the second half of the room gives way only to one inside no more parentheses.
 static const char *break_in(const char *line, const char *separators, int room) {
   const char *best = NULL;
+  int depth = 0, best_depth = 0;
   for (const char *at = line + 1; *at; at++) {
     if (best && at - line > room) return best;
-    if (*at == ' ' && (!separators || strchr(separators, at[-1]))) best = at;
+    depth += (at[-1] == '(') - (at[-1] == ')');
+    if (*at != ' ' || (separators && !strchr(separators, at[-1]))) continue;
+    if (separators && best && best - line > room / 2 && depth > best_depth) continue;
+    best = at;
+    best_depth = depth;
   }
   return (int)strlen(line) > room ? best : NULL;
 }
@@ -79,7 +85,7 @@ void text_code(Text *text, const char *format, ...) {
   va_start(arguments, format);
   append(&line, format, arguments);
   va_end(arguments);
-  text_wrapped(text, ",&|", "    ", text_string(&line));
+  text_wrapped(text, ",&|+", "    ", text_string(&line));
 }
 
 void text_join(Text *text, const char *separator, const char *item) {
