@@ -14,6 +14,7 @@ typedef struct {
   Arena *arena;
   Map names; // variable or Array -> its identifier
   Map pointees;
+  Names helpers;
 } Printer;
 
 // `$t` is the target, `$0` an operand, `$*` all of them, and `$T` the type that the first operand points at.
@@ -24,6 +25,9 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_STORE_PASSING] = "store_passing<$0>(&$2[$3], $t, $1);",
     [CALL_STORE_BETWEEN] = "store_between<$0>($2, $3, $t, $1, $4, $5);",
     [CALL_STORE_ONE] = "$0[$1] = narrow<$T>($2);",
+    [CALL_COPY_IN] = "copy_in($t, &$0[$1], $2);",
+    [CALL_AWAIT_COPIES] = "await_copies();",
+    [CALL_COPY_OUT] = "copy_out(&$0[$1], $t, $2);",
     [CALL_PREFETCH] = "prefetch(&$0[$1]);",
     [CALL_KEEP_PACKED] = "keep_packed($t);",
     [CALL_ADD] = "$t.add($*);",
@@ -67,11 +71,12 @@ static const char *spell(void *context, const Expr *e) {
   text_printf(&text, "%s", (const char *)map_get(&printer->names, e->node));
   for (int i = 0; i < e->count; i++) text_printf(&text, "[%s]", code(printer, e->args[i]));
   if (e->op == OP_RESULT) text_printf(&text, ".%s", field_name(array_of(e)->combiner, e->field));
-  return text_string(&text);
+  bool is_narrow = array_of(e)->kind == ARRAY_STORED && e->count;
+  return is_narrow ? arena_printf(printer->arena, "widen(%s)", text_string(&text)) : text_string(&text);
 }
 
 static const char *declare(Printer *printer, Names *scope, const void *key, const char *wanted) {
-  if (is_device_helper(wanted)) wanted = arena_printf(printer->arena, "%s_value", wanted);
+  if (name_is_taken(&printer->helpers, wanted)) wanted = arena_printf(printer->arena, "%s_value", wanted);
   const char *name = claim_name(scope, wanted);
   map_put(&printer->names, key, (void *)name);
   return name;
@@ -82,6 +87,7 @@ static const char *element_type(Printer *printer, const Array *array) {
   switch (array->kind) {
   case ARRAY_LOADED: return arena_printf(printer->arena, "Vector<%s, %d>", type, array->length);
   case ARRAY_DEVIATIONS: return arena_printf(printer->arena, "Deviations<%s>", type);
+  case ARRAY_STORED:
   case ARRAY_VALUES: return type;
   default: break;
   }
@@ -110,7 +116,9 @@ static const char *call_text(Printer *printer, const Stmt *statement) {
     else if (*++c == 't')
       text_printf(&text, "%s", code(printer, statement->target));
     else if (*c == 'T')
-      text_printf(&text, "%s", (const char *)map_get(&printer->pointees, operands[0]));
+      text_printf(&text, "%s",
+                  operands[0]->op == OP_VAR ? (const char *)map_get(&printer->pointees, operands[0])
+                                            : device_type(array_of(operands[0])->type));
     else if (*c != '*')
       text_printf(&text, "%s", code(printer, operands[*c - '0']));
     else
@@ -134,10 +142,10 @@ static void print_block(Printer *printer, Names *scope, const Block *block);
 static void print_compound(Printer *printer, Names *outer, const Stmt *statement) {
   Names scope = names_nested(outer);
   Expr **operands = statement->operands.items;
-  const char *head;
+  const char *head = "else";
   if (statement->kind == STMT_IF) {
     head = arena_printf(printer->arena, "if (%s)", code(printer, operands[0]));
-  } else {
+  } else if (statement->kind == STMT_FOR) {
     const char *name = declare(printer, &scope, statement->target, statement->target->var->name), *step = "";
     if (statement->operands.count > 2)
       step = expr_is(operands[2], 1) ? arena_printf(printer->arena, " %s++", name)
@@ -181,8 +189,8 @@ static void print_block(Printer *printer, Names *scope, const Block *block) {
 }
 
 void print_kernel(Text *out, const Kernel *kernel, const char *symbol) {
-  Printer printer = {out, out->arena, {.arena = out->arena}, {.arena = out->arena}};
-  Names scope = names_new(out->arena);
+  Printer printer = {out, out->arena, {.arena = out->arena}, {.arena = out->arena}, device_names(out->arena)};
+  Names scope = names_nested(&printer.helpers);
   const char *blocks = kernel->min_blocks ? arena_printf(out->arena, ", %d", kernel->min_blocks) : "";
   text_printf(out, "extern \"C\" __global__ void __launch_bounds__(%d%s) %s(", kernel->max_threads, blocks, symbol);
   size_t column = LINE_WIDTH;

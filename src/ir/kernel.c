@@ -64,13 +64,17 @@ bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second) 
 }
 
 static const char *statement_name(const Stmt *statement) {
-  static const char *const kinds[] = {"let", "declare", "assign", "call", "for", "if", "return", "thread", "block"};
+  static const char *const kinds[] = {"let", "declare", "assign", "call",   "for",
+                                      "if",  "else",    "return", "thread", "block"};
   static const char *const calls[CALL_COUNT] = {"load",
                                                 "load_within",
                                                 "store",
                                                 "store_passing",
                                                 "store_between",
                                                 "store_one",
+                                                "copy_in",
+                                                "await_copies",
+                                                "copy_out",
                                                 "prefetch",
                                                 "keep_packed",
                                                 "add",

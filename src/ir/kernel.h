@@ -5,6 +5,7 @@
 
 typedef enum {
   ARRAY_LOADED,     // of vectors of `length` elements, still as they were stored; it starts as zeros
+  ARRAY_STORED,     // of elements as they are stored; reading one widens it
   ARRAY_VALUES,     // of computed values
   ARRAY_STATES,     // of a reduction's states, each empty at first
   ARRAY_DEVIATIONS, // of one thread's running moments
@@ -23,12 +24,15 @@ typedef struct {
 
 // What a call's target and operands are. A pointer is a parameter's variable, and an offset follows it.
 typedef enum {
-  CALL_LOAD,                 // vector; width, place, pointer, offset
-  CALL_LOAD_WITHIN,          // the same, then the tensor's size: elements past its ends are left out
-  CALL_STORE,                // values; width, place, pointer, offset
-  CALL_STORE_PASSING,        // the same for a whole vector that L2 need not keep
-  CALL_STORE_BETWEEN,        // the same, then the first element to write and the one after the last
-  CALL_STORE_ONE,            // none; pointer, offset, value
+  CALL_LOAD,          // vector; width, place, pointer, offset
+  CALL_LOAD_WITHIN,   // the same, then the tensor's size: elements past its ends are left out
+  CALL_STORE,         // values; width, place, pointer, offset
+  CALL_STORE_PASSING, // the same for a whole vector that L2 need not keep
+  CALL_STORE_BETWEEN, // the same, then the first element to write and the one after the last
+  CALL_STORE_ONE,     // none; pointer, offset, value
+  CALL_COPY_IN,       // shared memory; pointer, offset, count
+  CALL_AWAIT_COPIES,
+  CALL_COPY_OUT,             // shared memory; pointer, offset, count
   CALL_PREFETCH,             // none; pointer, offset
   CALL_KEEP_PACKED,          // vectors
   CALL_ADD,                  // state; an element's fields
@@ -60,6 +64,7 @@ typedef enum {
   STMT_CALL,
   STMT_FOR, // target runs from operands[0] to below operands[1], by operands[2]; without that, the body moves it
   STMT_IF,  // operands[0]
+  STMT_ELSE,
   STMT_RETURN,
   STMT_THREAD, // target = the thread's number in its block
   STMT_BLOCK,  // target = the block's number

@@ -4,7 +4,7 @@
 #include "ir/plan.h"
 #include "support/text.h"
 
-enum { MAX_DIGITS = 48, MAX_FIELDS = 3, WARP = 32, VECTOR_BYTES = 16 };
+enum { MAX_DIGITS = 48, MAX_FIELDS = 3, WARP = 32, VECTOR_BYTES = 16, STAGED_PER_THREAD = 32 };
 
 // One bit per variable, by `Var.dimension`: digits in a region, and loop variables in a kernel.
 typedef uint64_t VarSet;
@@ -103,6 +103,7 @@ typedef struct {
   bool evicts_early;   // what it stores must not push its input out of L2
   int shared_bytes;    // at most
   ExprList transposed; // the offsets of accesses that run along the second band, and go through shared memory
+  ExprList staged;     // the offsets of accesses whose rows, back to back, a block moves through shared memory
   bool runs_backwards; // to meet what the launch before left in L2
   bool loads_early;    // every load is issued before the first reduction
   bool loads_late;     // a load that only the stores need waits until its tile's turn
@@ -123,6 +124,8 @@ typedef struct {
 static inline Buffer *buffer_of_load(const Expr *load) { return (Buffer *)load->node; }
 static inline Reduction *reduction_of(const Expr *reduce) { return (Reduction *)reduce->node; }
 
+// The tiles in a chunk of a band whose threads are a constant.
+static inline int span_of(const Band *band) { return (int)band->threads->integer * band->repeat; }
 static inline bool is_partial(const Store *store) {
   return store->value->op == OP_REDUCE && reduction_of(store->value)->kind == REDUCE_PARTIAL;
 }

@@ -103,3 +103,34 @@ __device__ __forceinline__ void store_between(T *tensor, long long offset, const
   for (int i = 0; i < Width; i++)
     if (first <= i && i < end) tensor[offset + i] = narrow<T>(values[place + i]);
 }
+
+// The block starts to copy `count` elements to shared memory. Both addresses are 16-byte aligned.
+template <class T> __device__ __forceinline__ void copy_in(T *shared, const T *source, int count) {
+  constexpr int width = 16 / sizeof(T);
+#pragma unroll 1
+  for (int i = threadIdx.x * width; i < count; i += blockDim.x * width) {
+    const int bytes = min(count - i, width) * sizeof(T);
+#ifdef FUSEC_EMULATOR
+    memcpy(piece_at<width>(shared + i), piece_at<width>(source + i), bytes);
+#else
+    const unsigned target = __cvta_generic_to_shared(shared + i);
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source + i), "r"(bytes) : "memory");
+#endif
+  }
+}
+
+__device__ __forceinline__ void await_copies() {
+#ifndef FUSEC_EMULATOR
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
+template <class T> __device__ __forceinline__ void copy_out(T *target, const T *shared, int count) {
+  constexpr int width = 16 / sizeof(T);
+  const int whole = count / width * width, last = whole + threadIdx.x;
+#pragma unroll 1
+  for (int i = threadIdx.x * width; i < whole; i += blockDim.x * width)
+    *piece_at<width>(target + i) = *piece_at<width>(shared + i);
+  if (last < count) target[last] = shared[last];
+}

@@ -30,7 +30,7 @@ template <class State> __device__ __forceinline__ void post_to_cluster(State &st
 template <class State> __device__ __forceinline__ void collect_from_cluster(State &state, void *shared) {
   const int lane = threadIdx.x % 32, warps = cluster_size() * blockDim.x / 32;
   state = lane < warps ? ((State *)shared)[lane] : State();
-#pragma unroll 1
+#pragma unroll 4
   for (int warp = lane + 32; warp < warps; warp += 32) state.merge(((State *)shared)[warp]);
   state.merge_lanes(1, 32);
 }

@@ -121,8 +121,11 @@ static void visit_block(Binder *binder, Frame *outer, const Stmt *owner, Block *
         count_uses(binder, frame, *operand);
     }
     if (target) statement.target = expr_rebuild(target, target->count, indices);
-    if (statement.body) visit_block(binder, frame, each, statement.body, rewrites);
-    if (rewrites && (!statement.body || statement.body->statements.count))
+    if (statement.body && statement.kind != STMT_ELSE) visit_block(binder, frame, each, statement.body, rewrites);
+    // Nothing may come between an `if` and its `else`.
+    bool has_else = each + 1 < block->statements.items + block->statements.count && each[1].kind == STMT_ELSE;
+    if (has_else) visit_block(binder, frame, each + 1, each[1].body, rewrites);
+    if (rewrites && (!statement.body || statement.body->statements.count || has_else))
       PUSH(arena, &frame->rewritten->statements, statement);
   }
   if (rewrites) *block = *frame->rewritten;

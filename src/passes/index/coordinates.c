@@ -143,7 +143,8 @@ static void cross(Lowering *lowering) {
   for (int b = 0; b < 2; b++) {
     crossed->bands[b].repeat = NULL;
     crossed->bands[b].band.threads = lowering->layout.bands[1 - b].band.threads;
-    crossed->bands[b].band.repeat = lowering->layout.bands[1 - b].band.repeat;
+    crossed->bands[b].band.repeat =
+        span_of(&lowering->layout.bands[b].band) / (int)crossed->bands[b].band.threads->integer;
   }
   place_threads(lowering, crossed, true);
   for (int b = 0; b < 2; b++) place_in_band(lowering, crossed, b);

@@ -1,11 +1,12 @@
 // Moves whatever depends only on sizes into the kernel's parameters, gives each index the narrowest type that its
 // range allows, and turns division by a launch-time value into multiplication.
 #include <math.h>
+#include <stdlib.h>
 
 #include "ir/expr_print.h"
 #include "passes/index/lowering.h"
 
-static const int64_t GUARDED = 1 << 30, BLOCK_SPAN = 1 << 20;
+static const int64_t GUARDED = 1 << 30, BLOCK_SPAN = 1 << 20, SMALL_FACTOR = 64;
 
 // Doubles are exact near 2 ** 31, and cannot overflow.
 typedef struct {
@@ -112,6 +113,18 @@ static Ranged within_facts(Hoister *hoister, Expr *original, Ranged ranged) {
   return (Ranged){ranged.e, fmax(ranged.low, (double)known.low), fmin(ranged.high, (double)known.high)};
 }
 
+// A product of sizes passes 2 ** 30 in tensors that people have, which should not lose their fast variant for it.
+static bool may_be_huge(KernelBuilder *builder, Expr *e) {
+  ExprList terms = operands_of(OP_ADD, e);
+  EACH(term, terms) {
+    ExprList factors = operands_of(OP_MUL, *term);
+    bool is_scaled =
+        factors.count == 2 && expr_is_const(factors.items[0]) && llabs(factors.items[0]->integer) <= SMALL_FACTOR;
+    if (factors.count > 1 && !is_scaled) return facts_interval(builder->variant->facts, e).high > GUARDED;
+  }
+  return false;
+}
+
 static Ranged from_host(Hoister *hoister, Expr *original) {
   KernelBuilder *builder = hoister->builder;
   Expr *e = on_host(builder, original);
@@ -120,8 +133,10 @@ static Ranged from_host(Hoister *hoister, Expr *original) {
   if (expr_is_const(e))
     return (Ranged){as_type(e, type_for((double)e->integer, (double)e->integer)), (double)e->integer,
                     (double)e->integer};
-  double most = fits_32_bits(builder, e) ? (double)GUARDED : INFINITY;
-  Expr *param = scalar_param(builder, e, type_for(-most, most), NULL);
+  bool is_guarded = expr_list_find(&builder->variant->guard, expr_with_int(OP_LE, e, GUARDED)) >= 0;
+  bool is_narrow = (is_guarded || !may_be_huge(builder, e)) && fits_32_bits(builder, e);
+  Expr *param = scalar_param(builder, e, is_narrow ? TYPE_INDEX32 : TYPE_INDEX, NULL);
+  double most = param->type == TYPE_INDEX32 ? (double)GUARDED : INFINITY;
   return within_facts(hoister, original, within_facts(hoister, e, (Ranged){param, -most, most}));
 }
 

@@ -108,7 +108,14 @@ static void compute(Lowering *lowering, const Task *task, const Held *values) {
   if (task->reduce) {
     add_elements(lowering, task->reduce, task->states);
   } else if (task->write) {
-    assign(lowering, task->write->element, task->write->value);
+    Expr *element = task->write->element;
+    Scope *before = enter_if(lowering, task->write->condition);
+    if (array_of(element)->kind != ARRAY_STORED)
+      assign(lowering, element, task->write->value);
+    else
+      emit_call(lowering, CALL_STORE_ONE, NULL, whole_array(lowering, array_of(element)), element->args[0],
+                task->write->value, NULL);
+    lowering->scope = before;
   } else if (values) {
     EACH(use, run->uses) assign(lowering, held_element(lowering, values, place_in_run(lowering, run, use)), use->value);
   } else {
@@ -125,10 +132,34 @@ static VarSet inner_loops(Lowering *lowering, const TaskList *tasks) {
   VarSet inner = 0;
   EACH(task, *tasks) {
     for (int i = 0; task->run && i < task->run->uses.count; i++) inner |= task->run->uses.items[i].loops;
-    VarSet reduced = is_softmax(task) ? reduction_of(task->reduce)->over & ~lowering->chunk_loops : 0;
-    if (reduced) inner = reduced & lowering->tile_loops ? reduced & lowering->tile_loops : reduced;
+    VarSet reduced = task->reduce ? reduction_of(task->reduce)->over & ~lowering->chunk_loops : 0;
+    inner |= reduced & lowering->tile_loops || !is_softmax(task) ? reduced & lowering->tile_loops : reduced;
   }
   return inner;
+}
+
+static void emit_vector(Lowering *lowering, const TaskList *tasks, const Held **values, VarSet inner) {
+  if (is_softmax(tasks->items)) {
+    add_to_softmax(lowering, tasks->items, inner);
+    return;
+  }
+  Scope *before = enter_loops(lowering, inner);
+  for (int i = 0; i < tasks->count; i++) compute(lowering, &tasks->items[i], values[i]);
+  lowering->scope = before;
+}
+
+// What says that a reduction's element lies in its row, where vectors overhang the row's ends.
+static Expr *overhang_mask(Lowering *lowering, const TaskList *tasks, VarSet inner) {
+  ExprList masks = {0};
+  EACH(task, *tasks) {
+    if (task->run || lowering->shuffles) return expr_bool(lowering->pool, true);
+    ExprList parts = task->reduce ? operands_of(OP_AND, task->reduce->args[0]) : (ExprList){0};
+    EACH(part, parts) {
+      bool varies = loops_in(lowering, *part) & inner & lowering->tile_loops;
+      if (varies && !expr_is(for_all(lowering, *part, inner), false)) expr_list_add_once(&masks, *part);
+    }
+  }
+  return joined(lowering->pool, OP_AND, &masks);
 }
 
 static void emit_nest(Lowering *lowering, const TaskList *tasks) {
@@ -143,11 +174,6 @@ static void emit_nest(Lowering *lowering, const TaskList *tasks) {
     enter_shared_masks(lowering, tasks);
   }
   emit_loads(lowering, &roots, false);
-  if (is_softmax(tasks->items)) {
-    add_to_softmax(lowering, tasks->items, inner);
-    lowering->scope = outside;
-    return;
-  }
   const Held **values = NEW_ARRAY(lowering->arena, const Held *, tasks->count);
   for (int i = 0; i < tasks->count; i++) {
     const Run *run = tasks->items[i].run;
@@ -159,9 +185,18 @@ static void emit_nest(Lowering *lowering, const TaskList *tasks) {
                    .extents = {run_length(run)}};
     values[i] = declare_array(lowering, array, run->outer);
   }
-  Scope *before = enter_loops(lowering, inner);
-  for (int i = 0; i < tasks->count; i++) compute(lowering, &tasks->items[i], values[i]);
+  // All but a row's first and last vector are whole, and need no mask.
+  Expr *mask = overhang_mask(lowering, tasks, inner), *is_whole = for_all(lowering, mask, inner);
+  Scope *before = enter_if(lowering, is_whole);
+  bool may_overhang = lowering->scope != before;
+  if (may_overhang) lowering->scope->holds = operands_of(OP_AND, mask);
+  emit_vector(lowering, tasks, values, inner);
   lowering->scope = before;
+  if (may_overhang) {
+    enter_else(lowering);
+    emit_vector(lowering, tasks, values, inner);
+    lowering->scope = before;
+  }
   for (int i = 0; i < tasks->count; i++)
     if (values[i]) emit_store(lowering, tasks->items[i].run, values[i]);
   lowering->scope = outside;

@@ -98,24 +98,34 @@ Run *add_to_runs(Lowering *lowering, RunList *runs, Buffer *buffer, Expr *offset
   return run;
 }
 
-Expr *for_some(Lowering *lowering, Expr *condition, VarSet loops) {
-  ExprList parts = operands_of(OP_AND, condition), kept = {0};
-  EACH(each, parts) {
-    Expr *part = *each;
-    bool is_ordering = (part->op == OP_LT || part->op == OP_LE) && part->args[0]->type == TYPE_INDEX;
-    Expr *difference = is_ordering ? simplified(lowering, expr_sub(part->args[0], part->args[1])) : NULL;
-    for (VarSet rest = loops & loops_in(lowering, part); rest && part; rest &= rest - 1) {
-      const Loop *loop = &lowering->loops[first_loop(rest)];
-      Expr *slope =
-          difference ? coefficient_of(lowering->facts, &lowering->loop_use, difference, loop->variable) : NULL;
-      bool is_monotonic = slope && expr_is_const(slope) && loop->extent;
-      part = is_monotonic ? with_value(lowering->facts, part, loop->variable,
-                                       constant(lowering, slope->integer > 0 ? 0 : loop->extent - 1))
-                          : NULL;
-    }
-    if (part) PUSH(lowering->arena, &kept, part);
+// A comparison where it is easiest, or hardest, to meet. NULL when it is not monotonic.
+static Expr *at_extreme(Lowering *lowering, Expr *part, VarSet loops, bool is_easiest) {
+  bool is_ordering = (part->op == OP_LT || part->op == OP_LE) && part->args[0]->type == TYPE_INDEX;
+  Expr *difference = is_ordering ? simplified(lowering, expr_sub(part->args[0], part->args[1])) : NULL;
+  for (VarSet rest = loops & loops_in(lowering, part); rest; rest &= rest - 1) {
+    const Loop *loop = &lowering->loops[first_loop(rest)];
+    Expr *slope = difference ? coefficient_of(lowering->facts, &lowering->loop_use, difference, loop->variable) : NULL;
+    if (!slope || !expr_is_const(slope) || !loop->extent) return NULL;
+    part = with_value(lowering->facts, part, loop->variable,
+                      constant(lowering, (slope->integer > 0) == is_easiest ? 0 : loop->extent - 1));
   }
-  return simplified(lowering, joined(lowering->pool, OP_AND, &kept));
+  return part;
+}
+
+static Expr *at_extremes(Lowering *lowering, Expr *condition, VarSet loops, bool is_easiest) {
+  ExprList parts = operands_of(OP_AND, condition);
+  EACH(part, parts) {
+    *part = at_extreme(lowering, *part, loops, is_easiest);
+    if (!*part) *part = expr_bool(lowering->pool, is_easiest);
+  }
+  return simplified(lowering, joined(lowering->pool, OP_AND, &parts));
+}
+
+Expr *for_some(Lowering *lowering, Expr *condition, VarSet loops) {
+  return at_extremes(lowering, condition, loops, true);
+}
+Expr *for_all(Lowering *lowering, Expr *condition, VarSet loops) {
+  return at_extremes(lowering, condition, loops, false);
 }
 
 static ExprList *in_common(Arena *arena, const ExprList *first, const ExprList *second) {

@@ -32,6 +32,8 @@ Run *add_to_runs(Lowering *lowering, RunList *runs, Buffer *buffer, Expr *offset
 void gather_loads(Lowering *lowering, const ExprList *roots);
 // A condition that holds if `condition` does for any values of these unrolled loops.
 Expr *for_some(Lowering *lowering, Expr *condition, VarSet loops);
+// A condition that implies it for all of them; False when none is known.
+Expr *for_all(Lowering *lowering, Expr *condition, VarSet loops);
 Expr *loaded_element(Lowering *lowering, Expr *load);
 // The elements that its array needs: a short run takes part of a vector.
 int run_length(const Run *run);

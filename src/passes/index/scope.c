@@ -65,6 +65,12 @@ Scope *enter_if(Lowering *lowering, Expr *condition) {
   return before;
 }
 
+Scope *enter_else(Lowering *lowering) {
+  Scope *before = lowering->scope;
+  enter_body(lowering, (Stmt){.kind = STMT_ELSE});
+  return before;
+}
+
 int turns_of(const Lowering *lowering, VarSet loops) {
   return loops ? lowering->loops[first_loop(loops)].extent * turns_of(lowering, loops & (loops - 1)) : 1;
 }

@@ -25,6 +25,8 @@ void enter_block(Lowering *lowering, Block *block);
 // Each of these enters some scopes, and gives the one to go back to.
 Scope *enter_loops(Lowering *lowering, VarSet loops);
 Scope *enter_if(Lowering *lowering, Expr *condition);
+// Straight after an `if`.
+Scope *enter_else(Lowering *lowering);
 
 // Declares it, with a dimension for each of the loops that is not open, before any that it has already.
 Held *declare_array(Lowering *lowering, Array array, VarSet loops);

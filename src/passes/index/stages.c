@@ -213,7 +213,7 @@ static TaskList tasks_for(Lowering *lowering, const WriteList *writes) {
 // Where no thread waits for another, those past the end simply leave.
 static void leave_if_outside(Lowering *lowering) {
   const Region *region = lowering->region;
-  bool works_alone = !region->transposed.count;
+  bool works_alone = !region->transposed.count && !region->staged.count;
   EACH(reduction, region->reductions) {
     EACH(band, region->bands) works_alone &= !(band->set & (*reduction)->over) || (*reduction)->kind == REDUCE_CHAIN;
   }
@@ -272,6 +272,23 @@ static void emit_main_tasks(Lowering *lowering, TaskList tasks, const WriteList 
   emit_tasks(lowering, &later);
 }
 
+static void copy_rows(Lowering *lowering, const Writes *writes, bool is_written) {
+  bool has_copied = false;
+  EACH(rows, writes->rows) {
+    if (rows->is_written != is_written) continue;
+    const BandPlace *place = &lowering->layout.bands[1];
+    Expr *width = lowering->layout.bands[0].band.digits.items[0]->extent,
+         *first = expr_mul(place->block, place->band.threads);
+    Expr *count = expr_mul(expr_min(place->band.threads, expr_sub(place->band.tiles, first)), width);
+    if (is_written && !has_copied) emit_call(lowering, CALL_BARRIER, NULL, NULL);
+    emit_call(lowering, is_written ? CALL_COPY_OUT : CALL_COPY_IN, whole_array(lowering, rows->array),
+              pointer_to(lowering->builder, rows->buffer, is_written), simplified(lowering, expr_mul(first, width)),
+              expr_convert(simplified(lowering, count), TYPE_I32), NULL);
+    has_copied = true;
+  }
+  if (has_copied && !is_written) emit_call(lowering, CALL_AWAIT_COPIES, NULL, NULL);
+}
+
 void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Block *into) {
   Map empty = {.arena = builder->arena};
   Lowering *lowering = NEW(builder->arena, Lowering);
@@ -304,11 +321,13 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
 
   EACH(tile, writes.tiles) emit(lowering, (Stmt){.kind = STMT_DECLARE, .array = *tile});
   if (writes.tiles.count) emit_loads(lowering, &roots, false);
+  copy_rows(lowering, &writes, false);
   emit_tasks(lowering, &staged);
   if (staged.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);
   emit_main_tasks(lowering, main, &writes.partial);
   if (crossed.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);
   emit_tasks(lowering, &crossed);
+  copy_rows(lowering, &writes, true);
   if (lowering->awaits_cluster) emit_call(lowering, CALL_AWAIT_BLOCKS, NULL, NULL);
   hoist_and_narrow(builder, lowering->facts, into);
 }

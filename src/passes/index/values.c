@@ -1,5 +1,7 @@
 #include "passes/index/values.h"
 
+#include <stdlib.h>
+
 // A value for each expanded digit, by `Var.dimension`.
 typedef struct {
   int of[MAX_DIGITS];
@@ -57,8 +59,7 @@ static Expr *are_inside(const Walk *walk, VarSet set, const Point *point) {
 
 static Array *add_shared_tile(const Walk *walk, const Buffer *buffer) {
   Lowering *lowering = walk->lowering;
-  const Band *band = &lowering->layout.bands[0].band;
-  int side = (int)band->threads->integer * band->repeat;
+  const Band *bands = lowering->region->bands.items;
   Array *tile = NEW(lowering->arena, Array);
   // The odd row length spreads a column over all banks.
   *tile = (Array){.node = {pool_next_id(lowering->pool), arena_printf(lowering->arena, "%s_tile", buffer->node.name)},
@@ -66,7 +67,7 @@ static Array *add_shared_tile(const Walk *walk, const Buffer *buffer) {
                   .type = type_computed_as(buffer->storage),
                   .is_shared = true,
                   .rank = 2,
-                  .extents = {side, side + 1}};
+                  .extents = {span_of(&bands[1]), span_of(&bands[0]) + 1}};
   PUSH(lowering->arena, &walk->writes->tiles, tile);
   return tile;
 }
@@ -90,8 +91,34 @@ static bool is_transposed(const Walk *walk, const Expr *offset) {
   return walk->layout == &walk->lowering->layout && expr_list_find(&walk->lowering->region->transposed, offset) >= 0;
 }
 
+// The current element of the block's rows, which lie back to back.
+static Expr *place_in_rows(const Walk *walk, Buffer *buffer, bool is_written, const Point *point) {
+  Lowering *lowering = walk->lowering;
+  Array *array = NULL;
+  EACH(rows, walk->writes->rows) array = rows->buffer == buffer ? rows->array : array;
+  if (!array) {
+    // With room for the masked elements past the last row's end.
+    array = NEW(lowering->arena, Array);
+    *array =
+        (Array){.node = {pool_next_id(lowering->pool), arena_printf(lowering->arena, "%s_rows", buffer->node.name)},
+                .kind = ARRAY_STORED,
+                .type = buffer->storage,
+                .is_shared = true,
+                .rank = 1,
+                .extents = {(STAGED_PER_THREAD + 1) * lowering->region->max_threads}};
+    PUSH(lowering->arena, &walk->writes->tiles, array);
+    PUSH(lowering->arena, &walk->writes->rows, (StagedRows){array, buffer, is_written});
+  }
+  const Digit *column = walk->layout->bands[0].band.digits.items[0];
+  Expr *place = simplified(
+      lowering, expr_add(expr_mul(walk->layout->bands[1].local, column->extent), lower(walk, column->variable, point)));
+  return expr_element(lowering->pool, array, 1, &place);
+}
+
 static Expr *lower_load(const Walk *walk, Expr *load, const Point *point) {
   Lowering *lowering = walk->lowering;
+  if (expr_list_find(&lowering->region->staged, load->args[0]) >= 0)
+    return place_in_rows(walk, buffer_of_load(load), false, point);
   if (is_transposed(walk, load->args[0])) {
     Walk crossed = {lowering, &lowering->crossed, walk->writes};
     Array *tile = add_shared_tile(walk, buffer_of_load(load));
@@ -192,6 +219,30 @@ static Expr *lower_selection(const Walk *walk, Expr *e, const Point *point) {
   return simplified(lowering, expr_rebuild(e, 3, args));
 }
 
+// A bound that an integer which cannot be negative stays below; 0 when none is known.
+static int64_t unsigned_limit(const Expr *e) {
+  if (e->op == OP_LOAD)
+    return buffer_of_load(e)->storage == TYPE_U8 ? 1 << 8 : buffer_of_load(e)->storage == TYPE_U16 ? 1 << 16 : 0;
+  for (int i = 0; e->op == OP_BIT_AND && i < 2; i++)
+    if (expr_is_const(e->args[i]) && e->args[i]->integer >= 0) return e->args[i]->integer + 1;
+  return e->op == OP_SHIFT_RIGHT ? unsigned_limit(e->args[0]) : 0;
+}
+
+// Unpacked weights become floats faster as the low bits of 2 ** 23 than by the conversion instruction.
+static Expr *with_fast_conversion(Expr *e) {
+  enum { TWO_TO_23 = 1 << 23, ITS_BITS = 0x4b000000 };
+  if (e->op != OP_CONVERT || e->storage != TYPE_F32 || e->args[0]->type != TYPE_I32) return e;
+  Expr *bits = e->args[0];
+  int64_t added = 0;
+  if ((bits->op == OP_ADD || bits->op == OP_SUB) && expr_is_const(bits->args[1])) {
+    added = bits->op == OP_ADD ? bits->args[1]->integer : -bits->args[1]->integer;
+    bits = bits->args[0];
+  }
+  if (!unsigned_limit(bits) || unsigned_limit(bits) > TWO_TO_23 || llabs(added) > TWO_TO_23) return e;
+  Expr *biased = expr_bits(OP_FROM_BITS, expr_with_int(OP_BIT_OR, bits, ITS_BITS), TYPE_F32);
+  return expr_with_int(OP_SUB, biased, TWO_TO_23 - added);
+}
+
 static Expr *lower_anew(const Walk *walk, Expr *e, const Point *point) {
   Lowering *lowering = walk->lowering;
   if (e == lowering->region->part) return lowering->part;
@@ -204,7 +255,7 @@ static Expr *lower_anew(const Walk *walk, Expr *e, const Point *point) {
   if (e->op == OP_SELECT) return lower_selection(walk, e, point);
   Expr **args = NEW_ARRAY(lowering->arena, Expr *, e->count);
   for (int i = 0; i < e->count; i++) args[i] = lower(walk, e->args[i], point);
-  return simplified(lowering, expr_rebuild(e, e->count, args));
+  return with_fast_conversion(simplified(lowering, expr_rebuild(e, e->count, args)));
 }
 
 static Expr *lower(const Walk *walk, Expr *e, const Point *point) {
@@ -253,6 +304,8 @@ static void add_write(const Walk *walk, WriteList *list, const Store *store, con
   Lowering *lowering = walk->lowering;
   Write write = {.buffer = store->buffer, .value = value, .loops = loops_over(lowering, walk->layout, store->digits)};
   write.offset = lower(walk, store->offset, point);
+  if (expr_list_find(&lowering->region->staged, store->offset) >= 0)
+    write.element = place_in_rows(walk, store->buffer, true, point);
   write.condition = expr_and(lower(walk, store->condition, point), is_first_holder(walk, store));
   write.condition = simplified(lowering, expr_and(write.condition, are_inside(walk, store->digits, point)));
   if (!expr_is(write.condition, false)) PUSH(lowering->arena, list, write);

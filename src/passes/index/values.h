@@ -13,9 +13,17 @@ typedef struct {
 
 typedef VEC(Write) WriteList;
 
+// A block's rows of one tensor, in shared memory.
+typedef struct {
+  Array *array;
+  Buffer *buffer;
+  bool is_written;
+} StagedRows;
+
 // In order, with a barrier between those that a transposition separates.
 typedef struct {
   VEC(Array *) tiles;
+  VEC(StagedRows) rows;
   WriteList staged; // into shared memory, from loads that run the other way
   WriteList main;
   WriteList crossed; // out of shared memory

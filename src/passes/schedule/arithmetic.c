@@ -18,9 +18,13 @@ static Use *use_of(Chooser *chooser, const Tensor *tensor) {
 }
 
 static bool is_step(const Expr *e) {
-  if (!e->count || e->op == OP_READ || e->op == OP_SELECT || !type_is_float(e->args[0]->type)) return false;
+  if (!e->count || e->op == OP_READ || (e->op >= OP_SELECT && e->op <= OP_IS_INF) || !type_is_float(e->args[0]->type))
+    return false;
   return !type_is_float(e->type) || (e->op >= OP_SIGN && e->op <= OP_FMOD) || (e->op >= OP_FLOOR && e->op <= OP_TRUNC);
 }
+
+// Past these no result is exact, so a quotient before them need not be.
+static bool blurs(const Expr *e) { return e->op == OP_EXP || (e->op >= OP_SIN && e->op <= OP_ATAN2); }
 
 // Notes the reads in `e`. `steps` gets each subexpression whose value reaches a step.
 static void note_uses(Chooser *chooser, Expr *e, bool meets_step, Map *steps) {
@@ -33,7 +37,7 @@ static void note_uses(Chooser *chooser, Expr *e, bool meets_step, Map *steps) {
     bool reaches = map_get(steps, node);
     if (node->op == OP_READ) use_of(chooser, node->tensor)->meets_step |= reaches;
     for (int k = 0; k < node->count; k++) {
-      if (reaches || is_step(node)) map_put(steps, node->args[k], node);
+      if ((reaches && !blurs(node)) || is_step(node)) map_put(steps, node->args[k], node);
       if (node->args[k]->op == OP_READ) use_of(chooser, node->args[k]->tensor)->reads++;
     }
   }
@@ -99,7 +103,10 @@ void choose_instructions(Graph *graph) {
   }
   for (int i = graph->tensors.count - 1; i >= 0; i--) {
     const Tensor *tensor = graph->tensors.items[i];
-    bool meets_step = use_of(&chooser, tensor)->meets_step;
+    bool is_sum =
+        tensor->kind == TENSOR_SCAN ||
+        (tensor->kind == TENSOR_REDUCE && (tensor->combiner == COMBINE_SUM || tensor->combiner >= COMBINE_MOMENTS));
+    bool meets_step = use_of(&chooser, tensor)->meets_step && !is_sum;
     steps[i].arena = arena;
     if (tensor->body) note_uses(&chooser, tensor->body, meets_step, &steps[i]);
     if (tensor->counts_if) note_uses(&chooser, tensor->counts_if, false, &steps[i]);

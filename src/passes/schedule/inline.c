@@ -150,7 +150,13 @@ static void inline_tensor(Inliner *inliner, Tensor *tensor) {
   if (copies > CHEAP_COPIES && !is_loaded(inliner, tensor) && !is_stored(inliner->planner, tensor) &&
       (int64_t)(copies - 1) * (tensor_cost(inliner->planner, tensor) - 1) > MOST_REPEATED_COST)
     obstruct(inliner, tensor, "would be computed too many times over");
-  for (int i = 0; i < reads->count; i++) body_of(inliner, reads->items[i]);
+  for (int i = 0; i < reads->count; i++) {
+    // What planning puts in a tensor's place takes its turn too.
+    Expr *body = body_of(inliner, reads->items[i]);
+    while (body && body->op == OP_READ && body->tensor->kind == TENSOR_REDUCE && tensor->kind == TENSOR_REDUCE &&
+           body->tensor->node.id > tensor->node.id)
+      body = body_of(inliner, body);
+  }
 }
 
 static Expr *resolve(Inliner *inliner, Expr *e) {

@@ -122,14 +122,17 @@ static void lay_out_transposed(Draft *draft, Band *along, Band *across) {
   int crossed = region->transposed.count, bytes = 4;
   EACH(access, draft->accesses) bytes = type_bytes(type_computed_as(access->buffer->storage)) > 4 ? 8 : bytes;
   if (crossed) {
-    int side = crossed * bytes == 4 ? TRANSPOSED_SIDE : WARP;
+    int side = crossed * bytes == 4 ? TRANSPOSED_SIDE : WARP, width = side;
+    if (side > WARP && planner->mode == MODE_SCALAR && ask(planner, expr_with_int(OP_LE, along->tiles, WARP)))
+      width = WARP;
+    int height = side * side / width;
     along->threads = number(planner, WARP);
-    along->repeat = side / WARP;
-    along->blocks = divide_up(planner, along->tiles, number(planner, side));
+    along->repeat = width / WARP;
+    along->blocks = divide_up(planner, along->tiles, number(planner, width));
     across->threads = number(planner, USUAL_THREADS / WARP);
-    across->repeat = side / (USUAL_THREADS / WARP);
-    across->blocks = divide_up(planner, across->tiles, number(planner, side));
-    region->shared_bytes += crossed * side * (side + 1) * bytes;
+    across->repeat = height / (USUAL_THREADS / WARP);
+    across->blocks = divide_up(planner, across->tiles, number(planner, height));
+    region->shared_bytes += crossed * height * (width + 1) * bytes;
     region->registers = 48;
     region->summary = "tiles transposed through shared memory";
     return;
@@ -140,15 +143,23 @@ static void lay_out_transposed(Draft *draft, Band *along, Band *across) {
   spread(planner, along, number(planner, threads / rows), 1);
   spread(planner, across, number(planner, rows), 1);
   // Room for all of its loads at once, which the assembler would otherwise trade for occupancy.
-  region->registers = registers_per_tile(draft, ~0ULL) + 20;
+  region->registers = 20 + (registers_per_tile(draft, ~0ULL) > 64 ? registers_per_tile(draft, ~0ULL) : 64);
   region->summary = "tiles transposed in registers";
+}
+
+static bool has_full_store(const Draft *draft) {
+  EACH(store, draft->region->stores) {
+    if (store->digits & draft->partial) return true;
+  }
+  return false;
 }
 
 // The threads that stand side by side in a block that runs down columns.
 static Expr *column_lanes(Draft *draft, const Band *band) {
   Planner *planner = draft->planner;
   if (tile_elements(draft->region, band->set) > 1)
-    return power_of_two_for(planner, band->tiles, 1, knob(planner->options, "lanes", WARP / 2));
+    return power_of_two_for(planner, band->tiles, 1,
+                            knob(planner->options, "lanes", has_full_store(draft) ? WARP : WARP / 2));
   // Single elements need longer runs, and a narrow matrix is read as one.
   Expr *strips = divide_up(planner, band->tiles, number(planner, USUAL_THREADS));
   return on_sizes(planner, expr_with_int(OP_MAX, divide_up(planner, band->tiles, strips), 1));
@@ -174,8 +185,6 @@ static void lay_out_partial(Draft *draft) {
   }
   region->max_threads = USUAL_THREADS;
   region->min_blocks = knob(planner->options, "waves", 4);
-  region->prefetches = knob(planner->options, "prefetch",
-                            region->stores.count > state_fields(region->reductions.items[0]->combiner) ? 2 : 1) == 2;
   walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)),
                 number(planner, region->min_blocks));
 }
@@ -288,13 +297,13 @@ static void add_up(Draft *draft) {
   }
   if (!region->threads) region->threads = on_sizes(planner, threads);
   if (expr_is_const(region->threads)) region->max_threads = (int)region->threads->integer;
-  if (region->registers && !region->min_blocks && !reduced_digits(&region->reductions, REDUCE_SCAN))
+  if (region->registers && !region->min_blocks)
     region->min_blocks = knob(planner->options, "waves", REGISTERS_PER_SM / (region->registers * region->max_threads));
   if (region->min_blocks * region->max_threads > threads_per_sm(planner))
     region->min_blocks = threads_per_sm(planner) / region->max_threads;
   region->blocks = on_sizes(planner, blocks);
   region->bytes_moved = bytes_moved(draft);
-  if (region->reductions.count) region->shared_bytes += EXCHANGE_BYTES;
+  if (region->reductions.count && !region->staged.count) region->shared_bytes += EXCHANGE_BYTES;
   region->summary =
       arena_printf(planner->arena, "%s, %d element%s per thread", region->summary, held, held == 1 ? "" : "s");
 }

@@ -15,7 +15,7 @@ const Knob knobs[] = {
     {"cluster", "blocks per cluster, at most", {1, 2, 4, 8, 16}},
     {"split", "1 keeps a reduction in one launch, 2 finishes it in a second", {1, 2}},
     {"stream", "2 reads a row again instead of keeping it in registers", {1, 2}},
-    {"prefetch", "2 has a loop over rows ask for the next ones early", {1, 2}},
+
     {"evict", "2 marks what is stored as the first to leave L2", {1, 2}},
 
     {"overlap", "kernels that start before the last has ended: 1 none, 2 brief ones, 3 all", {1, 2, 3}},

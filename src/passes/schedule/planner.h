@@ -36,6 +36,7 @@ typedef struct {
   Map reasons;   // Tensor -> why it is stored
   Map replaced;  // Tensor -> the Tensor that merges its partial states
   Map mergers;   // the set of those
+  Map packed;    // a reduction -> the same over packs of its elements, which maps to itself
   Map links;     // a chained sum -> its first position and the next, as Expr *[2] over its axes
   Map costs;     // Tensor -> int, for the inliner
   Map digit_use; // memo of `variables_in`

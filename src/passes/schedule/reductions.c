@@ -4,7 +4,7 @@
 
 #include "passes/schedule/inliner.h"
 
-enum { MOST_UNROLLED = 16, MOST_RESULTS = 64 };
+enum { MOST_UNROLLED = 16, MOST_RESULTS = 64, LARGEST_PACK = 8 };
 
 static Expr *linear_index(Planner *planner, int count, Expr *const *indices, Expr *const *extents) {
   Expr *index = number(planner, 0);
@@ -108,6 +108,41 @@ static bool match(Space *space, const Tensor *tensor, VarSet offered, Expr **axe
   return true;
 }
 
+static bool is_binary(const Tensor *tensor) { return tensor->combiner <= COMBINE_MIN && !tensor->counts_if; }
+
+static Expr *combined(const Tensor *tensor, Expr *a, Expr *b) {
+  static const Op on_numbers[] = {OP_ADD, OP_MUL, OP_MAX, OP_MIN}, on_booleans[] = {OP_OR, OP_AND, OP_OR, OP_AND};
+  return expr_binary((tensor->type == TYPE_BOOL ? on_booleans : on_numbers)[tensor->combiner], a, b);
+}
+
+// A consumer that packs several elements into each of its own has too few digits to match. This is the same reduction
+// over such packs, which does; or NULL.
+static Tensor *over_packs(Space *space, const Tensor *tensor, VarSet free) {
+  Planner *planner = space->planner;
+  int last = tensor->rank + tensor->inner_rank - 1;
+  if (!free || !tensor->inner_rank || !is_binary(tensor) || map_get(&planner->packed, tensor) == tensor) return NULL;
+  for (int pack = 2; pack <= LARGEST_PACK; pack *= 2) {
+    Tensor packed = *tensor;
+    Expr *axes[MAX_AXES], *axis = expr_axis(planner->pool, last);
+    VarSet over = 0;
+    packed.extents[last] = exact_quotient(planner->variant.facts, tensor->extents[last], number(planner, pack));
+    if (!packed.extents[last] || !match(space, &packed, free, axes, &over) || over != free) continue;
+    Tensor *known = map_get(&planner->packed, tensor);
+    if (known && known->extents[last] == packed.extents[last]) return known;
+    for (int i = 0; i < pack; i++) {
+      Map replacements = {.arena = planner->arena};
+      map_put(&replacements, axis, expr_with_int(OP_ADD, expr_with_int(OP_MUL, axis, pack), i));
+      Expr *element = expr_substitute(tensor->body, &replacements);
+      packed.body = i ? combined(tensor, packed.body, element) : element;
+    }
+    Tensor *added = add_tensor(planner, packed);
+    map_put(&planner->packed, tensor, added);
+    map_put(&planner->packed, added, added);
+    return added;
+  }
+  return NULL;
+}
+
 // A few elements are written out, which leaves the kernel free of the reduction's shape.
 static Expr *unrolled(Space *space, Tensor *tensor, Expr **axes) {
   Planner *planner = space->planner;
@@ -118,9 +153,7 @@ static Expr *unrolled(Space *space, Tensor *tensor, Expr **axes) {
     if (!expr_is_const(extent) || extent->integer > MOST_UNROLLED || (total *= extent->integer) > MOST_UNROLLED)
       return NULL;
   }
-  if (!total || tensor->combiner > COMBINE_MIN || tensor->counts_if) return NULL;
-  static const Op on_numbers[] = {OP_ADD, OP_MUL, OP_MAX, OP_MIN}, on_booleans[] = {OP_OR, OP_AND, OP_OR, OP_AND};
-  Op op = (tensor->type == TYPE_BOOL ? on_booleans : on_numbers)[tensor->combiner];
+  if (!total || !is_binary(tensor)) return NULL;
   Expr *result = NULL;
   for (int64_t i = 0; i < total; i++) {
     int64_t rest = i;
@@ -130,7 +163,7 @@ static Expr *unrolled(Space *space, Tensor *tensor, Expr **axes) {
       rest /= extent;
     }
     Expr *element = at_axes(space, tensor->body, end, axes);
-    result = result ? expr_binary(op, result, element) : element;
+    result = result ? combined(tensor, result, element) : element;
   }
   return result;
 }
@@ -218,6 +251,8 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
   }
   Expr *sum = is_merger ? NULL : unrolled(space, tensor, axes);
   if (sum) return sum;
+  Tensor *packed = is_merger ? NULL : over_packs(space, tensor, free);
+  if (packed) return expr_read(read->pool, packed, 0, read->args);
   bool has_scan = reduced_digits(&space->reductions, REDUCE_SCAN) || reduced_digits(&space->reductions, REDUCE_CHAIN);
   if (has_scan || (free && !can_own(space, free, MOST_RESULTS)))
     return obstruct(inliner, tensor, "is needed by many blocks");

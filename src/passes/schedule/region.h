@@ -7,6 +7,8 @@
 // Takes the space's digits, merged wherever all accesses walk them together.
 Region *region_of_space(Space *space);
 
+enum { STAGING_THREADS = 128 };
+
 typedef struct {
   Planner *planner;
   Region *region;

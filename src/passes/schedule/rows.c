@@ -2,14 +2,7 @@
 // registers: those of part of a warp, a block or a cluster. Other rows are streamed.
 #include "passes/schedule/bands.h"
 
-enum {
-  WIDEST_BLOCK = 512,
-  CLUSTER_THREADS = 256,
-  FEW_ROWS = 64,
-  WORKING_REGISTERS = 32,
-  INVARIANT_REPEAT = 4,
-  STREAMED_PER_THREAD = 8
-};
+enum { WIDEST_BLOCK = 512, CLUSTER_THREADS = 256, FEW_ROWS = 64, WORKING_REGISTERS = 32, INVARIANT_REPEAT = 4 };
 
 typedef struct {
   Draft *draft;
@@ -64,10 +57,10 @@ static void assign(Rows *rows, Expr *threads, int repeat, Expr *cluster, int blo
   if (!expr_is(rows->row->blocks, 1)) rows->region->cluster = rows->row->blocks;
   rows->region->threads = threads;
   if (!rows->outer) return;
-  Expr *side_by_side = on_sizes(planner, expr_with_int(OP_MAX, expr_div(number(planner, block), threads), 1));
-  spread(planner, rows->outer, side_by_side, 1);
+  Expr *per_block = on_sizes(planner, expr_with_int(OP_MAX, expr_div(number(planner, block), threads), 1));
+  spread(planner, rows->outer, per_block, 1);
   bool divides = is_known(planner, expr_with_int(OP_LE, threads, block)) && !rows->sums_columns;
-  rows->region->threads = divides ? number(planner, block) : on_sizes(planner, expr_mul(threads, side_by_side));
+  rows->region->threads = divides ? number(planner, block) : on_sizes(planner, expr_mul(threads, per_block));
 }
 
 static Expr *whole_warps(Planner *planner, Expr *threads) {
@@ -89,9 +82,14 @@ static int picked_lanes(const Rows *rows) {
 // Without other rows beside it, a row still takes a whole warp.
 static int least_threads(const Rows *rows) { return rows->outer ? picked_lanes(rows) : WARP; }
 
+// A few lanes to a short row, so that an access covers whole sectors.
+static Expr *side_by_side(const Rows *rows, Expr *wanted) {
+  return expr_is_const(rows->width) ? wanted : expr_max(wanted, expr_with_int(OP_MIN, share(rows, 2), 4));
+}
+
 static void hold_in_warp(Rows *rows, int repeat) {
   Planner *planner = rows->planner;
-  Expr *threads = power_of_two_for(planner, share(rows, repeat), least_threads(rows), WARP);
+  Expr *threads = power_of_two_for(planner, side_by_side(rows, share(rows, repeat)), least_threads(rows), WARP);
   if (expr_is_const(rows->width)) {
     // More lanes make longer runs, as long as they stay busy.
     int64_t width = rows->width->integer, lanes = threads->integer;
@@ -137,7 +135,7 @@ static void hold_in_block(Rows *rows, int repeat) {
 static void hold_in_cluster(Rows *rows, int repeat) {
   Planner *planner = rows->planner;
   int largest = rows->largest_cluster, most_threads = knob(planner->options, "threads", CLUSTER_THREADS);
-  Expr *cluster = power_of_two_for(planner, share(rows, repeat * most_threads), 1, largest);
+  Expr *cluster = on_sizes(planner, expr_with_int(OP_MIN, share(rows, repeat * most_threads), largest));
   if (!expr_is_const(rows->width))
     cluster =
         on_sizes(planner, expr_select(is_few(rows, sm_count(planner) / largest), number(planner, largest), cluster));
@@ -153,7 +151,11 @@ static bool hold_thinly(Rows *rows, int repeat) {
   if (planner->mode != MODE_VECTOR || !expr_is_const(rows->width) || rows->draft->partial || rows->draft->shares_launch)
     return false;
   int largest = rows->largest_cluster, blocks = rows->width->integer <= 2 * 2 * WIDEST_BLOCK ? 1 : largest;
-  int most_threads = blocks == 1 ? 2 * WIDEST_BLOCK : knob(planner->options, "threads", WIDEST_BLOCK);
+  int most_threads =
+      blocks == 1
+          ? 2 * WIDEST_BLOCK
+          : knob(planner->options, "threads",
+                 rows->width->integer <= (int64_t)blocks * repeat * CLUSTER_THREADS ? CLUSTER_THREADS : WIDEST_BLOCK);
   int64_t needed = share(rows, most_threads * blocks)->integer;
   if (needed > (blocks == 1 ? (repeat + 1) / 2 : repeat) || rows->width->integer <= WARP) return false;
   if (!ask(planner, is_few(rows, blocks == 1 ? FEW_ROWS : 2 * sm_count(planner) / largest))) return false;
@@ -192,7 +194,7 @@ static bool hold(Rows *rows) {
   }
   Region *region = rows->region;
   region->stays_packed = rows->row->repeat * registers > 16;
-  region->loads_late = rows->row->repeat * registers > 16;
+  region->loads_late = region->stays_packed || mode == MODE_RAGGED;
   // A block is idle on the bus while it computes, so an SM needs several.
   int working =
       WORKING_REGISTERS + (region->reductions.count > 1 && !expr_is_const(rows->width) ? WORKING_REGISTERS / 2 : 0);
@@ -220,12 +222,23 @@ static void stream(Rows *rows, bool is_read_again) {
     rows->region->summary = "a row streamed by a cluster";
     return;
   }
-  Expr *wanted = share(rows, merges ? 1 : repeat > STREAMED_PER_THREAD ? repeat : STREAMED_PER_THREAD);
+  int turns = planner->mode == MODE_RAGGED ? 4 : 2;
+  Expr *wanted = share(rows, merges ? 1 : turns * repeat);
   if (expr_is_const(rows->width) && rows->width->integer <= (int64_t)WARP * repeat) wanted = share(rows, repeat);
-  Expr *threads = rows->outer ? power_of_two_for(planner, wanted, picked_lanes(rows), block) : number(planner, block);
+  Expr *threads =
+      rows->outer ? power_of_two_for(planner, merges ? wanted : side_by_side(rows, wanted), picked_lanes(rows), block)
+                  : number(planner, block);
   assign(rows, threads, repeat, number(planner, 1), block, false);
   rows->region->is_brief = merges || !rows->outer;
   rows->region->summary = is_read_again ? "rows streamed once per reduction" : "rows streamed";
+}
+
+static void lay_out_staged(Rows *rows) {
+  Planner *planner = rows->planner;
+  Expr *threads =
+      power_of_two_for(planner, share(rows, STAGED_PER_THREAD / rows->row->digits.items[0]->tile), 1, WARP / 2);
+  assign(rows, threads, 1, number(planner, 1), STAGING_THREADS, false);
+  rows->region->summary = "short rows, moved through shared memory";
 }
 
 // The threads per row depend on its width alone. Held or streamed, each then adds the same elements in the same order.
@@ -273,6 +286,8 @@ void lay_out_rows(Draft *draft) {
   bool is_read_again = is_needed_again(draft, rows.row->set);
   if (planner->options->batch_invariant)
     lay_out_invariantly(&rows, is_read_again);
+  else if (region->staged.count)
+    lay_out_staged(&rows);
   else if (is_read_again ? !hold(&rows) : !hold_thinly(&rows, 4))
     stream(&rows, is_read_again);
   if (!rows.sums_columns || rows.row->is_looped) return;

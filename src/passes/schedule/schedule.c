@@ -39,6 +39,7 @@ static void plan_variant(Program *program, Mode mode, Answers *answers, bool exp
                      .replaced = empty,
                      .mergers = empty,
                      .links = empty,
+                     .packed = empty,
                      .costs = empty,
                      .digit_use = empty};
   EACH(assumption, concrete->assumptions) PUSH(arena, &planner.variant.guard, *assumption);

@@ -10,7 +10,7 @@ enum {
   FEW_ROWS = 64,
   SHORT_COLUMN = 512,   // what a block holds in registers
   MANY_COLUMNS = 65536, // enough to fill the GPU without splitting
-  SHORT_RUN = 32,       // elements; rows this short waste sectors unless neighbours are read with them
+  SHORT_RUN = 128,      // bytes; rows this short waste sectors unless neighbours are read with them
 
 };
 
@@ -48,10 +48,13 @@ static void find_direction(Space *space, Candidate *candidate) {
   int first = 0;
   while (first + 1 < read->order.count && read->order.items[first]->is_owned) first++;
   const Digit *fastest = read->order.items[first];
-  candidate->is_along_columns = !(fastest->bit & over);
-  bool is_interleaved = first + 1 < read->run && !(read->order.items[first + 1]->bit & over) && over != fastest->bit;
-  bool is_short = expr_is_const(fastest->extent) ? fastest->extent->integer < SHORT_RUN || fastest->extent->integer % 8
-                                                 : fastest->extent->op == OP_FLOOR_DIV;
+  candidate->is_along_columns = !(fastest->bit & reduced_digits(&space->reductions, REDUCE_BLOCKING));
+  bool is_interleaved = first + 1 < read->run && !(read->order.items[first + 1]->bit & over) && over != fastest->bit &&
+                        over & fastest->bit;
+  bool is_short =
+      expr_is_const(fastest->extent)
+          ? fastest->extent->integer * type_bytes(read->buffer->storage) < SHORT_RUN || fastest->extent->integer % 8
+          : fastest->extent->op == OP_FLOOR_DIV;
   Combiner combiner = candidate->reduction->combiner;
   if (!candidate->is_along_columns && is_interleaved && is_short && combiner != COMBINE_ARGMAX &&
       combiner != COMBINE_ARGMIN) {

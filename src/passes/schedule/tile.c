@@ -8,7 +8,9 @@ enum {
   LARGEST_ODD_RUN = 40, // elements in the vectors that a run of three or five takes to come out even
   SHORTEST_RAGGED = 64, // elements per row; below this the cut vectors at both ends outweigh the rest
   MOST_EXPANDED_PICKS = 8,
-  LONG_RUN_BYTES = 512, // DRAM does not care what comes next
+  LONGEST_STAGED = 512,   // elements per row
+  MOST_STAGED_BYTES = 10, // per element
+  LONG_RUN_BYTES = 512,   // DRAM does not care what comes next
   MOST_REUSED_BYTES = 192,
 };
 
@@ -173,6 +175,40 @@ static bool keeps_shift(Draft *draft, const Digit *digit, VarSet shifters) {
   return true;
 }
 
+// Short rows are never aligned, but a block's rows together are. Those go through shared memory as one stretch.
+static bool stage_rows(Draft *draft) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  const Access *leading = draft->leading;
+  if (region->digits.count != 2 || leading->run != 2 || draft->partial ||
+      draft->blocking != leading->order.items[0]->bit)
+    return false;
+  Digit *column = leading->order.items[0], *row = leading->order.items[1];
+  Expr *offset = on_sizes(planner, expr_add(expr_mul(row->variable, column->extent), column->variable));
+  int bytes = 0, longest = LONGEST_STAGED;
+  EACH(access, draft->accesses) {
+    if (access->offset != offset) continue;
+    bytes += type_bytes(access->buffer->storage);
+    if (type_bytes(access->buffer->storage) == 1) longest = LONGEST_STAGED / 2;
+  }
+  EACH(store, region->stores) {
+    if (store->offset == offset && !expr_is(store->condition, true)) return false;
+  }
+  if (leading->offset != offset || column->tile > 1 || row->tile > 1 || column->is_picked || row->is_picked ||
+      bytes > MOST_STAGED_BYTES)
+    return false;
+  if (!ask(planner, expr_with_int(OP_LE, column->extent, longest))) return false;
+  EACH(access, draft->accesses) {
+    int whole = VECTOR_BYTES / type_bytes(access->buffer->storage);
+    if (access->offset == offset) align_pointer(draft, access, whole);
+    if (access->offset == column->variable) align_pointer(draft, access, gcd(whole, STAGED_TILE));
+  }
+  if (!is_known(planner, expr_with_int(OP_LE, column->extent, STAGED_TILE))) column->tile = STAGED_TILE;
+  PUSH(planner->arena, &region->staged, offset);
+  region->shared_bytes += bytes * (STAGED_PER_THREAD + 1) * STAGING_THREADS;
+  return true;
+}
+
 // Starts each row at the aligned address below it, and masks what lies outside.
 static bool tile_ragged(Draft *draft) {
   Planner *planner = draft->planner;
@@ -221,6 +257,18 @@ typedef struct {
   bool is_from_memory; // what is shared is too large for the caches
 } Reuse;
 
+// Whether the threads walk a whole launch-time extent of the access before the digit brings them back to its start.
+static bool returns_late(Draft *draft, const Access *access, const Digit *digit) {
+  if (access->digits & digit->bit || !(draft->leading->digits & digit->bit)) return false;
+  for (int i = 1; i < draft->leading->order.count && draft->leading->order.items[i - 1] != digit; i++) {
+    const Digit *inner = draft->leading->order.items[i];
+    if (inner != digit && access->digits & inner->bit && access->digits & draft->leading->order.items[0]->bit &&
+        !expr_is_const(inner->extent) && !access->is_store)
+      return access->bytes * estimate(draft->planner, digit->extent) >= draft->leading->bytes / 2;
+  }
+  return false;
+}
+
 static Reuse reuse_along(Draft *draft, const ExprList *all, Digit *digit) {
   Planner *planner = draft->planner;
   const Region *region = draft->region;
@@ -235,7 +283,7 @@ static Reuse reuse_along(Draft *draft, const ExprList *all, Digit *digit) {
       reuse.growing += cost;
   }
   EACH(first, draft->accesses) {
-    reuse.is_from_memory |= first->is_major && !(first->digits & digit->bit) && !expr_is_const(digit->extent);
+    reuse.is_from_memory |= returns_late(draft, first, digit);
     for (int i = 0; first->is_major && i < draft->accesses.count; i++) {
       if (!is_window_of(planner, first, &draft->accesses.items[i], digit)) continue;
       int bytes = type_bytes(first->buffer->storage);
@@ -285,9 +333,9 @@ static bool tile_for_reuse(Draft *draft) {
   // The caches serve a small operand almost for free, so it takes a lot of it to pay for more registers.
   double ratio = best.shared / bytes_per_element(draft);
   int rows = best.is_from_memory || ratio >= 3 ? 4 : ratio >= (best.is_window ? 0.7 : 1.2) ? 2 : 1;
-  if (draft->blocking) rows = ratio >= 1.5 ? 2 : 1;
+  if (draft->blocking) rows = ratio >= 3 ? 4 : ratio >= 1.2 ? 2 : 1;
   while (rows > 1 && rows * best.growing > MOST_REUSED_BYTES) rows /= 2;
-  while (rows > 1 && rows * tile_elements(draft->region, ~0ULL) > LARGEST_TILE / 2) rows /= 2;
+  while (rows > 1 && rows * tile_elements(draft->region, ~0ULL) > LARGEST_TILE / (draft->blocking ? 1 : 2)) rows /= 2;
   if (!take_rows(best.digit, best.shared > 0 ? knob(draft->planner->options, "reuse", rows) : rows)) return false;
   best.digit->is_expanded = best.is_window;
   return true;
@@ -334,8 +382,9 @@ void choose_tile(Draft *draft) {
   }
   bool merges = region->reductions.count > 0;
   EACH(reduction, region->reductions) merges &= (*reduction)->merges;
-  bool has_vectors = !merges && (planner->mode == MODE_VECTOR ? tile_vectors(draft)
-                                                              : planner->mode == MODE_RAGGED && tile_ragged(draft));
+  bool has_vectors = !merges && (planner->mode == MODE_VECTOR
+                                     ? tile_vectors(draft)
+                                     : planner->mode == MODE_RAGGED && (stage_rows(draft) || tile_ragged(draft)));
   planner->mode_was_used |= has_vectors;
   if (!has_vectors) expand_short_digits(draft);
   find_crossed(draft);
