@@ -13,6 +13,8 @@
 #include "support/version.h"
 
 static const char help[] = "Usage: fusec model.fus -o kernel.cu [options]   writes kernel.cu, .h and .json\n"
+                           "       fusec run model.fus [NAME=VALUE]...      runs it (see fusec run --help)\n"
+                           "       fusec bench|tune model.fus [N=4096]...   times it, or tunes its schedule\n"
                            "       fusec simplify EXPR [--assume FACT]...   simplifies a size expression\n"
                            "       fusec --cpu-flags                        flags that build a .cu on a CPU\n"
                            "\n"
@@ -23,6 +25,7 @@ static const char help[] = "Usage: fusec model.fus -o kernel.cu [options]   writ
                            "  --prefix f16_          prefix every exported name\n"
                            "  --batch-invariant      a row's bits depend on neither batch size nor alignment\n"
                            "  --schedule NAME=VALUE  force a scheduling choice (--schedule help lists them)\n"
+                           "  --tuning FILE          use the schedules that fusec tune found\n"
                            "  --explain[=dot]        print the kernels, when each runs, and why they split\n"
                            "  --dump-after PASS      print the program after flatten, simplify, predicates,\n"
                            "                         concretize, schedule or index\n"
@@ -33,6 +36,23 @@ static const char help[] = "Usage: fusec model.fus -o kernel.cu [options]   writ
                            "  --version, --help\n"
                            "\n"
                            "Exit status: 0 success, 1 a faulty program or file, 2 a faulty command line.\n";
+
+static const char run_help[] = "Usage: fusec run model.fus [NAME=VALUE]... [-o DIR]    -o saves outputs as .npy\n"
+                               "       fusec bench model.fus [NAME=VALUE]...           prints time and GB/s\n"
+                               "       fusec tune model.fus [NAME=VALUE]... [-o FILE]  writes model.tuning.json\n"
+                               "\n"
+                               "  N=4096 eps=1e-6   a size or a scalar; sizes also follow from arrays and --bind\n"
+                               "  x=x.npy           a tensor; or a number, normal(MEAN,STD), uniform(LOW,HIGH),\n"
+                               "                    randint(LOW,HIGH) or permutation. One left out is random.\n"
+                               "  --fusion NAME     one of the file's fusions\n"
+                               "  --seed 0          for the random tensors\n"
+                               "  --device gpu|cpu  for run; by default the GPU if there is one\n"
+                               "\n"
+                               "--arch, --bind, -D, -I and --batch-invariant are as in fusec --help, and so are\n"
+                               "--schedule and --tuning, for run and bench.\n";
+
+static const char *const command_names[] = {
+    [COMMAND_COMPILE] = "", [COMMAND_RUN] = "run", [COMMAND_BENCH] = "bench", [COMMAND_TUNE] = "tune"};
 
 // What a step of parsing gives in place of an exit status when there is more to do.
 enum { GO_ON = -1 };
@@ -47,11 +67,15 @@ enum {
   FLAG_CHECK,
   FLAG_CPU_FLAGS,
   FLAG_CUBIN,
+  FLAG_DEVICE,
   FLAG_DUMP_AFTER,
   FLAG_EXPLAIN,
+  FLAG_FUSION,
   FLAG_HELP,
   FLAG_PREFIX,
   FLAG_SCHEDULE,
+  FLAG_SEED,
+  FLAG_TUNING,
   FLAG_VERSION,
 };
 
@@ -62,11 +86,15 @@ static const struct option long_flags[] = {
     {"check", no_argument, NULL, FLAG_CHECK},
     {"cpu-flags", no_argument, NULL, FLAG_CPU_FLAGS},
     {"cubin", no_argument, NULL, FLAG_CUBIN},
+    {"device", required_argument, NULL, FLAG_DEVICE},
     {"dump-after", required_argument, NULL, FLAG_DUMP_AFTER},
     {"explain", optional_argument, NULL, FLAG_EXPLAIN},
+    {"fusion", required_argument, NULL, FLAG_FUSION},
     {"help", no_argument, NULL, FLAG_HELP},
     {"prefix", required_argument, NULL, FLAG_PREFIX},
     {"schedule", required_argument, NULL, FLAG_SCHEDULE},
+    {"seed", required_argument, NULL, FLAG_SEED},
+    {"tuning", required_argument, NULL, FLAG_TUNING},
     {"version", no_argument, NULL, FLAG_VERSION},
     {0},
 };
@@ -175,16 +203,68 @@ static int set_once(const char **slot, const char *what, const char *value) {
   return GO_ON;
 }
 
+static int add_operand(Options *options, const char *word) {
+  Assignment value;
+  if (options->command == COMMAND_COMPILE) return set_once(&options->input, "input file", word);
+  if (split_assignment(options->arena, word, &value))
+    PUSH(options->arena, &options->run.values, value);
+  else if (options->input)
+    return REFUSE("expected NAME=VALUE, not '%s'", word);
+  else
+    return set_once(&options->input, "input file", word);
+  return GO_ON;
+}
+
+static int set_seed(Options *options, const char *text) {
+  errno = 0;
+  options->run.seed = strtoull(text, NULL, 10);
+  if (*text && !text[strspn(text, "0123456789")] && !errno) return GO_ON;
+  return REFUSE("--seed takes a whole number, not '%s'", text);
+}
+
+static bool takes_flag(Command command, int flag) {
+  switch (flag) {
+  case 'M':
+  case FLAG_CHECK:
+  case FLAG_CUBIN:
+  case FLAG_DUMP_AFTER:
+  case FLAG_EXPLAIN:
+  case FLAG_PREFIX: return command == COMMAND_COMPILE;
+  case FLAG_FUSION:
+  case FLAG_SEED: return command != COMMAND_COMPILE;
+  case FLAG_DEVICE: return command == COMMAND_RUN;
+  case 'o': return command != COMMAND_BENCH;
+  case FLAG_SCHEDULE:
+  case FLAG_TUNING: return command != COMMAND_TUNE;
+  default: return true;
+  }
+}
+
+static int refuse_flag(Command command, int flag) {
+  const struct option *known = long_flags;
+  while (known->name && known->val != flag) known++;
+  if (command == COMMAND_COMPILE) return REFUSE("--%s is for fusec run; see fusec run --help", known->name);
+  if (known->name) return REFUSE("fusec %s does not take --%s", command_names[command], known->name);
+  return REFUSE("fusec %s does not take -%c", command_names[command], flag);
+}
+
 static int apply_flag(Options *options, int flag, const Invocation *invocation) {
   const char *word = invocation->words[optind - 1];
+  if (!takes_flag(options->command, flag)) return refuse_flag(options->command, flag);
   switch (flag) {
-  case FLAG_INPUT: return set_once(&options->input, "input file", optarg);
+  case FLAG_INPUT: return add_operand(options, optarg);
   case 'o': return set_once(&options->output, "output file", optarg);
   case 'D': return add_define(options, optarg);
   case 'M': return add_depfile_flag(options, optarg, invocation);
   case FLAG_ARCH: return add_arch(options, optarg);
   case FLAG_BIND: return add_bind(options, optarg);
   case FLAG_SCHEDULE: return add_setting(options, optarg);
+  case FLAG_TUNING: return set_once(&options->tuning, "tuning file", optarg);
+  case FLAG_FUSION: return set_once(&options->run.fusion, "fusion", optarg);
+  case FLAG_SEED: return set_seed(options, optarg);
+  case FLAG_DEVICE:
+    options->run.device = !strcmp(optarg, "gpu") ? DEVICE_GPU : !strcmp(optarg, "cpu") ? DEVICE_CPU : DEVICE_ANY;
+    return options->run.device ? GO_ON : REFUSE("--device takes gpu or cpu, not '%s'", optarg);
   case 'I': PUSH(options->arena, &options->frontend.import_paths, optarg); return GO_ON;
   case FLAG_BATCH_INVARIANT: options->passes.batch_invariant = true; return GO_ON;
   case FLAG_CHECK: options->only_checks = true; return GO_ON;
@@ -202,7 +282,7 @@ static int apply_flag(Options *options, int flag, const Invocation *invocation) 
   case FLAG_CPU_FLAGS: return cpu_flags_command(options->arena);
   case FLAG_VERSION: return print_and_stop("fusec " FUSEC_VERSION "\n");
   case 'h':
-  case FLAG_HELP: return print_and_stop(help);
+  case FLAG_HELP: return print_and_stop(options->command == COMMAND_COMPILE ? help : run_help);
   case ':': return REFUSE("%s needs a value", word);
   default:
     if (optopt && optopt < FLAG_ARCH) return REFUSE("unknown option '-%c'; see fusec --help", optopt);
@@ -210,8 +290,17 @@ static int apply_flag(Options *options, int flag, const Invocation *invocation) 
   }
 }
 
-static int run_compile(Arena *arena, const Invocation *invocation) {
+static int run_on_device(const Options *options) {
+  if (options->archs.count > 1) return REFUSE("fusec %s takes one --arch", command_names[options->command]);
+  if (options->command == COMMAND_RUN) return run_command(options);
+  return options->command == COMMAND_BENCH ? bench_command(options) : tune_command(options);
+}
+
+static int run_program(Arena *arena, const Invocation *invocation) {
   Options options = {.arena = arena, .prefix = ""};
+  for (Command command = COMMAND_RUN; invocation->count > 1 && command <= COMMAND_TUNE; command++)
+    if (!strcmp(invocation->words[1], command_names[command])) options.command = command;
+  optind = options.command == COMMAND_COMPILE ? 1 : 2;
   int status = GO_ON;
   for (int flag; status == GO_ON;) {
     flag = getopt_long(invocation->count, invocation->words, "-:ho:D:I:M:", long_flags, NULL);
@@ -219,10 +308,11 @@ static int run_compile(Arena *arena, const Invocation *invocation) {
     status = apply_flag(&options, flag, invocation);
   }
   for (; status == GO_ON && optind < invocation->count; optind++)
-    status = set_once(&options.input, "input file", invocation->words[optind]);
+    status = add_operand(&options, invocation->words[optind]);
   if (status != GO_ON) return status;
 
   if (!options.input) return REFUSE("no input file; see fusec --help");
+  if (options.command != COMMAND_COMPILE) return run_on_device(&options);
   bool prints = options.explanation || options.passes.dump_after;
   bool needs_files = options.only_checks || options.wants_cubin || options.depfile.is_wanted;
   if (!options.output && (needs_files || !prints)) return REFUSE("no output file; name one with -o kernel.cu");
@@ -263,7 +353,7 @@ static void *run(void *context) {
   Invocation *invocation = context;
   Arena *arena = arena_new();
   bool simplifies = invocation->count > 1 && !strcmp(invocation->words[1], "simplify");
-  invocation->status = simplifies ? run_simplify(arena, invocation) : run_compile(arena, invocation);
+  invocation->status = simplifies ? run_simplify(arena, invocation) : run_program(arena, invocation);
   arena_free(arena);
   return NULL;
 }

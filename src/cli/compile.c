@@ -5,8 +5,9 @@
 #include "cli/commands.h"
 #include "cli/depfile.h"
 #include "cli/files.h"
+#include "run/tuning.h"
 
-static Unit plan_module(const Options *options, const Module *module) {
+static Unit plan_module(const Options *options, const Module *module, const Tuning *tuning) {
   Arena *arena = options->arena;
   Unit unit = {.arena = arena, .source_name = basename(options->input), .prefix = options->prefix};
   unit.archs = options->archs;
@@ -17,6 +18,7 @@ static Unit plan_module(const Options *options, const Module *module) {
       PassOptions passes = options->passes;
       passes.arch = arch->number;
       passes.dump = &dump;
+      passes = with_tuning(tuning, *graph, passes);
       Plan *plan = run_passes(*graph, &passes);
       PUSH(arena, &fusion.plans, plan);
       if (!fusion.graph) fusion.graph = plan->graph;
@@ -67,13 +69,24 @@ static bool add_outputs(const Options *options, const Unit *unit, StringList inp
   return print_depfile(add_file(arena, files, path), options, inputs);
 }
 
+// Adds the tuning file, if there is one, to the files that the module has read.
+static Tuning tuning_for(const Options *options, Diagnostics *diagnostics, Module *module) {
+  if (!options->tuning) return (Tuning){0};
+  Tuning tuning = read_tuning((Env){options->arena, diagnostics}, options->tuning);
+  check_tuned_fusions(&tuning, module);
+  EACH(arch, options->archs) check_tuned_arch(&tuning, arch->number);
+  PUSH(options->arena, &module->files_read, options->tuning);
+  return tuning;
+}
+
 static int compile(const Options *options, Diagnostics *diagnostics) {
   Arena *arena = options->arena;
   FrontendOptions frontend = options->frontend;
   frontend.arena = arena;
   frontend.diagnostics = diagnostics;
   Module module = read_module(&frontend, options->input);
-  Unit unit = plan_module(options, &module);
+  Tuning tuning = tuning_for(options, diagnostics, &module);
+  Unit unit = plan_module(options, &module, &tuning);
 
   Text explanation = {.arena = arena};
   if (options->explanation == EXPLAIN_TEXT) print_explanation(&explanation, &unit);

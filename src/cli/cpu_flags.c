@@ -11,11 +11,11 @@
 static const char flags[] = "-include cuda_runtime.h -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas";
 
 // A backslash goes only before what a shell would take apart, so that an ordinary path also survives `$(...)`.
-static void print_for_shell(const char *text) {
-  for (; *text; text++) printf("%s%c", strchr(" \t\n\\'\"$`&|;<>()*?[]{}", *text) ? "\\" : "", *text);
+static void print_for_shell(Text *out, const char *text) {
+  for (; *text; text++) text_printf(out, "%s%c", strchr(" \t\n\\'\"$`&|;<>()*?[]{}", *text) ? "\\" : "", *text);
 }
 
-int cpu_flags_command(Arena *arena) {
+const char *cpu_flags(Arena *arena) {
   // From the executable's folder: in a build folder, where the Makefile leaves a link, and in an installed tree.
   static const char *const places[] = {"emulator", "../share/fusec/emulator"};
   char executable[PATH_MAX], folder[PATH_MAX];
@@ -23,10 +23,17 @@ int cpu_flags_command(Arena *arena) {
   for (int i = 0; i < COUNT_OF(places); i++) {
     if (access(arena_printf(arena, "%s/%s/cuda_runtime.h", home, places[i]), R_OK)) continue;
     if (!realpath(arena_printf(arena, "%s/%s", home, places[i]), folder)) continue;
-    print_for_shell(arena_printf(arena, "-I%s", folder));
-    printf(" %s\n", flags);
-    return EXIT_SUCCESS;
+    Text words = {.arena = arena};
+    print_for_shell(&words, arena_printf(arena, "-I%s", folder));
+    text_printf(&words, " %s", flags);
+    return text_string(&words);
   }
   report_error("cannot find the emulator's headers in '%s/%s' or '%s/%s'", home, places[0], home, places[1]);
-  return EXIT_FAULTY_INPUT;
+  return NULL;
+}
+
+int cpu_flags_command(Arena *arena) {
+  const char *words = cpu_flags(arena);
+  if (words) puts(words);
+  return words ? EXIT_SUCCESS : EXIT_FAULTY_INPUT;
 }

@@ -4,6 +4,7 @@
 #include "backend/backend.h"
 #include "frontend/frontend.h"
 #include "passes/pipeline.h"
+#include "run/problem.h"
 
 enum { EXIT_FAULTY_INPUT = 1, EXIT_FAULTY_COMMAND = 2 };
 
@@ -16,15 +17,29 @@ typedef struct {
   bool has_phony_targets;
 } DepfileOptions;
 
+typedef enum { COMMAND_COMPILE, COMMAND_RUN, COMMAND_BENCH, COMMAND_TUNE } Command;
+typedef enum { DEVICE_ANY, DEVICE_GPU, DEVICE_CPU } DeviceChoice;
+
+// For run, bench and tune.
+typedef struct {
+  AssignmentList values;
+  const char *fusion; // NULL for all
+  DeviceChoice device;
+  uint64_t seed;
+} RunOptions;
+
 typedef struct {
   Arena *arena;
+  Command command;
   const char *input;
   const char *output; // NULL when something is only printed
   const char *prefix;
-  ArchList archs; // ascending
+  const char *tuning; // a file's path, or NULL
+  ArchList archs;     // ascending
   bool wants_cubin, only_checks;
   Explanation explanation;
   DepfileOptions depfile;
   FrontendOptions frontend;
   PassOptions passes;
+  RunOptions run;
 } Options;

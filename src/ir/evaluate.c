@@ -46,7 +46,7 @@ static int exponent_in(const Format *format, long double value) {
 }
 
 // A long double holds every i64 and f64, so nothing is rounded twice.
-static double round_to(long double value, Type storage) {
+double round_to(long double value, Type storage) {
   if (storage == TYPE_F32) return (float)value;
   if (storage == TYPE_F64 || isnan(value)) return (double)value;
   const Format *format = &formats[storage];
@@ -73,7 +73,7 @@ static Expr *convert(const Expr *a, Type storage) {
   return expr_integer(a->pool, type, from_float ? saturate(a->real, storage) : wrap((uint64_t)a->integer, storage));
 }
 
-static uint64_t narrow_float_bits(double value, Type storage) {
+uint64_t narrow_float_bits(double value, Type storage) {
   const Format *format = &formats[storage];
   uint64_t magnitudes = mask_of(storage) >> 1, sign = signbit(value) ? magnitudes + 1 : 0;
   if (isinf(value)) return sign | (magnitudes >> format->fraction_bits << format->fraction_bits);
@@ -82,7 +82,7 @@ static uint64_t narrow_float_bits(double value, Type storage) {
   return sign | (((uint64_t)(exponent + format->bias - 1) << format->fraction_bits) + significand);
 }
 
-static double narrow_float_value(uint64_t bits, Type storage) {
+double narrow_float_value(uint64_t bits, Type storage) {
   const Format *format = &formats[storage];
   uint64_t magnitude = bits & (mask_of(storage) >> 1), one = (uint64_t)1 << format->fraction_bits;
   int exponent = (int)(magnitude / one);

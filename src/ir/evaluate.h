@@ -15,3 +15,9 @@ int64_t floor_modulo(int64_t a, int64_t b);
 // The least and the greatest value of an integer or boolean type.
 int64_t type_lowest(Type type);
 int64_t type_highest(Type type);
+
+// To a float type, as `.to()` does.
+double round_to(long double value, Type storage);
+// Between a float type narrower than f32 and its encoding. The value is one of that type, and not NaN.
+uint64_t narrow_float_bits(double value, Type storage);
+double narrow_float_value(uint64_t bits, Type storage);
