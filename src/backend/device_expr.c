@@ -103,15 +103,6 @@ void reserve_device_functions(Names *names) {
   }
 }
 
-bool is_device_function(const char *name) {
-  for (int op = 0; op < OP_COUNT; op++) {
-    const char *names[] = {functions[op].integer, functions[op].f32, functions[op].f64};
-    for (int i = 0; i < COUNT_OF(names); i++)
-      if (names[i] && !strcmp(names[i], name)) return true;
-  }
-  return false;
-}
-
 static bool is_index(Type type) { return type == TYPE_INDEX || type == TYPE_INDEX32; }
 static bool same_in_c(Type a, Type b) { return !strcmp(device_type(a), device_type(b)); }
 

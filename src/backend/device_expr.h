@@ -16,5 +16,3 @@ const char *device_expr(const Speller *speller, const Expr *e);
 const char *device_type(Type type);
 // Those that `device_expr` prints calls of, which a variable must therefore not hide.
 void reserve_device_functions(Names *names);
-// Whether `device_expr` prints calls of this name, which a variable must therefore not hide.
-bool is_device_function(const char *name);

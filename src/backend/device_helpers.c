@@ -145,12 +145,4 @@ Names device_names(Arena *arena) {
   return names;
 }
 
-static bool defines_name(const char *library, const char *name) {
-  for (Span text = paragraph_at(library); span_length(text); text = paragraph_at(text.stop))
-    if (span_is(name_of(text), name)) return true;
-  return false;
-}
-
 void print_device_helpers(Text *out, const char *code) { print_definitions(out, device_helpers_text, code); }
-
-bool is_device_helper(const char *name) { return is_device_function(name) || defines_name(device_helpers_text, name); }

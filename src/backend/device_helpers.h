@@ -1,8 +1,6 @@
 // The definitions in `device/*.cuh`, of which a generated file holds only those that it uses.
 #pragma once
 
-#include <stdbool.h>
-
 #include "backend/identifiers.h"
 #include "support/text.h"
 
@@ -10,8 +8,6 @@
 void print_device_helpers(Text *out, const char *code);
 // The names of the helpers, and of the functions of CUDA's that expressions call.
 Names device_names(Arena *arena);
-// Whether it names a helper, or a function of CUDA's that expressions call.
-bool is_device_helper(const char *name);
 
 // The same, for any text that is written by the helpers' rule.
 void print_definitions(Text *out, const char *library, const char *code);

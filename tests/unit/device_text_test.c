@@ -86,16 +86,18 @@ static int check_selection(Arena *arena) {
   return failures;
 }
 
-static int check_names(void) {
+static int check_names(Arena *arena) {
   static const char *const names[] = {"bf16", "SHARED", "Computed", "in_block", "philox", "fmaf", "min"};
-  int failures = is_device_helper("x") + is_device_helper("float") + is_device_helper("T");
-  for (int i = 0; i < COUNT_OF(names); i++) failures += differs(is_device_helper(names[i]) ? names[i] : "", names[i]);
+  Names taken = device_names(arena);
+  int failures = name_is_taken(&taken, "x") + name_is_taken(&taken, "float") + name_is_taken(&taken, "T");
+  for (int i = 0; i < COUNT_OF(names); i++)
+    failures += differs(name_is_taken(&taken, names[i]) ? names[i] : "", names[i]);
   return failures;
 }
 
 int main(void) {
   Arena *arena = arena_new();
-  int failures = check_expressions(pool_new(arena)) + check_selection(arena) + check_names();
+  int failures = check_expressions(pool_new(arena)) + check_selection(arena) + check_names(arena);
   arena_free(arena);
   return failures != 0;
 }
