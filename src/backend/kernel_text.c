@@ -21,6 +21,7 @@ typedef struct {
 static const char *const calls[CALL_COUNT] = {
     [CALL_LOAD] = "load<$0>($t, $1, &$2[$3]);",
     [CALL_LOAD_WITHIN] = "load_within<$0>($t, $1, $2, $3, $4);",
+    [CALL_LOAD_UNALIGNED] = "load_unaligned($t, $*);",
     [CALL_STORE] = "store<$0>(&$2[$3], $t, $1);",
     [CALL_STORE_PASSING] = "store_passing<$0>(&$2[$3], $t, $1);",
     [CALL_STORE_BETWEEN] = "store_between<$0>($2, $3, $t, $1, $4, $5);",

@@ -68,6 +68,7 @@ static const char *statement_name(const Stmt *statement) {
                                       "if",  "else",    "return", "thread", "block"};
   static const char *const calls[CALL_COUNT] = {"load",
                                                 "load_within",
+                                                "load_unaligned",
                                                 "store",
                                                 "store_passing",
                                                 "store_between",

@@ -45,9 +45,38 @@ template <int Width, class T, int Length>
 __device__ __forceinline__ void load_within(Vector<T, Length> &vector, int place, const T *tensor, long long offset,
                                             long long elements) {
   if (offset >= 0 && offset + Width <= elements) return load<Width>(vector, place, tensor + offset);
+  // Rare, so it is kept small: each element is shifted in from the top.
+  constexpr int bits = 8 * sizeof(T), count = (Width * sizeof(T) + 3) / 4;
+  if constexpr (sizeof(T) < 4 && Width * sizeof(T) >= 4) {
+    unsigned *const words = vector.words + place * sizeof(T) / 4;
+#pragma unroll 1
+    for (long long at = offset; at < offset + Width; at++) {
+      const unsigned element = at >= 0 && at < elements ? piece_at<1>(tensor + at)->words[0] : 0;
 #pragma unroll
-  for (int i = 0; i < Width; i++)
-    if (offset + i >= 0 && offset + i < elements) load<1>(vector, place + i, tensor + offset + i);
+      for (int i = 0; i < count; i++)
+        words[i] = __funnelshift_r(words[i], i + 1 < count ? words[i + 1] : element, bits);
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < Width; i++)
+      if (offset + i >= 0 && offset + i < elements) load<1>(vector, place + i, tensor + offset + i);
+  }
+}
+
+// Cuts 16 bytes at any offset out of two aligned vectors. Elements past the tensor's ends are left out.
+template <class T, int Length>
+__device__ __forceinline__ void load_unaligned(Vector<T, Length> &vector, const T *tensor, long long offset,
+                                               long long elements) {
+  const int lead = offset & (Length - 1), bytes = lead * sizeof(T);
+  Vector<T, 2 *Length> pair = {};
+  load_within<Length>(pair, 0, tensor, offset - lead, elements);
+  load_within<Length>(pair, Length, tensor, offset - lead + Length, elements);
+#pragma unroll
+  for (int i = 0; i < 6; i++) pair.words[i] = bytes & 8 ? pair.words[i + 2] : pair.words[i];
+#pragma unroll
+  for (int i = 0; i < 5; i++) pair.words[i] = bytes & 4 ? pair.words[i + 1] : pair.words[i];
+#pragma unroll
+  for (int i = 0; i < 4; i++) vector.words[i] = __funnelshift_r(pair.words[i], pair.words[i + 1], bytes % 4 * 8);
 }
 
 // Hides vectors from the optimiser, which would otherwise keep them widened, in twice the registers.

@@ -93,6 +93,21 @@ static void place_threads(Lowering *lowering, Layout *layout, bool is_crossed) {
   }
 }
 
+// Rows of 127 or 129 elements start in almost the same bank of shared memory. A warp that takes every fourth row does
+// not meet itself there.
+static void interleave_rows(Lowering *lowering) {
+  BandPlace *column = &lowering->layout.bands[0], *row = column + 1;
+  Expr *thread = lowering->builder->thread, *lanes = column->band.threads;
+  int warps = lowering->region->max_threads / WARP;
+  Expr *group = expr_div(expr_with_int(OP_MOD, thread, WARP), lanes);
+  Expr *interleaved = expr_add(expr_with_int(OP_MUL, group, warps), expr_with_int(OP_FLOOR_DIV, thread, WARP));
+  Expr *helps = expr_and(expr_with_int(OP_NE, lanes, 1),
+                         expr_with_int(OP_NE, expr_with_int(OP_MOD, column->band.tiles, warps), 0));
+  row->thread = define(lowering->builder, "row", simplified(lowering, expr_select(helps, interleaved, row->thread)),
+                       row->band.threads);
+  assume_below(lowering, row->thread, row->band.threads);
+}
+
 static Expr *chunks_of(Lowering *lowering, const Band *band) {
   return simplified(lowering, expr_ceil_div(band->tiles, expr_with_int(OP_MUL, band->threads, band->repeat)));
 }
@@ -177,6 +192,7 @@ void place_thread(Lowering *lowering, Expr *block) {
   }
   place_block(lowering, block);
   place_threads(lowering, layout, false);
+  if (region->staged.count) interleave_rows(lowering);
   for (int b = count - 1; b >= 0; b--) {
     BandPlace *place = &layout->bands[b];
     if (!place->band.is_looped) continue;

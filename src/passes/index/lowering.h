@@ -76,8 +76,9 @@ typedef struct {
   Map labels;              // the region's expressions -> names
   Map reductions;          // the region's OP_REDUCE -> LoweredReduction
   Map major_loads;
-  Map runs;            // OP_LOAD -> Run
-  bool shuffles;       // so every lane must compute every value
+  Map runs;      // OP_LOAD -> Run
+  bool shuffles; // so every lane must compute every value
+  bool has_prefetched;
   bool awaits_cluster; // no block has yet made sure that the others have started
   Scope *scope;
 } Lowering;

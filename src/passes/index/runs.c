@@ -65,6 +65,14 @@ static void widen(void *context, int place, Map *values) {
   if (start + run->width > run->stop) run->stop = start + run->width;
 }
 
+// Four words are as well loaded one by one.
+static bool is_one_vector(const Lowering *lowering, Expr *place, const Buffer *buffer, int width) {
+  Expr *element = place->op == OP_ADD && place->count == 2 && constant_term(place) ? place->args[0] : place;
+  int bytes = type_bytes(buffer->storage);
+  return element->op == OP_VAR && lowering->loops[element->var->dimension].extent == width &&
+         width * bytes == VECTOR_BYTES && bytes < 4;
+}
+
 Run *add_to_runs(Lowering *lowering, RunList *runs, Buffer *buffer, Expr *offset, VarSet loops, Use use) {
   // Whole vectors of a large constant go to the base, which keeps places small.
   enum { NEAR = 1 << 12 };
@@ -77,7 +85,14 @@ Run *add_to_runs(Lowering *lowering, RunList *runs, Buffer *buffer, Expr *offset
              .stop = INT_MIN,
              .last = INT_MIN};
   own.width = vector_width(lowering, buffer, own.base);
-  if (own.width == 1) {
+  int whole = vector_width(lowering, buffer, constant(lowering, 0));
+  if (own.width == 1 && use.is_load && buffer->elements && is_one_vector(lowering, use.place, buffer, whole)) {
+    use.place = simplified(lowering, expr_with_int(OP_SUB, use.place, constant_term(use.place)));
+    own = (Run){.buffer = buffer,
+                .base = simplified(lowering, expr_sub(offset, use.place)),
+                .width = whole,
+                .is_unaligned = true};
+  } else if (own.width == 1) {
     own.base = offset;
     use.place = constant(lowering, 0);
   }
@@ -87,7 +102,8 @@ Run *add_to_runs(Lowering *lowering, RunList *runs, Buffer *buffer, Expr *offset
   Run *run = NULL;
   EACH(each, *runs) {
     const Run *other = *each;
-    bool is_alike = other->buffer == buffer && other->base == own.base && other->outer == own.outer;
+    bool is_alike = other->buffer == buffer && other->base == own.base && other->outer == own.outer &&
+                    other->is_unaligned == own.is_unaligned;
     if (is_alike && other->start < own.stop && own.start < other->stop) run = *each;
   }
   if (!run) PUSH(lowering->arena, runs, run = arena_copy(lowering->arena, &own, sizeof own));
@@ -180,7 +196,7 @@ void gather_loads(Lowering *lowering, const ExprList *roots) {
     Expr *load = *each;
     if (load->op != OP_LOAD) continue;
     Run *run = add_to_runs(lowering, &runs, buffer_of_load(load), load->args[0], loops_in(lowering, load),
-                           (Use){.condition = load->args[1], .value = load});
+                           (Use){.condition = load->args[1], .value = load, .is_load = true});
     map_put(&lowering->runs, load, run);
     run->is_major |= map_get(&lowering->major_loads, load) != NULL;
     ExprList wanted =

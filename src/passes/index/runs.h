@@ -10,6 +10,7 @@ typedef struct {
   VarSet loops; // of the place
   Expr *condition;
   Expr *value; // what is stored, or the OP_LOAD
+  bool is_load;
 } Use;
 
 typedef struct {
@@ -22,6 +23,7 @@ typedef struct {
   VEC(Use) uses;
   ExprList wanted; // where one of these fails, nothing looks at the loaded values
   bool is_major;
+  bool is_unaligned; // one vector, which is cut out of two aligned ones
 } Run;
 
 typedef VEC(Run *) RunList;

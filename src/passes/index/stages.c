@@ -150,21 +150,20 @@ static void emit_reductions(Lowering *lowering, const ExprList *roots) {
   }
 }
 
-static void prefetch_next_turn(Lowering *lowering, const ExprList *roots, int loop_number) {
-  const Loop *loop = &lowering->loops[loop_number];
-  const BandPlace *place = lowering->layout.bands;
-  while (place->chunk != loop->variable) place++;
-  if (place->band.is_blocking || place->first->op != OP_VAR) return;
+// Once this turn's own loads are under way.
+static void prefetch_rows(Lowering *lowering, const ExprList *roots) {
+  const BandPlace *place = lowering->layout.bands + lowering->region->bands.count - 1;
+  if (!lowering->region->rows_ahead || lowering->has_prefetched || place->first->op != OP_VAR) return;
+  if (!can_be_here(lowering, lowering->chunk_loops)) return;
+  lowering->has_prefetched = true;
   Survey s = survey_all(lowering, roots);
   emit_loads(lowering, roots, true);
-  Scope *before = enter_if(lowering, simplified(lowering, expr_less(expr_add(loop->variable, loop->step), loop->stop)));
-  Expr *next =
-      expr_add(place->first, expr_mul(loop->step, expr_with_int(OP_MUL, place->band.threads, place->band.repeat)));
+  Expr *next = expr_add(place->first, lowering->region->rows_ahead);
+  Scope *before = enter_if(lowering, simplified(lowering, expr_less(next, place->band.tiles)));
   Map asked = {.arena = lowering->arena};
   EACH(load, s.loads) {
     const Run *run = map_get(&lowering->runs, *load);
-    if (!(loops_in(lowering, run->base) & bit_of(loop->variable)) || map_get(&asked, run) || run->base->depth > 3)
-      continue;
+    if (map_get(&asked, run)) continue;
     map_put(&asked, run, *load);
     emit_prefetch(lowering, run, place->first, next);
   }
@@ -190,7 +189,7 @@ static void emit_tasks(Lowering *lowering, const TaskList *tasks) {
     Survey s = survey_all(lowering, &roots);
     EACH(scan, s.scans) declare_carry(lowering, *scan);
     Scope *before = enter_loops(lowering, 1ULL << loop);
-    if (lowering->region->prefetches) prefetch_next_turn(lowering, &roots, loop);
+    prefetch_rows(lowering, &roots);
     emit_tasks(lowering, &inside);
     lowering->scope = before;
   }
@@ -321,6 +320,7 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
 
   EACH(tile, writes.tiles) emit(lowering, (Stmt){.kind = STMT_DECLARE, .array = *tile});
   if (writes.tiles.count) emit_loads(lowering, &roots, false);
+  prefetch_rows(lowering, &roots);
   copy_rows(lowering, &writes, false);
   emit_tasks(lowering, &staged);
   if (staged.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);

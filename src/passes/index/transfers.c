@@ -84,15 +84,28 @@ void emit_load(Lowering *lowering, const Run *run) {
   Held *held = declare_array(lowering, array, run->outer);
   transfer.held = held;
   Scope *before = enter_loops(lowering, run->outer);
-  for (int place = 0; place < run->stop - run->start; place += run->width) load_stretch(&transfer, place, run->width);
+  if (run->is_unaligned) {
+    enter_if(lowering,
+             simplified(lowering, expr_and(for_some_use(lowering, run), joined(lowering->pool, OP_AND, &run->wanted))));
+    emit_call(lowering, CALL_LOAD_UNALIGNED, held_element(lowering, held, NULL),
+              pointer_to(lowering->builder, run->buffer, false), run->base, run->buffer->elements, NULL);
+  }
+  for (int place = 0; !run->is_unaligned && place < run->stop - run->start; place += run->width)
+    load_stretch(&transfer, place, run->width);
   lowering->scope = before;
   map_put(&lowering->scope->held, run, held);
 }
 
 void emit_prefetch(Lowering *lowering, const Run *run, Expr *first, Expr *next) {
+  Expr *own = simplified(lowering, expr_with_int(OP_ADD, run->base, run->start)),
+       *offset = with_value(lowering->facts, own, first, next);
+  ExprList parts = {0};
+  expr_collect(expr_select(for_some_use(lowering, run), offset, own), &(Map){.arena = lowering->arena}, &parts);
+  EACH(part, parts) {
+    if ((*part)->op >= OP_READ || offset == own) return;
+  }
   Scope *before = enter_loops(lowering, run->outer);
   enter_if(lowering, with_value(lowering->facts, for_some_use(lowering, run), first, next));
-  Expr *offset = with_value(lowering->facts, expr_with_int(OP_ADD, run->base, run->start), first, next);
   emit_call(lowering, CALL_PREFETCH, NULL, pointer_to(lowering->builder, run->buffer, false), offset, NULL);
   lowering->scope = before;
 }

@@ -103,7 +103,7 @@ void add_launches(Planner *planner, const GroupList *groups) {
     schedule_region(planner, region, beside && beside->regions.count ? beside->regions.items[0] : NULL,
                     beside || is_followed);
     region->runs_backwards = runs_backwards && !region->cluster && !region->part;
-    region->evicts_early = knob(planner->options, "evict", region->runs_backwards || region->prefetches ? 2 : 1) == 2;
+    region->evicts_early = knob(planner->options, "evict", region->evicts_early ? 2 : 1) == 2;
     define_parts(planner, group, region);
     int i = level_start;
     while (i < variant->launches.count && !has_room(&variant->launches.items[i], region)) i++;

@@ -176,17 +176,24 @@ static void lay_out_partial(Draft *draft) {
     lay_out_pointwise(draft, first);
     return;
   }
-  Expr *threads = number(planner, USUAL_THREADS);
+  Expr *threads = number(planner, USUAL_THREADS), *in_block = threads;
   region->summary = "blocks reduce parts of a row";
   if (reduced != first) {
     spread(planner, first, column_lanes(draft, first), 1);
     threads = expr_div(threads, first->threads);
+    if (tile_elements(region, first->set) == 1)
+      in_block =
+          expr_with_int(OP_MUL, divide_up(planner, expr_mul(threads, first->threads), number(planner, WARP)), WARP);
     region->summary = "blocks reduce parts of columns";
   }
   region->max_threads = USUAL_THREADS;
-  region->min_blocks = knob(planner->options, "waves", 4);
-  walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)),
-                number(planner, region->min_blocks));
+  // Single elements take more threads to keep the bus busy, and a whole elementwise result more registers.
+  region->min_blocks = knob(planner->options, "waves",
+                            tile_elements(region, ~0ULL) == 1 ? 6
+                            : has_full_store(draft)           ? 2
+                                                              : 4);
+  Expr *blocks_per_sm = expr_div(number(planner, (int64_t)region->min_blocks * USUAL_THREADS), in_block);
+  walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)), blocks_per_sm);
 }
 
 // The first band is not reduced, and a later one is, within the block.

@@ -142,6 +142,11 @@ static void hold_in_cluster(Rows *rows, int repeat) {
   Expr *threads = whole_warps(planner, divide_up(planner, rows->width, expr_with_int(OP_MUL, cluster, repeat)));
   assign(rows, expr_with_int(OP_MIN, threads, most_threads), repeat, cluster, 1, true);
   rows->region->max_threads = most_threads;
+  // A cluster's blocks all load at once and then all compute. Asking for a later cluster's row keeps the bus busy.
+  int64_t ahead = (int64_t)knob(planner->options, "ahead", 8) * sm_count(planner) * 4096 / (4 * rows->registers);
+  if (rows->outer && rows->outer + 1 == rows->region->bands.items + rows->region->bands.count &&
+      knob(planner->options, "ahead", 8) > 1)
+    rows->region->rows_ahead = divide_up(planner, number(planner, ahead), rows->width);
   rows->region->summary = "a row held by a cluster";
 }
 
@@ -206,7 +211,7 @@ static bool hold(Rows *rows) {
 static void stream(Rows *rows, bool is_read_again) {
   Planner *planner = rows->planner;
   int repeat = knob(planner->options, "repeat", tiles_for_bytes(rows->draft, 64)), largest = rows->largest_cluster;
-  int block = knob(planner->options, "threads", USUAL_THREADS);
+  int block = knob(planner->options, "threads", rows->inner > 1 ? flexible_threads(rows->draft) : USUAL_THREADS);
   bool has_scan = reduced_digits(&rows->region->reductions, REDUCE_SCAN),
        merges = rows->region->reductions.items[0]->merges;
   bool may_cluster = largest > 1 && !has_scan && !merges && !is_lesser_work(planner, &rows->region->digits) &&
@@ -235,9 +240,8 @@ static void stream(Rows *rows, bool is_read_again) {
 
 static void lay_out_staged(Rows *rows) {
   Planner *planner = rows->planner;
-  Expr *threads =
-      power_of_two_for(planner, share(rows, STAGED_PER_THREAD / rows->row->digits.items[0]->tile), 1, WARP / 2);
-  assign(rows, threads, 1, number(planner, 1), STAGING_THREADS, false);
+  Expr *threads = power_of_two_for(planner, share(rows, STAGED_PER_THREAD), 1, WARP / 2);
+  assign(rows, threads, 4, number(planner, 1), STAGING_THREADS, false);
   rows->region->summary = "short rows, moved through shared memory";
 }
 
@@ -297,6 +301,7 @@ void lay_out_rows(Draft *draft) {
   walk_in_parts(draft, rows.outer, rows.outer->threads, 1, blocks_per_sm);
   region->max_threads = WIDEST_BLOCK;
   region->min_blocks = expr_is_const(blocks_per_sm) ? (int)blocks_per_sm->integer : 1;
-  region->prefetches = true;
+  region->rows_ahead = on_sizes(planner, expr_mul(rows.outer->blocks, rows.outer->threads));
+  region->evicts_early = true;
   region->summary = "blocks loop over rows, and keep column sums";
 }

@@ -183,7 +183,7 @@ static bool stage_rows(Draft *draft) {
   if (region->digits.count != 2 || leading->run != 2 || draft->partial ||
       draft->blocking != leading->order.items[0]->bit)
     return false;
-  Digit *column = leading->order.items[0], *row = leading->order.items[1];
+  const Digit *column = leading->order.items[0], *row = leading->order.items[1];
   Expr *offset = on_sizes(planner, expr_add(expr_mul(row->variable, column->extent), column->variable));
   int bytes = 0, longest = LONGEST_STAGED;
   EACH(access, draft->accesses) {
@@ -199,11 +199,8 @@ static bool stage_rows(Draft *draft) {
     return false;
   if (!ask(planner, expr_with_int(OP_LE, column->extent, longest))) return false;
   EACH(access, draft->accesses) {
-    int whole = VECTOR_BYTES / type_bytes(access->buffer->storage);
-    if (access->offset == offset) align_pointer(draft, access, whole);
-    if (access->offset == column->variable) align_pointer(draft, access, gcd(whole, STAGED_TILE));
+    if (access->offset == offset) align_pointer(draft, access, VECTOR_BYTES / type_bytes(access->buffer->storage));
   }
-  if (!is_known(planner, expr_with_int(OP_LE, column->extent, STAGED_TILE))) column->tile = STAGED_TILE;
   PUSH(planner->arena, &region->staged, offset);
   region->shared_bytes += bytes * (STAGED_PER_THREAD + 1) * STAGING_THREADS;
   return true;
@@ -228,9 +225,8 @@ static bool tile_ragged(Draft *draft) {
   digit->tile = width;
   digit->shift = on_sizes(planner, expr_with_int(OP_MOD, start, width));
   EACH(access, draft->accesses) {
-    int common = gcd(facts_divisor(planner->variant.facts, expr_sub(access->offset, leading->offset)), width);
     if (access->run && access->order.items[0] == digit)
-      align_pointer(draft, access, gcd(common, widest_vector(draft, access)));
+      align_pointer(draft, access, gcd(width, widest_vector(draft, access)));
   }
   return true;
 }
