@@ -104,6 +104,18 @@ def test_cmake_options(shell, tmp_path):
     assert (project / "build/libthree.so").exists()
 
 
+def test_cmake_follows_the_tuning_file(shell, tmp_path):
+    project = write_project(
+        tmp_path,
+        'fusec_add_library(kernels model.fus BIND N=8 TUNING "my tuning.json")',
+        **{"model.fus": "fusion f(x: f32[N]) -> (x) { x += 1 }\n", "my tuning.json": '{"format": 1, "entries": []}'},
+    )
+    shell(*CMAKE, cwd=project)
+    shell(*CMAKE_BUILD, cwd=project)
+    (project / "my tuning.json").write_text("{")
+    assert "my tuning.json:1:" in shell(*CMAKE_BUILD, cwd=project, succeeds=False)
+
+
 def test_cmake_golden_test(shell, tmp_path):
     project = write_project(
         tmp_path,

@@ -69,6 +69,7 @@ def test_man_page_has_every_option(prefix):
     [
         ("--cub", ["--cubin"]),
         ("sim", ["simplify"]),
+        ("tu", ["tune"]),
         ("m", ["my model.fus"]),
         ("x.fus --dump-after s", ["simplify", "schedule"]),
         ("x.fus --schedule thr", ["threads="]),

@@ -70,8 +70,8 @@ def build_for_emulator(code: str, fusec: str) -> Path:
 
 
 def build_for_gpu(code: str, arch: str) -> Path:
-    nvcc = find_tool("CUDACXX", "nvcc", Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin/nvcc"))
-    flags = [f"-arch={arch}", "-O3", "-shared", "-Xcompiler", "-fPIC", *shlex.split(os.environ.get("CUDAFLAGS", ""))]
+    nvcc = find_tool("NVCC", "nvcc", Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin/nvcc"))
+    flags = [f"-arch={arch}", "-O3", "-shared", "-Xcompiler", "-fPIC", *shlex.split(os.environ.get("NVCCFLAGS", ""))]
     command = [nvcc, *flags, "kernel.cu"]
     if "<cublasLt.h>" in code:
         command += ["-lcublasLt", "-Xlinker", f"-rpath={Path(nvcc).resolve().parents[1] / 'lib64'}"]
