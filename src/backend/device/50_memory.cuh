@@ -163,3 +163,13 @@ template <class T> __device__ __forceinline__ void copy_out(T *target, const T *
     *piece_at<width>(target + i) = *piece_at<width>(shared + i);
   if (last < count) target[last] = shared[last];
 }
+
+// 2 ** 23 + (bits & mask). Written as one instruction, which the compiler would make two.
+__device__ __forceinline__ float biased_float(int bits, int mask) {
+#ifdef FUSEC_EMULATOR
+  bits = (bits & mask) | 0x4b000000;
+#else
+  asm("lop3.b32 %0, %0, %1, 0x4b000000, 0xea;" : "+r"(bits) : "r"(mask));
+#endif
+  return __int_as_float(bits);
+}

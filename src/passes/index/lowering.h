@@ -78,7 +78,7 @@ typedef struct {
   Map major_loads;
   Map runs;      // OP_LOAD -> Run
   bool shuffles; // so every lane must compute every value
-  bool has_prefetched;
+  bool has_prefetched, has_reduced;
   bool awaits_cluster; // no block has yet made sure that the others have started
   Scope *scope;
 } Lowering;

@@ -202,7 +202,25 @@ static void emit_nest(Lowering *lowering, const TaskList *tasks) {
   lowering->scope = outside;
 }
 
+// What was loaded before a reduction and is read again after it.
+static void keep_packed(Lowering *lowering, const TaskList *tasks) {
+  ExprList roots = roots_of(lowering, tasks);
+  Map seen = {.arena = lowering->arena};
+  while (roots.count) {
+    Expr *e = roots.items[--roots.count];
+    if (e->on_host || e->op == OP_REDUCE || map_get(&seen, e)) continue;
+    map_put(&seen, e, e);
+    for (int i = 0; i < e->count; i++) PUSH(lowering->arena, &roots, e->args[i]);
+    const Run *run = e->op == OP_LOAD ? map_get(&lowering->runs, e) : NULL;
+    const Held *held = run && run->is_major ? find_held(lowering, run) : NULL;
+    if (!held || map_get(&seen, held) || held->array->length == 1 || type_bytes(held->array->type) >= 4) continue;
+    map_put(&seen, held, e);
+    emit_call(lowering, CALL_KEEP_PACKED, whole_array(lowering, held->array), NULL);
+  }
+}
+
 void emit_nests(Lowering *lowering, const TaskList *tasks) {
+  if (lowering->region->stays_packed && lowering->has_reduced) keep_packed(lowering, tasks);
   bool *is_done = NEW_ARRAY(lowering->arena, bool, tasks->count);
   for (int first = 0; first < tasks->count; first++) {
     TaskList alike = {0};

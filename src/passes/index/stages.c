@@ -84,15 +84,6 @@ void emit_loads(Lowering *lowering, const ExprList *roots, bool only_major) {
 
 static void emit_tasks(Lowering *lowering, const TaskList *tasks);
 
-static void keep_packed(Lowering *lowering) {
-  const Block *block = lowering->scope->block;
-  for (int i = 0, count = block->statements.count; i < count; i++) {
-    Array *array = block->statements.items[i].array;
-    if (array && array->kind == ARRAY_LOADED && array->length > 1 && array->rank)
-      emit_call(lowering, CALL_KEEP_PACKED, whole_array(lowering, array), NULL);
-  }
-}
-
 // The loop's variable moves to the next link at the end of each turn.
 static void emit_chain(Lowering *lowering, Expr *chain) {
   TaskList tasks = {0};
@@ -146,7 +137,7 @@ static void emit_reductions(Lowering *lowering, const ExprList *roots) {
       emit_tasks(lowering, &batch);
       finish_reductions(lowering, &batch);
     }
-    if (lowering->region->stays_packed) keep_packed(lowering);
+    lowering->has_reduced = true;
   }
 }
 

@@ -230,7 +230,7 @@ static int64_t unsigned_limit(const Expr *e) {
 
 // Unpacked weights become floats faster as the low bits of 2 ** 23 than by the conversion instruction.
 static Expr *with_fast_conversion(Expr *e) {
-  enum { TWO_TO_23 = 1 << 23, ITS_BITS = 0x4b000000 };
+  enum { TWO_TO_23 = 1 << 23 };
   if (e->op != OP_CONVERT || e->storage != TYPE_F32 || e->args[0]->type != TYPE_I32) return e;
   Expr *bits = e->args[0];
   int64_t added = 0;
@@ -239,7 +239,10 @@ static Expr *with_fast_conversion(Expr *e) {
     bits = bits->args[0];
   }
   if (!unsigned_limit(bits) || unsigned_limit(bits) > TWO_TO_23 || llabs(added) > TWO_TO_23) return e;
-  Expr *biased = expr_bits(OP_FROM_BITS, expr_with_int(OP_BIT_OR, bits, ITS_BITS), TYPE_F32);
+  Expr *unmasked[] = {bits, expr_integer(e->pool, TYPE_I32, -1)};
+  Expr *biased = expr_intern(
+      e->pool,
+      (Expr){.op = OP_BIASED, .type = TYPE_F32, .count = 2, .args = bits->op == OP_BIT_AND ? bits->args : unmasked});
   return expr_with_int(OP_SUB, biased, TWO_TO_23 - added);
 }
 

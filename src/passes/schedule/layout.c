@@ -205,10 +205,8 @@ static void lay_out_columns(Draft *draft) {
     if (band->is_blocking) walk(planner, band, number(planner, 1), 1, number(planner, 1));
     if (band->is_blocking && !column) column = band;
   }
-  int elements = tile_elements(region, ~0ULL), repeat = knob(planner->options, "repeat",
-                                                             elements > 16  ? 2
-                                                             : elements > 8 ? 4
-                                                                            : COLUMN_REPEAT);
+  int elements = tile_elements(region, ~0ULL), registers = registers_per_tile(draft, column->set);
+  int repeat = knob(planner->options, "repeat", registers > 12 ? 2 : registers > 6 ? 4 : COLUMN_REPEAT);
   region->max_threads = USUAL_THREADS;
   if (reduced_digits(&region->reductions, REDUCE_SCAN)) {
     spread(planner, first, number(planner, USUAL_THREADS / 4), 1);
@@ -238,6 +236,7 @@ static void lay_out_columns(Draft *draft) {
   column->is_looped &= !is_held;
   spread(planner, first, expr_with_int(OP_MAX, expr_div(number(planner, USUAL_THREADS), threads), lanes), 1);
   region->is_brief = merges;
+  if (!is_held && !merges && elements > COLUMN_REPEAT) region->registers = 128;
   region->stays_packed = is_held;
   region->loads_late = is_held;
   region->summary = merges ? "parts merged" : is_held ? "columns held by a block" : "columns streamed by a block";

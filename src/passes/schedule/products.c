@@ -56,8 +56,8 @@ static bool is_memory_bound(const Job *job) {
     return true;
   if (is_at_most(job, columns, FEW_ROWS)) return true;
   if (!is_in_memory(job, &job->right)) return ask(job->planner, expr_with_int(OP_LE, rows, FEW_ROWS_TO_DECODE));
+  if (is_at_most(job, rows, FEW_ROWS) && knob(job->planner->options, "library", 1) == 1) return true;
   if (!expr_is(extent(job, job->batches), 1)) return false;
-  if (is_at_most(job, rows, FEW_ROWS)) return true;
   // At odd sizes and addresses the library's own kernel for one row saves a set of variants.
   return job->planner->mode == MODE_VECTOR && ask(job->planner, is_single(job, job->rows));
 }
@@ -85,7 +85,9 @@ static bool follows_products(const Job *job, Tensor *tensor) {
 static void cut_before(const Job *job, const View *operand) {
   if (!operand->is_affine || is_at_most(job, reuse_of(job, operand), FEW_ROWS)) return;
   Tensor *tensor = operand->read->tensor;
-  if (follows_products(job, tensor))
+  // Several rows of attention weights, each normalised again by every block, would cost more than a launch.
+  bool is_batched_rows = !expr_is(extent(job, job->batches), 1) && !is_at_most(job, reuse_of(job, &job->right), 1);
+  if (follows_products(job, tensor) || (is_batched_rows && !is_stored(job->planner, tensor)))
     store_tensor(
         job->planner, tensor,
         arena_printf(job->planner->arena, "all of %s is needed by many blocks", describe_tensor(job->planner, tensor)));

@@ -4,7 +4,7 @@
 
 #include "passes/schedule/inliner.h"
 
-enum { MOST_UNROLLED = 16, MOST_RESULTS = 64, LARGEST_PACK = 8 };
+enum { MOST_UNROLLED = 16, MOST_RESULTS = 64, LARGEST_PACK = 8, CACHED_ELEMENTS = 65536 };
 
 static Expr *linear_index(Planner *planner, int count, Expr *const *indices, Expr *const *extents) {
   Expr *index = number(planner, 0);
@@ -227,6 +227,19 @@ static Expr *with_own_digits(Inliner *inliner, Expr *read, Expr **axes, Reductio
   return reduction_at(space, tensor, over ? kind : REDUCE_BLOCKING, axes, over, read->field);
 }
 
+// Whether it gives the elements of a long row that is walked more than once, as a product before a softmax does.
+static bool is_computed_per_pass(Space *space, Expr *read) {
+  VarSet row = digits_in(space, read) & blocking_digits(space);
+  int passes = 0;
+  EACH(reduction, space->reductions) passes += ((*reduction)->over & row) != 0;
+  EACH(store, space->stores) passes += (store->digits & row) != 0;
+  Expr *work = volume(space->planner, &space->digits, row);
+  const Tensor *tensor = read->tensor;
+  for (int axis = tensor->rank; axis < tensor->rank + tensor->inner_rank; axis++)
+    work = expr_mul(work, tensor->extents[axis]);
+  return passes > 1 && !is_known(space->planner, expr_with_int(OP_LE, work, CACHED_ELEMENTS));
+}
+
 Expr *inline_reduction(Inliner *inliner, Expr *read) {
   Space *space = inliner->space;
   Tensor *tensor = read->tensor;
@@ -256,6 +269,8 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
   bool has_scan = reduced_digits(&space->reductions, REDUCE_SCAN) || reduced_digits(&space->reductions, REDUCE_CHAIN);
   if (has_scan || (free && !can_own(space, free, MOST_RESULTS)))
     return obstruct(inliner, tensor, "is needed by many blocks");
+  if (is_computed_per_pass(space, read))
+    return obstruct(inliner, tensor, "would be computed again in each pass over its row");
   own(space, free);
   return with_own_digits(inliner, read, axes, REDUCE_BLOCKING);
 }

@@ -10,7 +10,8 @@ enum {
   MOST_EXPANDED_PICKS = 8,
   LONGEST_STAGED = 512,   // elements per row
   MOST_STAGED_BYTES = 10, // per element
-  LONG_RUN_BYTES = 512,   // DRAM does not care what comes next
+  SCANNED_TILE = 16,
+  LONG_RUN_BYTES = 512, // DRAM does not care what comes next
   MOST_REUSED_BYTES = 192,
 };
 
@@ -147,6 +148,9 @@ static bool tile_vectors(Draft *draft) {
   if (found == 1 || (found < width && found * bytes < 8 &&
                      estimate(draft->planner, leading->order.items[0]->extent) >= SHORTEST_RAGGED))
     return false;
+  // A scan pays for its shuffles once per tile, and where little is stored, wide strides between lanes cost nothing.
+  bool is_scanned = leading->order.items[0]->bit & reduced_digits(&draft->region->reductions, REDUCE_SCAN);
+  if (is_scanned && !leading->is_store) cover(draft, leading, SCANNED_TILE);
   find_crossed(draft);
   if (draft->crossed && can_transpose_in_registers(draft)) {
     int across = widest_vector(draft, draft->crossed);
@@ -317,6 +321,11 @@ static bool can_take_rows(const Draft *draft, const Digit *digit) {
          !(digit->bit & (draft->blocking | draft->partial)) && digit != fastest_digit(draft->leading);
 }
 
+static bool runs_along_rows(const Draft *draft) {
+  const Digit *fastest = fastest_digit(draft->leading);
+  return fastest && fastest->bit & draft->blocking;
+}
+
 static bool tile_for_reuse(Draft *draft) {
   ExprList all = store_expressions(draft->planner->arena, &draft->region->stores);
   Reuse best = {0};
@@ -325,11 +334,11 @@ static bool tile_for_reuse(Draft *draft) {
     Reuse reuse = reuse_along(draft, &all, *digit);
     if (reuse.shared >= best.shared) best = reuse;
   }
-  if (!best.digit) return false;
+  if (!best.digit || (draft->blocking && draft->leading->is_store && !runs_along_rows(draft))) return false;
   // The caches serve a small operand almost for free, so it takes a lot of it to pay for more registers.
   double ratio = best.shared / bytes_per_element(draft);
   int rows = best.is_from_memory || ratio >= 3 ? 4 : ratio >= (best.is_window ? 0.7 : 1.2) ? 2 : 1;
-  if (draft->blocking) rows = ratio >= 3 ? 4 : ratio >= 1.2 ? 2 : 1;
+  if (draft->blocking) rows = ratio >= 3 ? 4 : ratio >= 1.2 && runs_along_rows(draft) ? 2 : 1;
   while (rows > 1 && rows * best.growing > MOST_REUSED_BYTES) rows /= 2;
   while (rows > 1 && rows * tile_elements(draft->region, ~0ULL) > LARGEST_TILE / (draft->blocking ? 1 : 2)) rows /= 2;
   if (!take_rows(best.digit, best.shared > 0 ? knob(draft->planner->options, "reuse", rows) : rows)) return false;
@@ -385,9 +394,12 @@ void choose_tile(Draft *draft) {
   if (!has_vectors) expand_short_digits(draft);
   find_crossed(draft);
   draft->transposes = !has_vectors && draft->crossed && !draft->blocking && tile_elements(region, ~0ULL) == 1;
-  if (!has_vectors || planner->mode != MODE_VECTOR || draft->crossed || draft->is_small || draft->partial) return;
+  if (!has_vectors || planner->mode != MODE_VECTOR || draft->crossed || draft->is_small) return;
   if (reduced_digits(&region->reductions, REDUCE_CHAIN) || reduced_digits(&region->reductions, REDUCE_SCAN)) return;
-  if (draft->blocking && !(fastest_digit(draft->leading) && fastest_digit(draft->leading)->bit & draft->blocking))
-    return;
-  if (!tile_for_reuse(draft) && !draft->blocking) tile_for_longer_runs(draft);
+
+  if (draft->blocking && draft->partial) return;
+  bool is_reused = tile_for_reuse(draft);
+  // In a product each operand is shared along a digit of its own.
+  if (is_reused && runs_along_rows(draft)) tile_for_reuse(draft);
+  if (!is_reused && !region->reductions.count) tile_for_longer_runs(draft);
 }
