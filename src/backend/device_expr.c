@@ -66,6 +66,7 @@ static const Functions functions[OP_COUNT] = {
     [OP_CEIL] = {NULL, "ceilf", "ceil"},
     [OP_ROUND] = {NULL, "rintf", "rint"},
     [OP_TRUNC] = {NULL, "truncf", "trunc"},
+    [OP_BIASED] = {NULL, "biased_float", NULL},
     [OP_QUOTIENT] = {"magic_div", NULL, NULL},
     [OP_PLAIN_DIV] = {"unsigned_div", NULL, NULL},
     [OP_PLAIN_MOD] = {"unsigned_mod", NULL, NULL},
@@ -248,7 +249,7 @@ static Code function_call(const Printer *p, const Expr *e) {
   const Functions *row = &functions[e->op];
   const char *name = type == TYPE_F32 ? row->f32 : type == TYPE_F64 ? row->f64 : row->integer;
   assert(name);
-  bool has_mixed_operands = e->op == OP_PHILOX || e->op == OP_QUOTIENT;
+  bool has_mixed_operands = e->op == OP_PHILOX || e->op == OP_QUOTIENT || e->op == OP_BIASED;
   bool folds = e->op >= OP_ADD && e->op <= OP_MAX;
   const char *arguments = NULL;
   for (int i = 0; i < e->count; i++) {
