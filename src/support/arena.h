@@ -35,5 +35,5 @@ void *vec_reserve(Arena *arena, void *items, int count, int *capacity, size_t it
 // Runs with `item` pointing at each element. The array must not grow meanwhile.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define EACH(item, vec)                                                                                                \
-  for (__typeof__(*(vec).items) *item = (vec).items; item && item < (vec).items + (vec).count; item++)
+  for (__typeof__(*(vec).items) *item = (vec).items; (vec).count && item < (vec).items + (vec).count; item++)
 // NOLINTEND(bugprone-macro-parentheses)

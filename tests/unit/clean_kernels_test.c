@@ -3,6 +3,7 @@
 //
 // Each kernel's indices are lifted back to mathematical integers, in terms of the sizes, and given to the prover with
 // what the guard, the launch, the loops and the branches say. Arguments: programs to check instead of all.
+#include <assert.h>
 #include <ctype.h>
 #include <glob.h>
 #include <stdlib.h>
@@ -100,6 +101,7 @@ static void assume_within(Facts *facts, Expr *low, Expr *value, Expr *limit) {
 }
 
 static Expr *declare_unknown(Walk *walk, Expr *variable) {
+  assert(variable);
   Expr *meaning = unknown(variable, variable->var->name);
   map_put(&walk->meanings, variable, meaning);
   return meaning;
@@ -210,6 +212,7 @@ static Plans compile(Arena *arena, const char *path, const char *note) {
   Module module = read_module(&options, path);
   Plans plans = {0};
   EACH(graph, module.fusions) PUSH(arena, &plans, run_passes(*graph, &(PassOptions){.arch = 90}));
+  assert(plans.count);
   return plans;
 }
 
