@@ -20,6 +20,7 @@ typedef struct {
 // `$t` is the target, `$0` an operand, `$*` all of them, and `$T` the type that the first operand points at.
 static const char *const calls[CALL_COUNT] = {
     [CALL_LOAD] = "load<$0>($t, $1, &$2[$3]);",
+    [CALL_LOAD_PASSING] = "load_passing<$0>($t, $1, &$2[$3], $4);",
     [CALL_LOAD_WITHIN] = "load_within<$0>($t, $1, $2, $3, $4);",
     [CALL_LOAD_UNALIGNED] = "load_unaligned($t, $*);",
     [CALL_STORE] = "store<$0>(&$2[$3], $t, $1);",

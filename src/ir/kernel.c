@@ -56,7 +56,7 @@ bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second) 
     const KernelParam *a = &first->params.items[i], *b = &second->params.items[i];
     if (a->variable->type != b->variable->type || a->is_pointer != b->is_pointer || a->is_written != b->is_written ||
         a->may_alias != b->may_alias || a->pointee != b->pointee ||
-        (a->is_pointer && strcmp(a->variable->var->name, b->variable->var->name)))
+        (a->is_pointer && strcmp(a->variable->var->name, b->variable->var->name) != 0))
       return false;
     map_put(&twins, a->variable, b->variable);
   }
@@ -67,6 +67,7 @@ static const char *statement_name(const Stmt *statement) {
   static const char *const kinds[] = {"let", "declare", "assign", "call",   "for",
                                       "if",  "else",    "return", "thread", "block"};
   static const char *const calls[CALL_COUNT] = {"load",
+                                                "load_passing",
                                                 "load_within",
                                                 "load_unaligned",
                                                 "store",

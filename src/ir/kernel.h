@@ -25,6 +25,7 @@ typedef struct {
 // What a call's target and operands are. A pointer is a parameter's variable, and an offset follows it.
 typedef enum {
   CALL_LOAD,           // vector; width, place, pointer, offset
+  CALL_LOAD_PASSING,   // the same for a whole vector, then whether L2 need not keep it
   CALL_LOAD_WITHIN,    // the same, then the tensor's size: elements past its ends are left out
   CALL_LOAD_UNALIGNED, // vector; pointer, offset, the tensor's size
   CALL_STORE,          // values; width, place, pointer, offset

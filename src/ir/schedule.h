@@ -98,17 +98,19 @@ typedef struct {
   Expr *threads, *blocks;
   Expr *cluster; // NULL for none
   int max_threads, min_blocks;
-  int registers;       // that a thread should make do with, or 0
-  bool is_brief;       // latency rules it, so it starts before the kernel ahead of it ends
-  bool evicts_early;   // what it stores must not push its input out of L2
-  int shared_bytes;    // at most
-  ExprList transposed; // the offsets of accesses that run along the second band, and go through shared memory
-  ExprList staged;     // the offsets of accesses whose rows, back to back, a block moves through shared memory
-  bool runs_backwards; // to meet what the launch before left in L2
-  bool loads_early;    // every load is issued before the first reduction
-  bool loads_late;     // a load that only the stores need waits until its tile's turn
-  bool stays_packed;   // values are unpacked again after each reduction, to save registers
-  Expr *rows_ahead;    // NULL, or how far along the last band lie the rows that a block asks L2 for
+  int registers;         // that a thread should make do with, or 0
+  bool is_brief;         // latency rules it, so it starts before the kernel ahead of it ends
+  bool loads_pass;       // its large inputs must not push what it stores out of L2
+  bool keeps_last_loads; // except the last of them, which the next launch reads first
+  bool evicts_early;     // what it stores must not push its input out of L2
+  int shared_bytes;      // at most
+  ExprList transposed;   // the offsets of accesses that run along the second band, and go through shared memory
+  ExprList staged;       // the offsets of accesses whose rows, back to back, a block moves through shared memory
+  bool runs_backwards;   // to meet what the launch before left in L2
+  bool loads_early;      // every load is issued before the first reduction
+  bool loads_late;       // a load that only the stores need waits until its tile's turn
+  bool stays_packed;     // values are unpacked again after each reduction, to save registers
+  Expr *rows_ahead;      // NULL, or how far along the last band lie the rows that a block asks L2 for
   Expr *bytes_moved;
   const char *summary;
 } Region;

@@ -40,11 +40,29 @@ __device__ __forceinline__ void load(Vector<T, Length> &vector, int place, const
   }
 }
 
-// The same for a vector that may overhang an end of its tensor.
+// Loads 16 bytes that L2 should evict first, if `passes`.
+template <int Width, class T, int Length>
+__device__ __forceinline__ void load_passing(Vector<T, Length> &vector, int place, const T *address,
+                                             [[maybe_unused]] bool passes) {
+#ifdef FUSEC_EMULATOR
+  load<Width>(vector, place, address);
+#else
+  unsigned long long first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  unsigned *const words = vector.words + place * sizeof(T) / 4;
+  asm volatile("ld.global.L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "l"(address), "l"(passes ? first : normal));
+#endif
+}
+
+// Loads a vector that may overhang an end of its tensor.
 template <int Width, class T, int Length>
 __device__ __forceinline__ void load_within(Vector<T, Length> &vector, int place, const T *tensor, long long offset,
                                             long long elements) {
   if (offset >= 0 && offset + Width <= elements) return load<Width>(vector, place, tensor + offset);
+  if (offset + Width <= 0 || offset >= elements) return;
   // Rare, so it is kept small: each element is shifted in from the top.
   constexpr int bits = 8 * sizeof(T), count = (Width * sizeof(T) + 3) / 4;
   if constexpr (sizeof(T) < 4 && Width * sizeof(T) >= 4) {
@@ -169,6 +187,7 @@ __device__ __forceinline__ float biased_float(int bits, int mask) {
 #ifdef FUSEC_EMULATOR
   bits = (bits & mask) | 0x4b000000;
 #else
+  if (mask == -1) return __int_as_float(bits + 0x4b000000);
   asm("lop3.b32 %0, %0, %1, 0x4b000000, 0xea;" : "+r"(bits) : "r"(mask));
 #endif
   return __int_as_float(bits);

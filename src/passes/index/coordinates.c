@@ -17,7 +17,7 @@ Expr *define(KernelBuilder *builder, const char *name, Expr *value, Expr *limit)
 
 // Only constant bounds: accesses were proved in range on the digits, and more would only slow the prover down.
 static void assume_below(Lowering *lowering, Expr *variable, Expr *limit) {
-  int64_t most = facts_interval(lowering->builder->variant->facts, limit).high;
+  int64_t most = facts_interval(lowering->builder->variant->facts, on_host(lowering->builder, limit)).high;
   facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), variable));
   if (most < INT32_MAX) facts_assume(lowering->facts, expr_with_int(OP_LT, variable, most));
 }
@@ -132,6 +132,9 @@ static void place_in_band(Lowering *lowering, Layout *layout, int b) {
   place->is_inside = fits_exactly ? expr_bool(lowering->pool, true)
                                   : simplified(lowering, expr_less(expr_add(first, further), band->tiles));
   Expr *rest = expr_add(first, further);
+  // Then the first element of a tile that may overhang needs no mask.
+  if (fits_exactly && !expr_is_const(band->tiles) && band->digits.items[band->digits.count - 1]->tile > 1)
+    facts_assume(lowering->facts, expr_less(rest, band->tiles));
   for (int i = 0; i < band->digits.count; i++) {
     const Digit *digit = band->digits.items[i];
     Expr *tiles = simplified(lowering, tiles_of(digit));

@@ -20,7 +20,7 @@ typedef struct {
   Map done; // expression -> Ranged
 } Hoister;
 
-static Expr *on_host(KernelBuilder *builder, Expr *e) {
+Expr *on_host(KernelBuilder *builder, Expr *e) {
   return simplify_expr(builder->variant->facts, expr_substitute(e, &builder->variant->derived));
 }
 
@@ -105,6 +105,7 @@ static Type type_for(double low, double high) {
 }
 
 static Expr *as_type(Expr *e, Type type) {
+  if (e->op == OP_CONVERT && e->type == TYPE_INDEX32 && e->args[0]->type == type) return e->args[0];
   return expr_is_const(e) ? expr_integer(e->pool, type, e->integer) : expr_convert(e, type);
 }
 
@@ -255,6 +256,29 @@ static Ranged narrow_division(Hoister *hoister, Expr *e) {
   return (Ranged){expr_binary(op, as_type(a.e, type), as_type(b.e, type)), is_plain ? 0 : -most, most};
 }
 
+static int count_divisions(Expr *e, ExprList *parts) {
+  expr_collect(e, &(Map){.arena = pool_arena(e->pool)}, parts);
+  int count = 0;
+  EACH(part, *parts) count += !(*part)->on_host && ((*part)->op == OP_FLOOR_DIV || (*part)->op == OP_MOD);
+  return count;
+}
+
+// A variable may stand for a sum that needs no dividing: `(128 * block + thread) // 128` is `block`.
+static Ranged narrow_or_remove_division(Hoister *hoister, Expr *e) {
+  Ranged result = narrow_division(hoister, e);
+  if (!expr_is_const(e->args[1])) return result;
+  Map sums = {.arena = hoister->builder->arena};
+  ExprList parts = {0};
+  int divisions = count_divisions(e, &parts);
+  EACH(part, parts) {
+    const Definition *definition = map_get(&hoister->builder->definitions, *part);
+    if (definition && definition->value->op == OP_ADD) map_put(&sums, *part, definition->value);
+  }
+  Expr *opened = sums.count ? simplify_expr(hoister->facts, expr_substitute(e, &sums)) : e;
+  if (count_divisions(opened, &(ExprList){0}) < divisions) result.e = narrow(hoister, opened, INFINITY).e;
+  return result;
+}
+
 static Ranged narrow_variable(Hoister *hoister, Expr *variable) {
   KernelBuilder *builder = hoister->builder;
   const Definition *definition = map_get(&builder->definitions, variable);
@@ -330,7 +354,7 @@ static Ranged narrow_anew(Hoister *hoister, Expr *e, double cap) {
   case OP_MIN:
   case OP_MAX: return narrow_chain(hoister, e, cap);
   case OP_FLOOR_DIV:
-  case OP_MOD: return narrow_division(hoister, e);
+  case OP_MOD: return narrow_or_remove_division(hoister, e);
   default: return narrow_operands(hoister, e);
   }
 }

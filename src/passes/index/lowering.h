@@ -103,6 +103,8 @@ VarSet loops_over(const Lowering *lowering, const Layout *layout, VarSet digits)
 
 // hoist.c: moves what the host knows into parameters, and gives each index its width.
 void hoist_and_narrow(KernelBuilder *builder, Facts *facts, Block *block);
+// A host value, simplified, with what the scheduler defined later filled in.
+Expr *on_host(KernelBuilder *builder, Expr *e);
 // Whether a host value is known to be within 2 ** 30 of 0. Any variant but the last makes it so, by its guard.
 bool fits_32_bits(KernelBuilder *builder, Expr *e);
 Expr *pointer_to(KernelBuilder *builder, const Buffer *buffer, bool is_written);

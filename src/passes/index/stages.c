@@ -279,13 +279,27 @@ static void copy_rows(Lowering *lowering, const Writes *writes, bool is_written)
   if (has_copied && !is_written) emit_call(lowering, CALL_AWAIT_COPIES, NULL, NULL);
 }
 
+// A merge is laid out before its number of parts is known. Some of its counts have since become constants.
+static const Region *with_settled_bands(KernelBuilder *builder, const Region *region) {
+  Region *settled = arena_copy(builder->arena, region, sizeof *region);
+  settled->bands.items = arena_copy(builder->arena, region->bands.items, sizeof(Band) * (size_t)region->bands.count);
+  EACH(band, settled->bands) {
+    Expr **counts[] = {&band->tiles, &band->threads, &band->blocks};
+    for (int i = 0; i < COUNT_OF(counts); i++)
+      if (expr_is_const(on_host(builder, *counts[i]))) *counts[i] = on_host(builder, *counts[i]);
+    Expr *covered = expr_mul(band->blocks, expr_with_int(OP_MUL, band->threads, band->repeat));
+    band->is_looped = band->is_looped && !expr_is(on_host(builder, expr_at_most(band->tiles, covered)), true);
+  }
+  return settled;
+}
+
 void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Block *into) {
   Map empty = {.arena = builder->arena};
   Lowering *lowering = NEW(builder->arena, Lowering);
   *lowering = (Lowering){.builder = builder,
                          .pool = builder->pool,
                          .arena = builder->arena,
-                         .region = region,
+                         .region = with_settled_bands(builder, region),
                          .facts = facts_copy(builder->variant->facts),
                          .digit_use = empty,
                          .loop_use = empty,

@@ -50,6 +50,19 @@ static Expr *for_some_use(Lowering *lowering, const Run *run) {
   return simplified(lowering, any);
 }
 
+// When L2 need not keep what the run loads; NULL for never.
+static Expr *when_passing(Lowering *lowering, const Run *run) {
+  enum { KEPT_SHARE = 8 };
+  const Region *region = lowering->region;
+  if (!region->loads_pass || !run->is_major || !run->buffer->param) return NULL;
+  if (!region->keeps_last_loads) return expr_bool(lowering->pool, true);
+  VarSet chunks = run->outer & lowering->chunk_loops;
+  if (!chunks) return NULL;
+  const Loop *loop = &lowering->loops[first_loop(chunks)];
+  return simplified(
+      lowering, expr_less(loop->variable, expr_sub(loop->stop, expr_with_int(OP_FLOOR_DIV, loop->stop, KEPT_SHARE))));
+}
+
 static void load_stretch(const Transfer *transfer, int place, int width) {
   Lowering *lowering = transfer->lowering;
   const Run *run = transfer->run;
@@ -69,9 +82,15 @@ static void load_stretch(const Transfer *transfer, int place, int width) {
   Expr *mask = is_safe ? joined(lowering->pool, OP_OR, &distinct) : for_some_use(lowering, run);
   Scope *before =
       enter_if(lowering, simplified(lowering, expr_and(mask, joined(lowering->pool, OP_AND, &run->wanted))));
-  emit_call(lowering, is_safe ? CALL_LOAD : CALL_LOAD_WITHIN, held_element(lowering, transfer->held, NULL),
-            constant(lowering, width), constant(lowering, place), pointer_to(lowering->builder, run->buffer, false),
-            offset_at(transfer, place), is_safe ? NULL : elements, NULL);
+  Expr *passing =
+      is_safe && width * type_bytes(run->buffer->storage) == VECTOR_BYTES ? when_passing(lowering, run) : NULL;
+  emit_call(lowering,
+            passing   ? CALL_LOAD_PASSING
+            : is_safe ? CALL_LOAD
+                      : CALL_LOAD_WITHIN,
+            held_element(lowering, transfer->held, NULL), constant(lowering, width), constant(lowering, place),
+            pointer_to(lowering->builder, run->buffer, false), offset_at(transfer, place), is_safe ? passing : elements,
+            NULL);
   lowering->scope = before;
 }
 

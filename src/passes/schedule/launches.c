@@ -63,16 +63,22 @@ static void define_parts(Planner *planner, const Group *group, const Region *reg
   }
 }
 
-// Whether the level before has just read a large input that this group reads again.
-static bool reads_again(Planner *planner, const GroupList *groups, const Group *group) {
-  double work = estimate(planner, volume(planner, &group->space->digits, ~0ULL));
-  EACH(buffer, group->reads) {
-    if (!(*buffer)->param || !(*buffer)->elements || 2 * estimate(planner, (*buffer)->elements) < work) continue;
-    EACH(earlier, *groups) {
-      if (earlier->level < group->level && uses(earlier, *buffer)) return true;
-    }
+// Whether the later group reads a large input of the earlier one again.
+static bool shares_large_input(Planner *planner, const Group *earlier, const Group *later) {
+  double work = estimate(planner, volume(planner, &later->space->digits, ~0ULL));
+  EACH(buffer, later->reads) {
+    bool is_large = (*buffer)->param && (*buffer)->elements && 2 * estimate(planner, (*buffer)->elements) >= work;
+    if (is_large && uses(earlier, *buffer)) return true;
   }
   return false;
+}
+
+// Whether all that it writes is a tensor for a later launch.
+static bool fills_workspace(const Group *group) {
+  EACH(sink, group->sinks) {
+    if (!(*sink)->buffer || (*sink)->buffer->param) return false;
+  }
+  return true;
 }
 
 static bool has_room(const Launch *launch, const Region *region) {
@@ -96,7 +102,9 @@ void add_launches(Planner *planner, const GroupList *groups) {
            (Launch){.product = product_of_call(planner, group->sinks.items[0]), .reason = reason});
       continue;
     }
-    bool runs_backwards = reads_again(planner, groups, group);
+    bool runs_backwards = false;
+    EACH(earlier, *groups)
+    runs_backwards |= earlier->level < group->level && shares_large_input(planner, earlier, group);
     Region *region = region_of_space(group->space);
     const Launch *beside = variant->launches.count > level_start ? &variant->launches.items[level_start] : NULL;
     bool is_followed = group + 1 < groups->items + groups->count && group[1].level == group->level;
@@ -104,6 +112,12 @@ void add_launches(Planner *planner, const GroupList *groups) {
                     beside || is_followed);
     region->runs_backwards = runs_backwards && !region->cluster && !region->part;
     region->evicts_early = knob(planner->options, "evict", region->evicts_early ? 2 : 1) == 2;
+    bool is_read_again = false;
+    EACH(later, *groups)
+    is_read_again |= later->level > group->level && later->space && shares_large_input(planner, group, later);
+    region->loads_pass = knob(planner->options, "pass",
+                              region->reductions.count == 1 && (is_read_again || fills_workspace(group)) ? 2 : 1) == 2;
+    region->keeps_last_loads = is_read_again;
     define_parts(planner, group, region);
     int i = level_start;
     while (i < variant->launches.count && !has_room(&variant->launches.items[i], region)) i++;

@@ -1,4 +1,6 @@
 // Groups a region's digits into bands, and maps the bands to threads and blocks.
+#include <assert.h>
+
 #include "passes/schedule/bands.h"
 
 enum {
@@ -176,23 +178,22 @@ static void lay_out_partial(Draft *draft) {
     lay_out_pointwise(draft, first);
     return;
   }
-  Expr *threads = number(planner, USUAL_THREADS), *in_block = threads;
+  // Single elements come in rows of any width, which a larger block fits better.
+  bool is_scalar_columns = reduced != first && tile_elements(region, first->set) == 1;
+  region->max_threads = is_scalar_columns ? 2 * USUAL_THREADS : USUAL_THREADS;
+  region->min_blocks = knob(planner->options, "waves", is_scalar_columns || has_full_store(draft) ? 2 : 4);
+  Expr *threads = number(planner, region->max_threads), *blocks_per_sm = number(planner, region->min_blocks);
   region->summary = "blocks reduce parts of a row";
   if (reduced != first) {
     spread(planner, first, column_lanes(draft, first), 1);
     threads = expr_div(threads, first->threads);
-    if (tile_elements(region, first->set) == 1)
-      in_block =
-          expr_with_int(OP_MUL, divide_up(planner, expr_mul(threads, first->threads), number(planner, WARP)), WARP);
     region->summary = "blocks reduce parts of columns";
   }
-  region->max_threads = USUAL_THREADS;
-  // Single elements take more threads to keep the bus busy, and a whole elementwise result more registers.
-  region->min_blocks = knob(planner->options, "waves",
-                            tile_elements(region, ~0ULL) == 1 ? 6
-                            : has_full_store(draft)           ? 2
-                                                              : 4);
-  Expr *blocks_per_sm = expr_div(number(planner, (int64_t)region->min_blocks * USUAL_THREADS), in_block);
+  if (is_scalar_columns && !has_full_store(draft) && region->min_blocks == 2) {
+    region->min_blocks = 3;
+    blocks_per_sm = expr_select(expr_with_int(OP_LE, expr_mul(threads, first->threads), 7 * region->max_threads / 8),
+                                number(planner, 3), blocks_per_sm);
+  }
   walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)), blocks_per_sm);
 }
 
@@ -205,6 +206,7 @@ static void lay_out_columns(Draft *draft) {
     if (band->is_blocking) walk(planner, band, number(planner, 1), 1, number(planner, 1));
     if (band->is_blocking && !column) column = band;
   }
+  assert(column);
   int elements = tile_elements(region, ~0ULL), registers = registers_per_tile(draft, column->set);
   int repeat = knob(planner->options, "repeat", registers > 12 ? 2 : registers > 6 ? 4 : COLUMN_REPEAT);
   region->max_threads = USUAL_THREADS;
@@ -236,7 +238,11 @@ static void lay_out_columns(Draft *draft) {
   column->is_looped &= !is_held;
   spread(planner, first, expr_with_int(OP_MAX, expr_div(number(planner, USUAL_THREADS), threads), lanes), 1);
   region->is_brief = merges;
-  if (!is_held && !merges && elements > COLUMN_REPEAT) region->registers = 128;
+  if (!is_held && !merges && elements > COLUMN_REPEAT) {
+    // So many sums leave room for few blocks, which then cannot hide each other's waiting.
+    region->registers = 128;
+    if (region->bands.count == 2) region->rows_ahead = number(planner, span_of(column));
+  }
   region->stays_packed = is_held;
   region->loads_late = is_held;
   region->summary = merges ? "parts merged" : is_held ? "columns held by a block" : "columns streamed by a block";

@@ -1,10 +1,13 @@
 // Finds butterflies. A tensor that is read at both values of one bit is computed at the thread's own value of it, and
 // the other is picked from a register or a lane. Without this, each level of a transform would double the work.
+#include <assert.h>
+
 #include "passes/schedule/inliner.h"
 
 enum { MOST_READS = 4, MOST_PICKED_BITS = 9 };
 
 static Expr *pick(Expr *value, Digit *digit, Expr *at) {
+  assert(value);
   digit->is_picked = true;
   Expr *operands[] = {value, at};
   return expr_intern(value->pool,

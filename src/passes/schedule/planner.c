@@ -18,6 +18,7 @@ const Knob knobs[] = {
 
     {"ahead", "4 KB pages per SM that clusters ask L2 for early; 1 for none", {1, 4, 8, 16, 32}},
     {"library", "2 hands a product of two to four rows to cuBLASLt", {1, 2}},
+    {"pass", "2 marks what is loaded as the first to leave L2", {1, 2}},
     {"evict", "2 marks what is stored as the first to leave L2", {1, 2}},
 
     {"overlap", "kernels that start before the last has ended: 1 none, 2 brief ones, 3 all", {1, 2, 3}},

@@ -1,5 +1,7 @@
 // Lays out a region that reduces along its fastest digits. A row that is needed again after a reduction stays in
 // registers: those of part of a warp, a block or a cluster. Other rows are streamed.
+#include <assert.h>
+
 #include "passes/schedule/bands.h"
 
 enum { WIDEST_BLOCK = 512, CLUSTER_THREADS = 256, FEW_ROWS = 64, WORKING_REGISTERS = 32, INVARIANT_REPEAT = 4 };
@@ -142,11 +144,14 @@ static void hold_in_cluster(Rows *rows, int repeat) {
   Expr *threads = whole_warps(planner, divide_up(planner, rows->width, expr_with_int(OP_MUL, cluster, repeat)));
   assign(rows, expr_with_int(OP_MIN, threads, most_threads), repeat, cluster, 1, true);
   rows->region->max_threads = most_threads;
-  // A cluster's blocks all load at once and then all compute. Asking for a later cluster's row keeps the bus busy.
-  int64_t ahead = (int64_t)knob(planner->options, "ahead", 8) * sm_count(planner) * 4096 / (4 * rows->registers);
-  if (rows->outer && rows->outer + 1 == rows->region->bands.items + rows->region->bands.count &&
-      knob(planner->options, "ahead", 8) > 1)
-    rows->region->rows_ahead = divide_up(planner, number(planner, ahead), rows->width);
+  // A cluster's blocks all load at once and then all compute. Asking for a later cluster's row keeps the bus busy,
+  // unless instructions are what is short.
+  const Region *region = rows->region;
+  bool is_light = rows->draft->leading->is_store && rows->registers <= 4 && region->digits.count == 2;
+  int pages = knob(planner->options, "ahead", is_light ? 8 : 1);
+  if (pages > 1 && rows->outer && rows->outer + 1 == region->bands.items + region->bands.count)
+    rows->region->rows_ahead =
+        divide_up(planner, number(planner, (int64_t)pages * sm_count(planner) * 1024 / rows->registers), rows->width);
   rows->region->summary = "a row held by a cluster";
 }
 
@@ -180,7 +185,10 @@ static bool hold(Rows *rows) {
   repeat = knob(planner->options, "repeat", repeat);
   int long_repeat = knob(planner->options, "repeat", registers <= 4 && !is_scalar ? 8 : repeat);
   int cluster_threads = knob(planner->options, "threads", CLUSTER_THREADS);
-  int warp_repeat = rows->sums_columns && expr_is_const(rows->width) && !is_scalar ? 3 : repeat;
+  // A ragged row pays for its ends once per warp.
+  int warp_repeat = rows->sums_columns && expr_is_const(rows->width) && !is_scalar ? 3
+                    : mode == MODE_RAGGED                                          ? long_repeat
+                                                                                   : repeat;
   if (hold_thinly(rows, repeat)) return true;
   if (ask(planner, fits(rows, WARP * warp_repeat))) {
     hold_in_warp(rows, warp_repeat);
@@ -211,7 +219,8 @@ static bool hold(Rows *rows) {
 static void stream(Rows *rows, bool is_read_again) {
   Planner *planner = rows->planner;
   int repeat = knob(planner->options, "repeat", tiles_for_bytes(rows->draft, 64)), largest = rows->largest_cluster;
-  int block = knob(planner->options, "threads", rows->inner > 1 ? flexible_threads(rows->draft) : USUAL_THREADS);
+  int block = knob(planner->options, "threads",
+                   tile_elements(rows->region, ~0ULL) > WARP ? flexible_threads(rows->draft) : USUAL_THREADS);
   bool has_scan = reduced_digits(&rows->region->reductions, REDUCE_SCAN),
        merges = rows->region->reductions.items[0]->merges;
   bool may_cluster = largest > 1 && !has_scan && !merges && !is_lesser_work(planner, &rows->region->digits) &&
@@ -278,6 +287,7 @@ void lay_out_rows(Draft *draft) {
       rows.count = on_sizes(planner, expr_mul(rows.count, band->tiles));
     spread(planner, band, number(planner, 1), 1);
   }
+  assert(rows.row);
   if (rows.row + 1 < region->bands.items + region->bands.count) rows.outer = rows.row + 1;
   EACH(store, region->stores) {
     rows.sums_columns |=
