@@ -137,6 +137,8 @@ template <class T> __device__ __forceinline__ T narrow(Computed<T> value) {
 template <class T> __device__ __forceinline__ Computed<T> unpack(unsigned word, int position) {
   if constexpr (__is_class(T))
     return T::decode(word, position);
+  else if constexpr (sizeof(T) == 1 && T(255) > T(1))
+    return __byte_perm(word, 0, 0x4440 + position);
   else
     return (T)(sizeof(T) == 1 ? word >> position * 8 & 0xff : word >> position * 16);
 }
