@@ -65,6 +65,9 @@ template <class T> struct Product {
   __device__ __forceinline__ void merge_lanes(int stride, int count) { butterfly(*this, stride, count); }
 };
 
+// A float's bits as an integer that is ordered as the floats are, and back. A warp compares those in one instruction.
+__device__ __forceinline__ int ranked(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
+
 template <class T> struct Max {
   T value = lowest<T>();
 
@@ -75,7 +78,18 @@ template <class T> struct Max {
       value = x > value ? x : value;
   }
   __device__ __forceinline__ void merge(Max other) { add(other.value); }
-  __device__ __forceinline__ void merge_lanes(int stride, int count) { butterfly(*this, stride, count); }
+  __device__ __forceinline__ void merge_lanes(int stride, int count) {
+#ifndef FUSEC_EMULATOR
+    if constexpr (is_real<T>() && sizeof(T) == 4) {
+      if (count == 32) {
+        const int rank = is_nan(value) ? 0x7fffffff : ranked(__float_as_int(value));
+        value = __int_as_float(ranked(__reduce_max_sync(~0u, rank)));
+        return;
+      }
+    }
+#endif
+    butterfly(*this, stride, count);
+  }
 };
 
 template <class T> struct Min {
@@ -107,11 +121,10 @@ template <class T, class Position, bool Largest> struct ArgBest {
   __device__ __forceinline__ void merge(ArgBest other) { add(other.value, other.position); }
   __device__ __forceinline__ void merge_lanes(int stride, int count) {
 #ifndef FUSEC_EMULATOR
-    // A whole warp takes two instructions, on integers that are ordered as the floats are.
     if constexpr (is_real<T>() && sizeof(T) == 4 && sizeof(Position) == 4) {
       if (count == 32) {
         const int bits = __float_as_int(Largest ? value + 0.0f : 0.0f - value);
-        const int rank = is_nan(value) ? 0x7fffffff : bits < 0 ? bits ^ 0x7fffffff : bits;
+        const int rank = is_nan(value) ? 0x7fffffff : ranked(bits);
         const bool is_best = rank == __reduce_max_sync(~0u, rank);
         const int first = __reduce_min_sync(~0u, is_best ? position : 0x7fffffff);
         value = __shfl_sync(~0u, value, __ffs(__ballot_sync(~0u, is_best && position == first)) - 1);

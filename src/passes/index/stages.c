@@ -224,7 +224,7 @@ static TaskList emit_wide_tasks(Lowering *lowering, TaskList tasks) {
   const Region *region = lowering->region;
   VarSet row = loops_over(lowering, &lowering->layout, reduced_digits(&region->reductions, REDUCE_BLOCKING));
   TaskList wide = {0}, narrow = {0};
-  EACH(task, tasks) PUSH(lowering->arena, task->run && task->loops & row ? &wide : &narrow, *task);
+  EACH(task, tasks) PUSH(lowering->arena, task->loops & row ? &wide : &narrow, *task);
   if (!wide.count || !narrow.count || lowering->chunk_loops) return tasks;
   ExprList all = roots_of(lowering, &tasks), roots = roots_of(lowering, &wide);
   emit_loads(lowering, &all, !region->loads_early);

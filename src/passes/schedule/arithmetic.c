@@ -55,6 +55,16 @@ static Expr *divide(Expr *e, bool meets_step) {
   return expr_mul(e->args[0], expr_convert(expr_binary(OP_DIV, expr_real(e->pool, TYPE_F64, 1), wide), TYPE_F32));
 }
 
+// The body of the tensor that `read` reads, with its inner axes numbered from `first_inner`.
+static Expr *body_at(Chooser *chooser, const Expr *read, int first_inner) {
+  const Tensor *tensor = read->tensor;
+  Map axes = {.arena = chooser->arena};
+  for (int d = 0; d < tensor->rank + tensor->inner_rank; d++)
+    map_put(&axes, expr_axis(read->pool, d),
+            d < tensor->rank ? read->args[d] : expr_axis(read->pool, first_inner + d - tensor->rank));
+  return expr_substitute(tensor->body, &axes);
+}
+
 // The product that `e` reads, where nothing else sees it rounded; otherwise NULL.
 static Expr *lone_product(Chooser *chooser, Expr *e) {
   if (e->op != OP_READ) return NULL;
@@ -62,9 +72,7 @@ static Expr *lone_product(Chooser *chooser, Expr *e) {
   if (tensor->kind != TENSOR_MAP || tensor->body->op != OP_MUL || tensor->body->on_host ||
       use_of(chooser, tensor)->reads != 1)
     return NULL;
-  Map axes = {.arena = chooser->arena};
-  for (int d = 0; d < tensor->rank; d++) map_put(&axes, expr_axis(e->pool, d), e->args[d]);
-  return expr_substitute(tensor->body, &axes);
+  return body_at(chooser, e, 0);
 }
 
 static Expr *add(Chooser *chooser, Expr *e) {
@@ -90,6 +98,27 @@ static Expr *rewrite(Chooser *chooser, Expr *e, const Map *steps, Map *done) {
   if ((e->op == OP_ADD || e->op == OP_SUB) && type_is_float(e->type)) result = add(chooser, result);
   map_put(done, e, result);
   return result;
+}
+
+static bool is_plain_sum(const Tensor *tensor) {
+  return tensor->kind == TENSOR_REDUCE && tensor->combiner == COMBINE_SUM && !tensor->counts_if && !tensor->is_product;
+}
+
+// The total of some rows' sums, as in a masked loss, is one sum: no row's blocks then have to meet for their own.
+static void join_sums(Chooser *chooser, Tensor *total) {
+  Expr *e = total->body, *mask = NULL;
+  while (e->op == OP_READ && e->tensor->kind == TENSOR_MAP && use_of(chooser, e->tensor)->reads == 1) {
+    e = body_at(chooser, e, 0);
+    if (e->op != OP_SELECT || mask || !expr_is_const(e->args[2]) || e->args[2]->integer) continue;
+    mask = e->args[0];
+    e = e->args[1];
+  }
+  if (e->op != OP_READ || !is_plain_sum(e->tensor) || use_of(chooser, e->tensor)->reads != 1) return;
+  if (total->inner_rank + e->tensor->inner_rank > MAX_RANK) return;
+  total->body = body_at(chooser, e, total->inner_rank);
+  total->counts_if = mask;
+  for (int d = 0; d < e->tensor->inner_rank; d++)
+    total->extents[total->inner_rank++] = e->tensor->extents[e->tensor->rank + d];
 }
 
 void choose_instructions(Graph *graph) {
@@ -118,5 +147,6 @@ void choose_instructions(Graph *graph) {
     Tensor *tensor = graph->tensors.items[i];
     if (tensor->body && !tensor->update)
       tensor->body = rewrite(&chooser, tensor->body, &steps[i], &(Map){.arena = arena});
+    if (is_plain_sum(tensor) && !tensor->rank) join_sums(&chooser, tensor);
   }
 }

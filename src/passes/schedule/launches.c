@@ -93,6 +93,7 @@ static bool has_room(const Launch *launch, const Region *region) {
 void add_launches(Planner *planner, const GroupList *groups) {
   ScheduledVariant *variant = &planner->variant;
   lay_out_workspace(planner, groups);
+  EACH(group, *groups) planner->has_major_region |= !group->space || !is_lesser_work(planner, &group->space->digits);
   int level_start = 0;
   EACH(group, *groups) {
     if (group > groups->items && group[-1].level < group->level) level_start = variant->launches.count;

@@ -330,8 +330,13 @@ void schedule_region(Planner *planner, Region *region, const Region *neighbour, 
   draft.blocking =
       reduced_digits(&region->reductions, REDUCE_BLOCKING) | reduced_digits(&region->reductions, REDUCE_SCAN);
   draft.partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
-  if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading &&
-      !is_lesser_work(planner, &region->digits))
+  ExprList all = store_expressions(planner->arena, &region->stores);
+  EACH(e, all) {
+    if ((*e)->op == OP_REDUCE && reduction_of(*e)->kind == REDUCE_CHAIN)
+      draft.chained |= reduction_of(*e)->over | variables_in(&planner->digit_use, (*e)->args[2]);
+  }
+  draft.is_lesser = planner->has_major_region && is_lesser_work(planner, &region->digits);
+  if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading && !draft.is_lesser)
     draft.is_small = ask(planner, expr_with_int(OP_LE, volume(planner, &region->digits, ~0ULL), SMALL_ELEMENTS));
   for (Region blank = *region;; *region = blank, draft.picks_in_thread = true) {
     choose_tile(&draft);

@@ -23,6 +23,7 @@ typedef struct {
   Arena *arena;
   Mode mode;
   bool mode_was_used;
+  bool has_major_region; // one that walks about as much as the largest input
   ScheduledVariant variant;
   // The answers to give to the first open questions. Later ones get "yes" while `explores`, and are appended.
   Answers *answers;

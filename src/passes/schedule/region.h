@@ -16,8 +16,10 @@ typedef struct {
   const Access *leading; // NULL when nothing depends on a digit
   const Access *crossed; // a major access that is contiguous along another digit, or NULL
   VarSet blocking, partial;
+  VarSet chained; // a chain runs along these or starts by them, so a thread has one value of each at a time
   const Region *neighbour;
   bool shares_launch;
+  bool is_lesser;       // beside the fusion's other regions
   bool transposes;      // through shared memory
   bool is_small;        // so little work that latency rules
   bool picks_in_thread; // no picked digit may lie across lanes

@@ -223,8 +223,11 @@ static void stream(Rows *rows, bool is_read_again) {
                    tile_elements(rows->region, ~0ULL) > WARP ? flexible_threads(rows->draft) : USUAL_THREADS);
   bool has_scan = reduced_digits(&rows->region->reductions, REDUCE_SCAN),
        merges = rows->region->reductions.items[0]->merges;
-  bool may_cluster = largest > 1 && !has_scan && !merges && !is_lesser_work(planner, &rows->region->digits) &&
-                     !rows->draft->partial && planner->mode <= MODE_RAGGED && tile_elements(rows->region, ~0ULL) > 1;
+  if (merges && !rows->outer && !rows->draft->shares_launch &&
+      !is_known(planner, expr_substitute(fits(rows, block * repeat), &planner->variant.derived)))
+    block = 2 * WIDEST_BLOCK;
+  bool may_cluster = largest > 1 && !has_scan && !merges && !rows->draft->is_lesser && !rows->draft->partial &&
+                     planner->mode <= MODE_RAGGED && tile_elements(rows->region, ~0ULL) > 1;
   // Rows that are read again are few at a time, so that they are still in L2.
   Expr *is_long = expr_less(number(planner, 2LL * block * repeat), rows->width);
   if (may_cluster && ask(planner, is_read_again ? is_long : expr_and(is_long, is_few(rows, 2 * sm_count(planner))))) {

@@ -34,6 +34,11 @@ static int gcd(int64_t a, int64_t b) { return b ? gcd(b, a % b) : (int)llabs(a);
 
 static Expr *is_multiple(Expr *e, int of) { return expr_with_int(OP_EQ, expr_with_int(OP_MOD, e, of), 0); }
 
+// A small region must not cost a large one its variant.
+static bool wish(const Draft *draft, Expr *condition) {
+  return draft->is_lesser ? is_known(draft->planner, condition) : assume(draft->planner, condition);
+}
+
 static void expand_short_digits(Draft *draft) {
   int picked = 1;
   for (int i = draft->region->digits.count - 1; i >= 0; i--) {
@@ -70,9 +75,7 @@ static void cover(Draft *draft, const Access *access, int width) {
     Digit *digit = access->order.items[i];
     if (is_whole(digit)) continue;
     int span = spanned_run(access), tile = digit->tile * width / gcd(width, span);
-    if (digit->is_picked || digit->may_be_empty ||
-        digit->bit & reduced_digits(&draft->region->reductions, REDUCE_CHAIN))
-      return;
+    if (digit->is_picked || digit->may_be_empty || digit->bit & draft->chained) return;
     if (tile_elements(draft->region, ~0ULL) * (tile / digit->tile) > LARGEST_TILE) return;
     if (expr_is_const(digit->extent)) {
       int64_t extent = digit->extent->integer, whole = span / digit->tile * extent;
@@ -81,7 +84,7 @@ static void cover(Draft *draft, const Access *access, int width) {
       bool continues = i + 1 < access->run && extent % tile && is_narrow && !digit->is_atomic &&
                        whole <= LARGEST_ODD_RUN && whole * (width / gcd(width, whole)) <= LARGEST_ODD_RUN;
       digit->tile = continues ? (int)extent : gcd(extent, tile);
-    } else if (assume(draft->planner, is_multiple(digit->extent, tile))) {
+    } else if (wish(draft, is_multiple(digit->extent, tile))) {
       digit->tile = tile;
     }
     if (!is_whole(digit)) return;
@@ -105,10 +108,10 @@ static void align(Draft *draft, const Access *access) {
   for (int i = atoms.count - 1; i >= 0; i--) {
     Expr *stride = number(draft->planner, 0);
     EACH(term, terms) stride = device_factor(*term) == atoms.items[i] ? expr_add(stride, host_factor(*term)) : stride;
-    if (!expr_is_const(on_sizes(draft->planner, stride))) assume(draft->planner, is_multiple(stride, width));
+    if (!expr_is_const(on_sizes(draft->planner, stride))) wish(draft, is_multiple(stride, width));
   }
   Expr *start = host_terms(access->offset);
-  assume(draft->planner, is_multiple(expr_with_int(OP_SUB, start, constant_term(start)), width));
+  wish(draft, is_multiple(expr_with_int(OP_SUB, start, constant_term(start)), width));
 }
 
 // Each thread's share of a wide store is one vector, so that a warp writes whole sectors.
@@ -225,7 +228,7 @@ static bool tile_ragged(Draft *draft) {
   EACH(other, draft->region->digits) pays &= !(*other)->is_picked && (*other)->tile == 1;
   if (!pays || width == 1 || !expr_is(stride_along(leading, digit), 1) || start->depth > 4 || holds_a_load(start))
     return false;
-  if (!assume(planner, expr_at_most(number(planner, SHORTEST_RAGGED), digit->extent))) return false;
+  if (!wish(draft, expr_at_most(number(planner, SHORTEST_RAGGED), digit->extent))) return false;
   digit->tile = width;
   digit->shift = on_sizes(planner, expr_with_int(OP_MOD, start, width));
   EACH(access, draft->accesses) {
@@ -395,7 +398,7 @@ void choose_tile(Draft *draft) {
   find_crossed(draft);
   draft->transposes = !has_vectors && draft->crossed && !draft->blocking && tile_elements(region, ~0ULL) == 1;
   if (!has_vectors || planner->mode != MODE_VECTOR || draft->crossed || draft->is_small) return;
-  if (reduced_digits(&region->reductions, REDUCE_CHAIN) || reduced_digits(&region->reductions, REDUCE_SCAN)) return;
+  if (draft->chained || reduced_digits(&region->reductions, REDUCE_SCAN)) return;
 
   if (draft->blocking && draft->partial) return;
   bool is_reused = tile_for_reuse(draft);
