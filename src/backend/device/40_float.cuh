@@ -72,7 +72,9 @@ __device__ __forceinline__ float power_of_two(float x) {
 #ifdef FUSEC_EMULATOR
   x = exp2f(x);
 #else
-  asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+  // The instruction's own way to denormal results halves the exponent, which makes an odd power inexact.
+  const bool is_tiny = x < -126.0f;
+  x = mul(ex2(is_tiny ? x + 32.0f : x), is_tiny ? 0x1p-32f : 1.0f);
 #endif
   return x;
 }
