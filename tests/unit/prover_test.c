@@ -100,6 +100,8 @@ static void test_copies_are_independent(Test *t) {
   EXPECT(t, becomes(t, is_small, "False"));
   facts_assume(t->facts, is_small);
   EXPECT(t, facts_are_contradictory(t->facts));
+  Expr *later = digit(t, "later", number(t, 4));
+  EXPECT(t, facts_interval(t->facts, later).high == 3 && facts_are_contradictory(t->facts));
 }
 
 static void test_tensor_integers(Test *t) {

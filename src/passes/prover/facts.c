@@ -10,7 +10,7 @@ Facts *facts_copy(Facts *facts) { return arena_copy(pool_arena(facts->knowledge-
 
 void facts_assume(Facts *facts, Expr *condition) { facts->knowledge = knowledge_with(facts->knowledge, condition); }
 
-bool facts_are_contradictory(const Facts *facts) { return facts->knowledge->is_contradictory; }
+bool facts_are_contradictory(const Facts *facts) { return facts->knowledge->has_refused; }
 
 // A deep host condition was simplified without the facts about indices, which may yet settle it.
 static bool holds(Knowledge *k, Expr *condition) {

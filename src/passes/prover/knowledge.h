@@ -30,7 +30,8 @@ struct Knowledge {
   ExprList products;       // the monomials among those
   ExprList relations;      // polynomials that are not negative
   VEC(Multiple) multiples;
-  bool is_contradictory;
+  bool is_contradictory; // only while a fact is being learnt
+  bool has_refused;      // it left out an assumption that contradicted the others
   int learning_budget, rewriting_depth, dividing_depth;
   int *firings; // NULL, or a count per rule
   Memos memos;

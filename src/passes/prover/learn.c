@@ -368,6 +368,11 @@ Knowledge *knowledge_with(Knowledge *k, Expr *condition) {
       note_news_about(next, condition);
       revisit_open_facts(next);
     }
+    // Code that never runs is still lowered, and needs the facts that come later: the bounds of its loops.
+    if (next->is_contradictory) {
+      next = successor_of(k);
+      next->has_refused = true;
+    }
   }
   map_put(&k->successors, condition, next);
   return next;
