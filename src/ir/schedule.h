@@ -91,6 +91,8 @@ typedef struct {
   StoreList stores;
   ReductionList reductions;
   LabelList labels;
+  VarSet fenced; // threads along these read what each other overwrite, so a block holds them all, and loads before it
+                 // stores
   Expr *runs_if; // otherwise it has no blocks
   Expr *part;    // in the offsets of partial stores: which block's state this is
 

@@ -20,11 +20,13 @@ typedef struct {
   Kernel *kernel;
   Step *step;
   Expr *thread, *block;
-  Map pointers;    // address -> its parameter's variable
-  Map scalars;     // host expression -> its parameter's variable
-  Map definitions; // variable -> Definition
-  Map names;       // expression -> what to call it
-  Array *scratch;  // shared memory that column merges take turns with
+  bool releases;           // the next kernel may start before this one ends
+  bool follows_own_kernel; // so the fusion's inputs were complete before it could start
+  Map pointers;            // address -> its parameter's variable
+  Map scalars;             // host expression -> its parameter's variable
+  Map definitions;         // variable -> Definition
+  Map names;               // expression -> what to call it
+  Array *scratch;          // shared memory that column merges take turns with
 } KernelBuilder;
 
 // A loop over a band's chunks, or an unrolled one over its repeats or a digit's tile. Lower numbers nest outside.

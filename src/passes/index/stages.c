@@ -59,12 +59,17 @@ static bool is_overwritten(const Region *region, const Buffer *buffer) {
   return false;
 }
 
-static void emit_with_indices(Lowering *lowering, const Run *run) {
-  if (find_held(lowering, run)) return;
+static ExprList indices_of(Lowering *lowering, const Run *run) {
   ExprList indices = {0};
   EACH(use, run->uses) {
     for (int i = 0; i < 2; i++) PUSH(lowering->arena, &indices, use->value->args[i]);
   }
+  return indices;
+}
+
+static void emit_with_indices(Lowering *lowering, const Run *run) {
+  if (find_held(lowering, run)) return;
+  ExprList indices = indices_of(lowering, run);
   emit_loads(lowering, &indices, false);
   emit_load(lowering, run);
 }
@@ -203,7 +208,7 @@ static TaskList tasks_for(Lowering *lowering, const WriteList *writes) {
 // Where no thread waits for another, those past the end simply leave.
 static void leave_if_outside(Lowering *lowering) {
   const Region *region = lowering->region;
-  bool works_alone = !region->transposed.count && !region->staged.count;
+  bool works_alone = !region->transposed.count && !region->staged.count && !region->fenced;
   EACH(reduction, region->reductions) {
     EACH(band, region->bands) works_alone &= !(band->set & (*reduction)->over) || (*reduction)->kind == REDUCE_CHAIN;
   }
@@ -293,6 +298,24 @@ static const Region *with_settled_bands(KernelBuilder *builder, const Region *re
   return settled;
 }
 
+static bool has_gather(Lowering *lowering, const Run *run) {
+  ExprList indices = indices_of(lowering, run);
+  return survey_all(lowering, &indices).loads.count;
+}
+
+// A kernel that starts early may load the fusion's inputs while the one before it finishes.
+static void await_predecessor(Lowering *lowering, const ExprList *roots) {
+  const KernelBuilder *builder = lowering->builder;
+  Survey s = builder->step->is_dependent && builder->follows_own_kernel ? survey_all(lowering, roots) : (Survey){0};
+  for (int i = 0; i < s.loads.count; i++) {
+    const Run *run = map_get(&lowering->runs, s.loads.items[i]);
+    bool is_input = run->buffer->param && !run->buffer->param->is_in_place;
+    if (is_input && run->is_major && !has_gather(lowering, run)) emit_with_indices(lowering, run);
+  }
+  if (builder->step->is_dependent) emit_call(lowering, CALL_AWAIT_PREDECESSOR, NULL, NULL);
+  if (builder->releases) emit_call(lowering, CALL_RELEASE_SUCCESSOR, NULL, NULL);
+}
+
 void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Block *into) {
   Map empty = {.arena = builder->arena};
   Lowering *lowering = NEW(builder->arena, Lowering);
@@ -322,11 +345,17 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   for (int i = 0; i < COUNT_OF(lists); i++) EACH(task, *lists[i]) PUSH(lowering->arena, &all, *task);
   ExprList roots = roots_of(lowering, &all);
   gather_loads(lowering, &roots);
+  await_predecessor(lowering, &roots);
 
   EACH(tile, writes.tiles) emit(lowering, (Stmt){.kind = STMT_DECLARE, .array = *tile});
   if (writes.tiles.count) emit_loads(lowering, &roots, false);
   prefetch_rows(lowering, &roots);
   copy_rows(lowering, &writes, false);
+  if (region->fenced) {
+    emit_reductions(lowering, &roots);
+    emit_loads(lowering, &roots, true);
+    emit_call(lowering, CALL_BARRIER, NULL, NULL);
+  }
   emit_tasks(lowering, &staged);
   if (staged.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);
   emit_main_tasks(lowering, main, &writes.partial);

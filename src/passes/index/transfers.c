@@ -52,7 +52,7 @@ static Expr *for_some_use(Lowering *lowering, const Run *run) {
 
 // When L2 need not keep what the run loads; NULL for never.
 static Expr *when_passing(Lowering *lowering, const Run *run) {
-  enum { KEPT_SHARE = 8 };
+  enum { KEPT_SHARE = 5 };
   const Region *region = lowering->region;
   if (!region->loads_pass || !run->is_major || !run->buffer->param) return NULL;
   if (!region->keeps_last_loads) return expr_bool(lowering->pool, true);

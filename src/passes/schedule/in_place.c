@@ -44,6 +44,23 @@ static bool is_disjoint(Space *space, const Expr *read, const Member *member) {
   return false;
 }
 
+// Has one block take a whole short row, if the space's reductions and butterflies allow.
+static bool fence(Space *space, VarSet row) {
+  VarSet owned = 0;
+  EACH(digit, space->digits) {
+    if ((*digit)->may_be_empty || ((*digit)->is_picked && !((*digit)->bit & row))) return false;
+    owned |= (*digit)->is_owned ? (*digit)->bit : 0;
+  }
+  EACH(reduction, space->reductions) {
+    if ((*reduction)->kind != REDUCE_BLOCKING || ((*reduction)->over ^ row) & ~owned) return false;
+  }
+  if (space->fenced) return space->fenced == row;
+  if (!ask(space->planner, expr_with_int(OP_LE, volume(space->planner, &space->digits, row), LONGEST_FENCED_ROW)))
+    return false;
+  space->fenced = row;
+  return true;
+}
+
 static bool is_private(Space *space, const Expr *read, const Member *member) {
   // Along a digit that the store lacks, other threads read the same element. They have done so once a reduction along
   // it is complete.
@@ -52,8 +69,10 @@ static bool is_private(Space *space, const Expr *read, const Member *member) {
   EACH(digit, space->digits) {
     if (!((*digit)->bit & spanned) && !(*digit)->is_inner && !(*digit)->is_owned) return false;
   }
-  for (int d = 0; d < read->count; d++)
-    if (!stays_in_thread(space, read->args[d], member->target[d])) return false;
+  for (int d = 0; d < read->count; d++) {
+    if (stays_in_thread(space, read->args[d], member->target[d])) continue;
+    if (d + 1 < read->count || !fence(space, digits_in(space, member->target[d]))) return false;
+  }
   return true;
 }
 

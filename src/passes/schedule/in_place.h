@@ -3,6 +3,6 @@
 
 #include "passes/schedule/space.h"
 
-// True when each overwritten element is read only by the thread that writes it. To that end it may have each thread
-// own a short digit, such as the two halves of a rotation.
+// True when each overwritten element is read only by the thread that writes it, or behind a barrier by its block. To
+// that end it may have each thread own a short digit, such as the two halves of a rotation, or fence a short row.
 bool keeps_in_place_reads_private(Space *space);

@@ -198,8 +198,13 @@ static void add_store(Inliner *inliner, const Member *member, Buffer *buffer, Ex
 static void add_stores(Inliner *inliner, Member *member) {
   Space *space = inliner->space;
   Sink *sink = member->sink;
-  for (int axis = 0; axis < sink->rank && !has_ended(inliner); axis++)
-    refined(inliner, member->axes[axis] = simplify_expr(space->facts, member->axes[axis]));
+  for (int axis = 0; axis < sink->rank && !has_ended(inliner); axis++) {
+    VarSet before = digits_in(space, member->axes[axis]);
+    member->axes[axis] = simplify_expr(space->facts, member->axes[axis]);
+    // A digit that can only be 0 is gone, and with it the fact that its extent is not.
+    inliner->starts_over = digits_in(space, member->axes[axis]) != before;
+    refined(inliner, member->axes[axis]);
+  }
   if (has_ended(inliner)) return;
   if (!sink->partial) {
     for (int d = 0; d < sink->buffer->rank; d++)
@@ -246,10 +251,8 @@ static bool attempt(Space *space) {
                    .reduced_axes = empty};
   renew_facts(space);
   Inliner inliner = {space, planner, empty, empty, empty, empty, empty, 0, false};
-  EACH(digit, space->digits) {
-    (*digit)->is_picked = false;
-    if (!(*digit)->is_inner) inliner.active |= (*digit)->bit;
-  }
+  EACH(digit, space->digits)(*digit)->is_picked = false;
+  EACH(member, space->members) inliner.active |= member_digits(space, member, 0, member->sink->rank);
   EACH(member, space->members) add_stores(&inliner, member);
   // What planning makes reads the graph's tensors, and is reached from them or from the sinks.
   for (int i = planner->tensors.count - 1; i >= 0 && !has_ended(&inliner); i--)

@@ -24,7 +24,7 @@ static bool are_reduced_alike(const Region *region, const Digit *first, const Di
   EACH(reduction, region->reductions) {
     if (!((*reduction)->over & first->bit) != !((*reduction)->over & second->bit)) return false;
   }
-  return true;
+  return !(region->fenced & first->bit) == !(region->fenced & second->bit);
 }
 
 // Fastest first: the bits of butterflies, which must lie within a warp, then the access's own order.
@@ -63,17 +63,18 @@ static void form_bands(Draft *draft) {
   Region *region = draft->region;
   region->bands.count = 0;
   DigitList order = order_of(draft, draft->leading);
+  // In a transposition the first band ends where the other side's order takes over.
   const Digit *across = draft->crossed && !draft->blocking ? fastest_digit(draft->crossed) : NULL;
   EACH(digit, order) {
-    if (is_placed(region, *digit)) continue;
-    add_band(draft, &order, *digit, across == *digit ? NULL : across);
-    if (!across || is_placed(region, across)) {
-      across = NULL;
-      continue;
-    }
-    DigitList crossed = order_of(draft, draft->crossed);
-    add_band(draft, &crossed, across, NULL);
-    across = NULL;
+    if ((*digit)->bit & region->fenced && !is_placed(region, *digit)) add_band(draft, &order, *digit, NULL);
+  }
+  EACH(digit, order) {
+    if (!region->bands.count && !is_placed(region, *digit))
+      add_band(draft, &order, *digit, across == *digit ? NULL : across);
+  }
+  if (draft->crossed) order = order_of(draft, draft->crossed);
+  EACH(digit, order) {
+    if (!is_placed(region, *digit)) add_band(draft, &order, *digit, NULL);
   }
   if (region->bands.count) return;
   // One tile in all, in a block that may be as large as its neighbours'.
@@ -232,16 +233,19 @@ static void lay_out_columns(Draft *draft) {
   int most = (expr_is_const(column->tiles) && elements > 1 ? 2 : 1) * USUAL_THREADS / lanes;
   Expr *threads = number(planner, USUAL_THREADS / lanes);
   bool is_held = !merges && !is_invariant && ask(planner, expr_with_int(OP_LE, column->tiles, (int64_t)most * repeat));
+  if (merges)
+    threads = power_of_two_for(planner, divide_up(planner, column->tiles, number(planner, repeat / 2 + 1)), 1,
+                               (int)threads->integer);
   if (is_held && expr_is_const(column->tiles))
     threads = power_of_two_for(planner, divide_up(planner, column->tiles, number(planner, repeat)), 1, most);
   walk(planner, column, threads, repeat, number(planner, 1));
   column->is_looped &= !is_held;
   spread(planner, first, expr_with_int(OP_MAX, expr_div(number(planner, USUAL_THREADS), threads), lanes), 1);
+  if (merges) region->threads = number(planner, USUAL_THREADS);
   region->is_brief = merges;
   if (!is_held && !merges && elements > COLUMN_REPEAT) {
     // So many sums leave room for few blocks, which then cannot hide each other's waiting.
     region->registers = 128;
-    if (region->bands.count == 2) region->rows_ahead = number(planner, span_of(column));
   }
   region->stays_packed = is_held;
   region->loads_late = is_held;
@@ -329,6 +333,7 @@ void schedule_region(Planner *planner, Region *region, const Region *neighbour, 
   draft.leading = leading_access(&draft.accesses);
   draft.blocking =
       reduced_digits(&region->reductions, REDUCE_BLOCKING) | reduced_digits(&region->reductions, REDUCE_SCAN);
+  draft.blocking |= region->fenced;
   draft.partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
   ExprList all = store_expressions(planner->arena, &region->stores);
   EACH(e, all) {

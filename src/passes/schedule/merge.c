@@ -67,7 +67,7 @@ static bool have_one_role(const Region *region, const Digit *high, const Digit *
   EACH(store, region->stores) {
     if (store->digits & both && ~store->digits & both) return false;
   }
-  return high != low;
+  return high != low && !(region->fenced & both && ~region->fenced & both);
 }
 
 typedef enum { APART, MOSTLY_TOGETHER, TOGETHER } Walk;
@@ -127,7 +127,8 @@ Region *region_of_space(Space *space) {
                      .stores = space->stores,
                      .reductions = space->reductions,
                      .labels = space->labels,
-                     .part = space->part};
+                     .part = space->part,
+                     .fenced = space->fenced};
   region->runs_if = expr_bool(planner->pool, true);
   EACH(digit, region->digits) {
     if (!(*digit)->may_be_empty)

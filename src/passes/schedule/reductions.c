@@ -172,7 +172,12 @@ static VarSet blocking_digits(const Space *space) {
   return reduced_digits(&space->reductions, REDUCE_BLOCKING) | reduced_digits(&space->reductions, REDUCE_SCAN);
 }
 
-// A block must hold all of every blocking reduction, so these nest: a row and a column would take the whole tensor.
+static bool is_small_tile(const Space *space, VarSet over) {
+  Expr *elements = volume(space->planner, &space->digits, over | blocking_digits(space));
+  return expr_is_const(elements) && elements->integer <= LARGEST_BLOCK_TILE;
+}
+
+// A block must hold all of every blocking reduction. A row and a column together take a whole tile, or a whole tensor.
 static bool nests(const Space *space, VarSet over) {
   EACH(other, space->reductions) {
     VarSet common = (*other)->over & over;
@@ -180,7 +185,8 @@ static bool nests(const Space *space, VarSet over) {
     if ((*other)->kind == REDUCE_PARTIAL) continue;
     bool is_scanned = (*other)->kind == REDUCE_SCAN;
     if (is_scanned && (*other)->over != over) return false;
-    if (common != over && common != (*other)->over && over & ~blocking_digits(space)) return false;
+    if (common != over && common != (*other)->over && over & ~blocking_digits(space) && !is_small_tile(space, over))
+      return false;
   }
   return true;
 }
@@ -197,7 +203,8 @@ static Expr *inline_scan(Inliner *inliner, Expr *read) {
   VarSet others = 0;
   for (int d = 0; d < read->count; d++) others |= d == tensor->scan_axis ? 0 : digits_in(space, read->args[d]);
   Expr *extent = on_sizes(inliner->planner, tensor->extents[tensor->scan_axis]);
-  if (expr_is(extent, 1)) return at_axes(space, tensor->body, tensor->rank, read->args);
+  if (prove(space->facts, expr_with_int(OP_LE, extent, 1)))
+    return at_axes(space, tensor->body, tensor->rank, read->args);
   EACH(each, space->digits) {
     Digit *digit = *each;
     if (digit->variable != read->args[tensor->scan_axis] || digit->extent != extent || digit->bit & others) continue;

@@ -186,9 +186,7 @@ static bool hold(Rows *rows) {
   int long_repeat = knob(planner->options, "repeat", registers <= 4 && !is_scalar ? 8 : repeat);
   int cluster_threads = knob(planner->options, "threads", CLUSTER_THREADS);
   // A ragged row pays for its ends once per warp.
-  int warp_repeat = rows->sums_columns && expr_is_const(rows->width) && !is_scalar ? 3
-                    : mode == MODE_RAGGED                                          ? long_repeat
-                                                                                   : repeat;
+  int warp_repeat = mode == MODE_RAGGED ? long_repeat : repeat;
   if (hold_thinly(rows, repeat)) return true;
   if (ask(planner, fits(rows, WARP * warp_repeat))) {
     hold_in_warp(rows, warp_repeat);
@@ -211,7 +209,7 @@ static bool hold(Rows *rows) {
   // A block is idle on the bus while it computes, so an SM needs several.
   int working =
       WORKING_REGISTERS + (region->reductions.count > 1 && !expr_is_const(rows->width) ? WORKING_REGISTERS / 2 : 0);
-  if (region->max_threads > USUAL_THREADS / 2 && region->stays_packed && !is_scalar)
+  if (region->max_threads > USUAL_THREADS / 2 && region->stays_packed && !is_scalar && !rows->draft->crossed)
     region->registers = rows->row->repeat * registers + working;
   return true;
 }
@@ -248,6 +246,14 @@ static void stream(Rows *rows, bool is_read_again) {
   assign(rows, threads, repeat, number(planner, 1), block, false);
   rows->region->is_brief = merges || !rows->outer;
   rows->region->summary = is_read_again ? "rows streamed once per reduction" : "rows streamed";
+}
+
+static void lay_out_fenced(Rows *rows) {
+  int repeat = LONGEST_FENCED_ROW / USUAL_THREADS / tile_elements(rows->region, rows->row->set);
+  Expr *threads =
+      power_of_two_for(rows->planner, share(rows, repeat > 2 ? repeat : 2), least_threads(rows), USUAL_THREADS);
+  assign(rows, threads, repeat > 2 ? repeat : 2, number(rows->planner, 1), USUAL_THREADS, true);
+  rows->region->summary = "rows read whole, then overwritten";
 }
 
 static void lay_out_staged(Rows *rows) {
@@ -301,7 +307,9 @@ void lay_out_rows(Draft *draft) {
   lay_out_inner_bands(&rows);
   rows.width = on_sizes(planner, expr_with_int(OP_MUL, rows.row->tiles, rows.inner));
   bool is_read_again = is_needed_again(draft, rows.row->set);
-  if (planner->options->batch_invariant)
+  if (region->fenced)
+    lay_out_fenced(&rows);
+  else if (planner->options->batch_invariant)
     lay_out_invariantly(&rows, is_read_again);
   else if (region->staged.count)
     lay_out_staged(&rows);

@@ -9,6 +9,9 @@ typedef struct {
   Expr *target[MAX_AXES];
 } Member;
 
+// In elements.
+enum { LONGEST_FENCED_ROW = 2048, LARGEST_BLOCK_TILE = 32768 };
+
 struct Space {
   Planner *planner;
   Facts *facts;
@@ -25,6 +28,7 @@ struct Space {
   ExprList reads; // of every tensor, at each index that is needed, consumers first
   BufferList loaded;
   Expr *part;
+  VarSet fenced;
   Tensor *obstacle; // set when it failed: this tensor cannot be computed here
   const char *why;
 };

@@ -11,6 +11,7 @@ enum {
   LONGEST_STAGED = 512,   // elements per row
   MOST_STAGED_BYTES = 10, // per element
   SCANNED_TILE = 16,
+  TRANSPOSED_TILE = 8,  // elements each way
   LONG_RUN_BYTES = 512, // DRAM does not care what comes next
   MOST_REUSED_BYTES = 192,
 };
@@ -139,13 +140,16 @@ static void find_crossed(Draft *draft) {
 static bool can_transpose_in_registers(Draft *draft) {
   if (!draft->blocking) return true;
   Expr *width = volume(draft->planner, &draft->region->digits, draft->blocking);
-  return fastest_digit(draft->crossed)->bit & draft->blocking &&
-         is_known(draft->planner, expr_with_int(OP_LE, width, 32768));
+  bool is_within_row = fastest_digit(draft->crossed)->bit & draft->blocking;
+  return is_known(draft->planner,
+                  expr_with_int(OP_LE, width, is_within_row ? LARGEST_BLOCK_TILE : LARGEST_BLOCK_TILE / 32));
 }
 
 static bool tile_vectors(Draft *draft) {
   const Access *leading = draft->leading;
   int width = common_width(draft), bytes = type_bytes(leading->buffer->storage);
+  find_crossed(draft);
+  if (draft->crossed && draft->blocking && width > TRANSPOSED_TILE) width = TRANSPOSED_TILE;
   cover(draft, leading, width);
   int found = gcd(spanned_run(leading), width);
   if (found == 1 || (found < width && found * bytes < 8 &&
@@ -157,7 +161,7 @@ static bool tile_vectors(Draft *draft) {
   find_crossed(draft);
   if (draft->crossed && can_transpose_in_registers(draft)) {
     int across = widest_vector(draft, draft->crossed);
-    cover(draft, draft->crossed, across > 8 ? 8 : across);
+    cover(draft, draft->crossed, across > TRANSPOSED_TILE ? TRANSPOSED_TILE : across);
     if (spanned_run(draft->crossed) == 1 && !draft->blocking) return false;
   }
   EACH(access, draft->accesses) align(draft, access);
@@ -390,9 +394,9 @@ void choose_tile(Draft *draft) {
   }
   bool merges = region->reductions.count > 0;
   EACH(reduction, region->reductions) merges &= (*reduction)->merges;
-  bool has_vectors = !merges && (planner->mode == MODE_VECTOR
-                                     ? tile_vectors(draft)
-                                     : planner->mode == MODE_RAGGED && (stage_rows(draft) || tile_ragged(draft)));
+  bool has_vectors = !merges && (planner->mode == MODE_VECTOR ? tile_vectors(draft)
+                                                              : planner->mode == MODE_RAGGED && !region->fenced &&
+                                                                    (stage_rows(draft) || tile_ragged(draft)));
   planner->mode_was_used |= has_vectors;
   if (!has_vectors) expand_short_digits(draft);
   find_crossed(draft);
