@@ -23,9 +23,11 @@ __device__ __forceinline__ float logarithm(float x) {
   return fabsf(x - 1.0f) < 0.125f ? near : far;
 }
 
+// Exact on powers of two, which the instruction is not, so that a floor of it is the exponent.
 __device__ __forceinline__ float binary_logarithm(float x) {
-  const float near = mul(logarithm_series(x - 1.0f), 1.442695f), far = lg2(x);
-  return fabsf(x - 1.0f) < 0.125f ? near : far;
+  const float near = mul(logarithm_series(x - 1.0f), 1.442695f), far = lg2(x), whole = rintf(far);
+  const float below = power_of_two(whole);
+  return fabsf(x - 1.0f) < 0.125f ? near : x == below ? whole : x > below ? fmaxf(far, whole) : far;
 }
 
 __device__ __forceinline__ float logarithm_of_one_plus(float x) {
