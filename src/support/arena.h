@@ -28,8 +28,9 @@ void *vec_reserve(Arena *arena, void *items, int count, int *capacity, size_t it
 #define PUSH(arena, vec, ...)                                                                                          \
   do {                                                                                                                 \
     __typeof__(*(vec)->items) pushed_ = (__VA_ARGS__);                                                                 \
-    (vec)->items = vec_reserve(arena, (vec)->items, (vec)->count, &(vec)->capacity, sizeof(__typeof__(pushed_)));      \
-    (vec)->items[(vec)->count++] = pushed_;                                                                            \
+    __typeof__(&*(vec)) into_ = (vec);                                                                                 \
+    into_->items = vec_reserve(arena, into_->items, into_->count, &into_->capacity, sizeof(__typeof__(pushed_)));      \
+    into_->items[into_->count++] = pushed_;                                                                            \
   } while (0)
 
 // Runs with `item` pointing at each element. The array must not grow meanwhile.

@@ -109,6 +109,7 @@ static Expr *declare_unknown(Walk *walk, Expr *variable) {
 
 // `visible` holds the meanings of the scalars in scope.
 static void declare_scalar(Walk *walk, Facts *facts, Map *visible, Expr *variable, Expr *meaning) {
+  assert(variable);
   map_put(&walk->meanings, variable, meaning);
   Expr *value = is_index(meaning) ? simplify_expr(facts, meaning) : meaning;
   const Expr *twin = map_get(visible, value);
