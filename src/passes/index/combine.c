@@ -77,14 +77,29 @@ static void await_cluster(Lowering *lowering) {
   lowering->awaits_cluster = false;
 }
 
+// Slots are free again once the exchange after theirs has had its barrier.
+static const Held *slots_for(Lowering *lowering, const Held *states, bool spans_cluster) {
+  Scope *scope = lowering->scope;
+  int warps = most_warps(lowering) * (spans_cluster ? LARGEST_CLUSTER : 1), exchange = scope->exchanges[spans_cluster];
+  Array words = shared_words(arena_printf(lowering->arena, "%s_of_warps", states->array->node.name),
+                             warps * state_bytes(states->array));
+  EACH(slots, scope->slots) {
+    const Array *array = slots->held->array;
+    bool fits = slots->held->loops == states->loops && array->extents[array->rank - 1] >= words.extents[0];
+    if (!fits || slots->spans_cluster != spans_cluster || slots->exchange + 2 > exchange) continue;
+    slots->exchange = exchange;
+    return slots->held;
+  }
+  const Held *held = declare_array(lowering, words, states->loops);
+  PUSH(lowering->arena, &scope->slots, (Slots){held, spans_cluster, exchange});
+  return held;
+}
+
 static void merge_rows(Lowering *lowering, const Held **states, int count, const Team *team) {
   const Held **slots = NEW_ARRAY(lowering->arena, const Held *, count);
   if (team->spans_cluster) await_cluster(lowering);
-  for (int i = 0; i < count; i++) {
-    int warps = most_warps(lowering) * (team->spans_cluster ? LARGEST_CLUSTER : 1);
-    const char *name = arena_printf(lowering->arena, "%s_of_warps", states[i]->array->node.name);
-    slots[i] = declare_array(lowering, shared_words(name, warps * state_bytes(states[i]->array)), states[i]->loops);
-  }
+  for (int i = 0; i < count; i++) slots[i] = slots_for(lowering, states[i], team->spans_cluster);
+  lowering->scope->exchanges[team->spans_cluster]++;
   for (int step = 0; step < 2; step++) {
     if (step) emit_call(lowering, team->spans_cluster ? CALL_CLUSTER_BARRIER : CALL_BARRIER, NULL, NULL);
     for (int i = 0; i < count; i++) {

@@ -1,5 +1,5 @@
 // Says which values of each digit a thread holds, in terms of its number, its block's, and loop variables.
-#include "passes/index/lowering.h"
+#include "passes/index/params.h"
 
 static Expr *local_variable(Pool *pool, const char *name, int loop) {
   return expr_variable(pool, TYPE_INDEX, (Var){.kind = VAR_LOCAL, .name = name, .dimension = loop});

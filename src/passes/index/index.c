@@ -113,8 +113,7 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
                            .scalars = empty,
                            .definitions = empty,
                            .names = empty};
-  builder.releases = releases;
-  builder.follows_own_kernel = launch != variant->launches.items;
+
   Expr *thread, *block;
   builder.thread = coordinate(&builder, "thread", &thread);
   builder.block = coordinate(&builder, "block", &block);
@@ -129,6 +128,8 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
     PUSH(arena, &body->statements, (Stmt){.kind = STMT_BLOCK, .target = block});
   if (builder.scratch) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = builder.scratch});
 
+  if (step->is_dependent) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_AWAIT_PREDECESSOR});
+  if (releases) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_RELEASE_SUCCESSOR});
   EACH(statement, regions.statements) PUSH(arena, &body->statements, *statement);
   bind_values(&builder);
   sort_params(&builder);

@@ -20,13 +20,11 @@ typedef struct {
   Kernel *kernel;
   Step *step;
   Expr *thread, *block;
-  bool releases;           // the next kernel may start before this one ends
-  bool follows_own_kernel; // so the fusion's inputs were complete before it could start
-  Map pointers;            // address -> its parameter's variable
-  Map scalars;             // host expression -> its parameter's variable
-  Map definitions;         // variable -> Definition
-  Map names;               // expression -> what to call it
-  Array *scratch;          // shared memory that column merges take turns with
+  Map pointers;    // address -> its parameter's variable
+  Map scalars;     // host expression -> its parameter's variable
+  Map definitions; // variable -> Definition
+  Map names;       // expression -> what to call it
+  Array *scratch;  // shared memory that column merges take turns with
 } KernelBuilder;
 
 // A loop over a band's chunks, or an unrolled one over its repeats or a digit's tile. Lower numbers nest outside.
@@ -105,14 +103,9 @@ VarSet loops_over(const Lowering *lowering, const Layout *layout, VarSet digits)
 
 // hoist.c: moves what the host knows into parameters, and gives each index its width.
 void hoist_and_narrow(KernelBuilder *builder, Facts *facts, Block *block);
-// A host value, simplified, with what the scheduler defined later filled in.
-Expr *on_host(KernelBuilder *builder, Expr *e);
-// Whether a host value is known to be within 2 ** 30 of 0. Any variant but the last makes it so, by its guard.
-bool fits_32_bits(KernelBuilder *builder, Expr *e);
-Expr *pointer_to(KernelBuilder *builder, const Buffer *buffer, bool is_written);
 
 // bind.c: names what is used twice, is long, or had a name in the source.
 void bind_values(KernelBuilder *builder);
 
-// stages.c
+// region.c
 void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Block *into);

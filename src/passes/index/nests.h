@@ -1,7 +1,7 @@
 // Emits the unrolled loops in which a thread computes its tile.
 #pragma once
 
-#include "passes/index/runs.h"
+#include "passes/index/loads.h"
 
 // One of: a run to store, an assignment to shared memory, or elements to add to a reduction.
 typedef struct {
@@ -18,6 +18,3 @@ typedef VEC(Task) TaskList;
 ExprList roots_of(Lowering *lowering, const TaskList *tasks);
 // All loops over chunks are open, and all reductions that the tasks need are done.
 void emit_nests(Lowering *lowering, const TaskList *tasks);
-
-// stages.c: loads what is missing and can be loaded in this scope.
-void emit_loads(Lowering *lowering, const ExprList *roots, bool only_major);

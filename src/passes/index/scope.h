@@ -1,7 +1,16 @@
 // Appends statements, and remembers what each enclosing block has loaded and reduced.
 #pragma once
 
-#include "passes/index/lowering.h"
+#include "passes/index/params.h"
+
+typedef struct Held Held;
+
+// Shared memory that warps hand their states through, and the last exchange that did.
+typedef struct {
+  const Held *held;
+  bool spans_cluster;
+  int exchange;
+} Slots;
 
 struct Scope {
   Scope *outer;
@@ -10,13 +19,15 @@ struct Scope {
   ExprList holds; // the conditions around it
   Map held;       // Run, or first field of an OP_REDUCE -> Held
   Map translated;
+  VEC(Slots) slots;
+  int exchanges[2]; // so far, within the block and across the cluster
 };
 
 // An array with one element, or vector, for each value of some unrolled loops.
-typedef struct {
+struct Held {
   Array *array;
   VarSet loops;
-} Held;
+};
 
 void emit(Lowering *lowering, Stmt statement);
 // The operands end with NULL.

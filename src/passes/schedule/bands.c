@@ -8,6 +8,10 @@ Expr *power_of_two_for(Planner *planner, Expr *e, int least, int most) {
   return on_sizes(planner, power);
 }
 
+int at_most_tiles(Planner *planner, const Band *band, int threads) {
+  return expr_is_const(band->tiles) ? (int)power_of_two_for(planner, band->tiles, 1, threads)->integer : threads;
+}
+
 Expr *divide_up(Planner *planner, Expr *a, Expr *b) { return on_sizes(planner, expr_ceil_div(a, b)); }
 
 int flexible_threads(const Draft *draft) {

@@ -7,6 +7,8 @@ enum { USUAL_THREADS = 256 };
 
 // The least power of two from `least` to `most` that reaches `e`, or else `most`.
 Expr *power_of_two_for(Planner *planner, Expr *e, int least, int most);
+// `threads`, or a smaller power of two where the band is known to need no more.
+int at_most_tiles(Planner *planner, const Band *band, int threads);
 Expr *divide_up(Planner *planner, Expr *a, Expr *b);
 // The size of a block, where any would do.
 int flexible_threads(const Draft *draft);
@@ -21,5 +23,8 @@ int tiles_for_bytes(const Draft *draft, int bytes);
 // Has a fixed number of blocks walk a band that partial reductions run along.
 void walk_in_parts(Draft *draft, Band *band, Expr *threads, int repeat, Expr *blocks_per_sm);
 
-// For a region whose first band is blocking.
+void lay_out_pointwise(Draft *draft, Band *band);
+void lay_out_transposed(Draft *draft);
 void lay_out_rows(Draft *draft);
+void lay_out_columns(Draft *draft);
+void lay_out_partial(Draft *draft);

@@ -1,7 +1,7 @@
 // Inlines tensors from the sinks down to memory, consumers first, so that all reads of a tensor are known in time.
 #include "passes/schedule/inliner.h"
 
-enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_BRANCHES = 8, MOST_REPEATED_COST = 400 };
+enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400 };
 
 Expr *at_axes(Space *space, Expr *e, int rank, Expr *const *axes) {
   Map replacements = {.arena = space->planner->arena};
@@ -63,46 +63,6 @@ static Expr *load_of(Space *space, Expr *read) {
                      (Expr){.op = OP_LOAD, .type = read->type, .node = &buffer->node, .count = 2, .args = operands});
 }
 
-// Where a branch of a concatenation is taken at only one value of a short digit, it gets that value, so that all
-// branches name an element alike. `values` has a bit for each value of `digit` that is still possible.
-static Expr *by_branch(Space *space, Expr *e, const Digit *digit, unsigned values) {
-  if (digit && !(values & (values - 1)))
-    return values ? with_value(space->facts, e, digit->variable, number(space->planner, __builtin_ctz(values))) : e;
-  if (e->op != OP_SELECT) return e;
-  VarSet set = digits_in(space, e->args[0]);
-  EACH(each, space->digits) {
-    if (digit || (*each)->bit != set || !expr_is_const((*each)->extent) || (*each)->extent->integer > MOST_BRANCHES)
-      continue;
-    digit = *each;
-    values = (1U << digit->extent->integer) - 1;
-  }
-  if (!digit || digit->bit != set) return e;
-  unsigned taken = 0;
-  for (int value = 0; value < digit->extent->integer; value++) {
-    Expr *choice = with_value(space->facts, e->args[0], digit->variable, number(space->planner, value));
-    if (!expr_is_const(choice)) return e;
-    taken |= (unsigned)choice->integer << value;
-  }
-  return expr_select(e->args[0], by_branch(space, e->args[1], digit, values & taken),
-                     by_branch(space, e->args[2], digit, values & ~taken));
-}
-
-// A choice between two rows of one tensor, as in a roll, is one read of a chosen row. Along the last dimension the two
-// reads stay, since they keep their vectors.
-static Expr *as_one_read(Space *space, Expr *e) {
-  if (e->op != OP_SELECT || e->args[1]->op != OP_READ || e->args[2]->op != OP_READ) return e;
-  Expr *first = e->args[1], *second = e->args[2], *indices[MAX_AXES];
-  int last = first->count - 1;
-  VarSet set = digits_in(space, e->args[0]);
-  if (first->tensor != second->tensor || first->field != second->field || last < 1) return e;
-  if (first->args[last] != second->args[last] || set & digits_in(space, first->args[last]) ||
-      !(set & digits_in(space, first)))
-    return e;
-  for (int d = 0; d <= last; d++)
-    indices[d] = simplify_expr(space->facts, expr_select(e->args[0], first->args[d], second->args[d]));
-  return expr_rebuild(first, first->count, indices);
-}
-
 static Expr *body_of(Inliner *inliner, Expr *read) {
   Expr *body = map_get(&inliner->bodies, read);
   if (body || has_ended(inliner)) return body;
@@ -115,7 +75,7 @@ static Expr *body_of(Inliner *inliner, Expr *read) {
   else if (tensor->kind == TENSOR_REDUCE || tensor->kind == TENSOR_SCAN)
     body = inline_reduction(inliner, read);
   else
-    body = as_one_read(space, by_branch(space, at_axes(space, tensor->body, tensor->rank, read->args), NULL, 0));
+    body = with_shared_reads(space, at_axes(space, tensor->body, tensor->rank, read->args));
   body = refined(inliner, body);
   if (body) map_put(&inliner->bodies, read, body);
   PUSH(inliner->planner->arena, &space->reads, read);

@@ -19,6 +19,9 @@ Expr *at_axes(Space *space, Expr *e, int rank, Expr *const *axes);
 // Gives up on this attempt, and returns NULL.
 Expr *obstruct(Inliner *inliner, Tensor *tensor, const char *why);
 
+// An equal body, in which the branches of a selection name each element alike.
+Expr *with_shared_reads(Space *space, Expr *body);
+
 // What a read of a reduction or a scan is, or NULL.
 Expr *inline_reduction(Inliner *inliner, Expr *read);
 // Field `field` of the tensor's reduction over `axes`, of which the inner ones are made of the digits in `over`.

@@ -2,7 +2,7 @@
 
 #include "passes/schedule/in_place.h"
 
-enum { MOST_TRIES = 4, MOST_OWNED = 8, WIDEST_COLUMN_SUMS = 16384 };
+enum { MOST_TRIES = 4, MOST_OWNED = 8 };
 
 // Solves `own == wanted` for the guest's digits in `own`. It is only a guess: `covers_exactly` has the last word.
 static void solve(const Space *guest, Expr *own, Expr *wanted, Map *solution) {
@@ -71,20 +71,30 @@ static bool fits(Space *space) {
   return covers_exactly(space, member);
 }
 
+Tensor *blocks_column_sums(Space *space) {
+  Planner *planner = space->planner;
+  VarSet kept = 0, blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING);
+  int sums = 0;
+  EACH(store, space->stores) {
+    kept |= is_partial(store) ? store->digits : 0;
+    sums += is_partial(store);
+  }
+  int widest = planner->mode != MODE_VECTOR ? WIDEST_COLUMN_SUMS / 4 : WIDEST_COLUMN_SUMS / (sums > 1 ? 2 : 1);
+  EACH(reduction, space->reductions) {
+    if ((*reduction)->kind != REDUCE_BLOCKING || !((*reduction)->over & kept)) continue;
+    bool fits = ask(planner, expr_with_int(OP_LE, volume(planner, &space->digits, blocking), widest));
+    return fits ? NULL : map_get(&space->reduced_tensors, *reduction);
+  }
+  return NULL;
+}
+
 static bool has_schedule(Space *space) {
-  VarSet partial = reduced_digits(&space->reductions, REDUCE_PARTIAL), kept = 0;
-  VarSet blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING);
+  VarSet partial = reduced_digits(&space->reductions, REDUCE_PARTIAL);
   EACH(reduction, space->reductions) {
     ReductionKind kind = (*reduction)->kind;
     if (kind == REDUCE_CHAIN || (kind == REDUCE_PARTIAL && (*reduction)->over != partial)) return false;
   }
-  EACH(member, space->members) {
-    if (member->sink->partial) kept |= member_digits(space, member, 0, kept_rank(member->sink));
-  }
-  if (!(kept & blocking)) return true;
-  // Column sums ride along with a row's reduction only while the row, and a sum per column, fit in registers.
-  int widest = WIDEST_COLUMN_SUMS / (space->stores.count > 2 ? 2 : 1);
-  return ask(space->planner, expr_with_int(OP_LE, volume(space->planner, &space->digits, blocking), widest));
+  return !blocks_column_sums(space);
 }
 
 static bool is_sound(Space *space) {

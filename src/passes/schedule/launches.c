@@ -3,7 +3,8 @@
 #include "passes/schedule/products.h"
 #include "passes/schedule/region.h"
 
-enum { STATIC_SHARED_BYTES = 48 * 1024, WORKSPACE_ALIGNMENT = 256, MOST_REGIONS = 32 };
+// A kernel may declare 48 KB of shared memory, of which column merges take up to 16.
+enum { STATIC_SHARED_BYTES = 32 * 1024, WORKSPACE_ALIGNMENT = 256, MOST_REGIONS = 32 };
 
 // Stretches of the workspace. A buffer takes over one whose earlier buffers are dead.
 typedef struct {

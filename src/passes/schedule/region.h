@@ -27,8 +27,7 @@ typedef struct {
 
 // Gives each digit its tile.
 void choose_tile(Draft *draft);
-// Groups the digits into bands, and gives each its threads and blocks.
-void lay_out(Draft *draft);
+
 // `neighbour` is a region that it would best share a launch with, or NULL. With `shares_launch`, others may follow.
 void schedule_region(Planner *planner, Region *region, const Region *neighbour, bool shares_launch);
 

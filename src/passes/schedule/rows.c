@@ -178,7 +178,7 @@ static bool hold_thinly(Rows *rows, int repeat) {
 static bool hold(Rows *rows) {
   Planner *planner = rows->planner;
   Mode mode = planner->mode;
-  if (mode == MODE_GENERAL || (knob(planner->options, "stream", 1) == 2 && !rows->sums_columns)) return false;
+  if ((mode == MODE_GENERAL || knob(planner->options, "stream", 1) == 2) && !rows->sums_columns) return false;
   int registers = rows->registers, is_scalar = tile_elements(rows->region, rows->draft->blocking) == 1;
   int repeat = is_scalar && registers <= 4 ? 8 : registers <= 12 ? 4 : registers <= 24 ? 2 : 1;
   if (rows->sums_columns) repeat = is_scalar ? 8 : 2;
@@ -196,8 +196,9 @@ static bool hold(Rows *rows) {
     hold_in_block(rows, repeat);
   } else if (rows->sums_columns) {
     // The caller made sure that it fits, at some cost in registers.
-    Interval width = facts_interval(planner->variant.facts, rows->width);
-    hold_in_block(rows, (int)((width.high + WIDEST_BLOCK - 1) / WIDEST_BLOCK));
+    while (!is_known(planner, fits(rows, WIDEST_BLOCK * repeat)) && WIDEST_BLOCK * repeat < 2 * WIDEST_COLUMN_SUMS)
+      repeat++;
+    hold_in_block(rows, repeat);
   } else if (!is_scalar && ask(planner, fits(rows, rows->largest_cluster * cluster_threads * long_repeat))) {
     hold_in_cluster(rows, long_repeat);
   } else {
@@ -232,8 +233,7 @@ static void stream(Rows *rows, bool is_read_again) {
     Expr *wanted =
         expr_min(share(rows, block), divide_up(planner, number(planner, 4LL * sm_count(planner)), rows->count));
     Expr *cluster = is_read_again ? number(planner, largest) : power_of_two_for(planner, wanted, 2, largest);
-    int threads = is_read_again ? WIDEST_BLOCK : block;
-    assign(rows, number(planner, threads), repeat, cluster, 1, false);
+    assign(rows, number(planner, is_read_again ? WIDEST_BLOCK : block), repeat, cluster, 1, false);
     rows->region->summary = "a row streamed by a cluster";
     return;
   }

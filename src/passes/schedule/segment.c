@@ -20,9 +20,10 @@ static void forget(Planner *planner, const Tensor *tensor) {
 
 static void plan_alone(Planner *planner, Sink *sink) {
   Space *space = space_of_sink(planner, sink);
-  Tensor *changed = NULL;
-  if (!inline_tensors(space)) {
-    changed = space->obstacle;
+  if (inline_tensors(space) && (space->obstacle = blocks_column_sums(space)))
+    space->why = "has rows too long to keep beside their column sums";
+  Tensor *changed = space->obstacle;
+  if (changed) {
     assert(!is_stored(planner, changed));
     store_tensor(planner, changed,
                  arena_printf(planner->arena, "%s %s", describe_tensor(planner, changed), space->why));

@@ -10,7 +10,7 @@ typedef struct {
 } Member;
 
 // In elements.
-enum { LONGEST_FENCED_ROW = 2048, LARGEST_BLOCK_TILE = 32768 };
+enum { LONGEST_FENCED_ROW = 2048, LARGEST_BLOCK_TILE = 32768, WIDEST_COLUMN_SUMS = 16384 };
 
 struct Space {
   Planner *planner;

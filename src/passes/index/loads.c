@@ -1,0 +1,93 @@
+#include "passes/index/loads.h"
+
+typedef struct {
+  bool waits;      // for a reduction that is not done
+  bool waits_here; // for one that can be done in this scope
+} State;
+
+bool can_be_here(Lowering *lowering, VarSet loops) { return !(loops & lowering->chunk_loops & ~lowering->scope->open); }
+
+static State survey(Survey *s, Expr *e) {
+  Lowering *lowering = s->lowering;
+  if (e->on_host || !e->count) return (State){0};
+  if (e->op == OP_REDUCE) e = first_field(e);
+  const State *known = map_get(&s->states, e);
+  if (known) return *known;
+  State state = {0};
+  const Run *run = e->op == OP_LOAD ? map_get(&lowering->runs, e) : NULL;
+  if ((e->op != OP_REDUCE && !run) || !find_held(lowering, run ? (const void *)run : e)) {
+    // A run's mask comes from all of its uses.
+    for (int i = 0; i < (run ? 2 * run->uses.count : e->count); i++) {
+      State operand = survey(s, run ? run->uses.items[i / 2].value->args[i % 2] : e->args[i]);
+      state.waits |= operand.waits;
+      state.waits_here |= operand.waits_here;
+    }
+    bool is_here = can_be_here(lowering, loops_in(lowering, e));
+    if (run && is_here && !state.waits) PUSH(lowering->arena, &s->loads, e);
+    if (e->op == OP_REDUCE && is_here && !state.waits_here) PUSH(lowering->arena, &s->reductions, e);
+    if (e->op == OP_REDUCE && !is_here && reduction_of(e)->kind == REDUCE_SCAN) PUSH(lowering->arena, &s->scans, e);
+    if (e->op == OP_REDUCE) state = (State){true, state.waits_here || is_here};
+  }
+  map_put(&s->states, e, arena_copy(lowering->arena, &state, sizeof state));
+  return state;
+}
+
+Survey survey_all(Lowering *lowering, const ExprList *roots) {
+  Survey s = {.lowering = lowering, .states.arena = lowering->arena};
+  EACH(root, *roots) survey(&s, *root);
+  return s;
+}
+
+static bool is_overwritten(const Region *region, const Buffer *buffer) {
+  EACH(store, region->stores) {
+    if (store->buffer->overwrites == buffer) return true;
+  }
+  return false;
+}
+
+static ExprList indices_of(Lowering *lowering, const Run *run) {
+  ExprList indices = {0};
+  EACH(use, run->uses) {
+    for (int i = 0; i < 2; i++) PUSH(lowering->arena, &indices, use->value->args[i]);
+  }
+  return indices;
+}
+
+static void emit_with_indices(Lowering *lowering, const Run *run) {
+  if (find_held(lowering, run)) return;
+  ExprList indices = indices_of(lowering, run);
+  emit_loads(lowering, &indices, false);
+  emit_load(lowering, run);
+}
+
+void emit_loads(Lowering *lowering, const ExprList *roots, bool only_major) {
+  Survey s = survey_all(lowering, roots);
+  // What comes from DRAM goes first.
+  for (int pass = 0; pass < 2; pass++) {
+    EACH(load, s.loads) {
+      const Run *run = map_get(&lowering->runs, *load);
+      bool may_wait = only_major && run->outer & ~lowering->chunk_loops & ~lowering->scope->open;
+      if (run->is_major || is_overwritten(lowering->region, run->buffer) || (pass && !may_wait))
+        emit_with_indices(lowering, run);
+    }
+  }
+}
+
+void prefetch_rows(Lowering *lowering, const ExprList *roots) {
+  const BandPlace *place = lowering->layout.bands + lowering->region->bands.count - 1;
+  if (!lowering->region->rows_ahead || lowering->has_prefetched || place->first->op != OP_VAR) return;
+  if (!can_be_here(lowering, lowering->chunk_loops)) return;
+  lowering->has_prefetched = true;
+  Survey s = survey_all(lowering, roots);
+  emit_loads(lowering, roots, true);
+  Expr *next = expr_add(place->first, lowering->region->rows_ahead);
+  Scope *before = enter_if(lowering, simplified(lowering, expr_less(next, place->band.tiles)));
+  Map asked = {.arena = lowering->arena};
+  EACH(load, s.loads) {
+    const Run *run = map_get(&lowering->runs, *load);
+    if (map_get(&asked, run)) continue;
+    map_put(&asked, run, *load);
+    emit_prefetch(lowering, run, place->first, next);
+  }
+  lowering->scope = before;
+}

@@ -1,0 +1,96 @@
+#include "passes/index/params.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { SMALL_FACTOR = 64 };
+
+Expr *on_host(KernelBuilder *builder, Expr *e) {
+  return simplify_expr(builder->variant->facts, expr_substitute(e, &builder->variant->derived));
+}
+
+// The guard's limits are kept out of the facts, each of which would cost the prover its memos.
+bool fits_32_bits(KernelBuilder *builder, Expr *e) {
+  ScheduledVariant *variant = builder->variant;
+  e = on_host(builder, e);
+  Interval range = facts_interval(variant->facts, e);
+  if (range.low >= -GUARDED && range.high <= GUARDED) return true;
+  if (variant->is_general || range.low > GUARDED || range.high < -GUARDED) return false;
+  if (range.high > GUARDED) expr_list_add_once(&variant->guard, expr_with_int(OP_LE, e, GUARDED));
+  if (range.low < -GUARDED) expr_list_add_once(&variant->guard, expr_at_most(expr_index(builder->pool, -GUARDED), e));
+  return true;
+}
+
+static Expr *add_param(KernelBuilder *builder, const char *name, Type type, Expr *argument, KernelParam param) {
+  param.variable = expr_variable(builder->pool, type, (Var){.kind = VAR_LOCAL, .name = name, .dimension = -1});
+  PUSH(builder->arena, &builder->kernel->params, param);
+  PUSH(builder->arena, &builder->step->arguments, argument);
+  return param.variable;
+}
+
+Expr *pointer_to(KernelBuilder *builder, const Buffer *buffer, bool is_written) {
+  const void *key = buffer->param ? (const void *)buffer->address : buffer;
+  if (!map_get(&builder->pointers, key)) {
+    Expr *address = expr_substitute(buffer->address, &builder->variant->derived);
+    map_put(&builder->pointers, key,
+            add_param(builder, buffer->node.name, TYPE_INDEX, address,
+                      (KernelParam){.is_pointer = true, .pointee = buffer->storage}));
+  }
+  Expr *variable = map_get(&builder->pointers, key);
+  EACH(param, builder->kernel->params) param->is_written |= is_written && param->variable == variable;
+  return variable;
+}
+
+const char *spelled(Arena *arena, const Expr *e, int room) {
+  if (e->op == OP_CONVERT) return spelled(arena, e->args[0], room);
+  if (e->op == OP_VAR && e->var->kind == VAR_STRIDE)
+    return arena_printf(arena, "%s_stride%d", e->var->param->name, e->var->dimension);
+  if (e->op == OP_VAR) return e->var->name;
+  if (expr_is_const(e)) {
+    double value = type_is_float(e->type) ? e->real : (double)e->integer;
+    return value >= 0 && value < 1e6 && value == floor(value) ? arena_printf(arena, "%d", (int)value) : NULL;
+  }
+  const char *joint = e->op == OP_MUL                            ? "_x_"
+                      : e->op == OP_ADD                          ? "_plus_"
+                      : e->op == OP_SUB                          ? "_minus_"
+                      : e->op == OP_FLOOR_DIV || e->op == OP_DIV ? "_over_"
+                                                                 : NULL;
+  if (!joint || room < e->count) return NULL;
+  const char *text = NULL;
+  for (int i = 0; i < e->count; i++) {
+    int turned = e->op == OP_MUL && expr_is_const(e->args[0]) ? (i + 1) % e->count : i;
+    const char *part = spelled(arena, e->args[turned], room - e->count + 1);
+    if (!part) return NULL;
+    text = text ? arena_printf(arena, "%s%s%s", text, joint, part) : part;
+  }
+  return text;
+}
+
+Expr *scalar_param(KernelBuilder *builder, Expr *value, Type type, const char *name) {
+  if (!map_get(&builder->scalars, value)) {
+    if (!name) name = map_get(&builder->names, value);
+    if (!name) name = spelled(builder->arena, value, 3);
+    if (name && *name >= '0' && *name <= '9')
+      name = arena_printf(builder->arena, "%s%s", name[0] == '1' && name[1] == '_' ? "one" : "n",
+                          name + (name[0] == '1' && name[1] == '_'));
+    if (!name)
+      name = arena_printf(builder->arena, "%s%d",
+                          type_is_float(type) ? "factor"
+                          : type == TYPE_BOOL ? "flag"
+                                              : "size",
+                          builder->scalars.count);
+    map_put(&builder->scalars, value, add_param(builder, name, type, value, (KernelParam){0}));
+  }
+  return map_get(&builder->scalars, value);
+}
+
+bool may_be_huge(KernelBuilder *builder, Expr *e) {
+  ExprList terms = operands_of(OP_ADD, e);
+  EACH(term, terms) {
+    ExprList factors = operands_of(OP_MUL, *term);
+    bool is_scaled =
+        factors.count == 2 && expr_is_const(factors.items[0]) && llabs(factors.items[0]->integer) <= SMALL_FACTOR;
+    if (factors.count > 1 && !is_scaled) return facts_interval(builder->variant->facts, e).high > GUARDED;
+  }
+  return false;
+}

@@ -1,0 +1,92 @@
+// Lays out a region whose first band is kept while a later one is reduced within the block.
+#include <assert.h>
+
+#include "passes/schedule/bands.h"
+
+enum { COLUMN_REPEAT = 8, SHORT_COLUMN = 32, NARROW_STATES = 1024, MOST_REGISTERS = 128 };
+
+typedef struct {
+  Draft *draft;
+  Planner *planner;
+  Region *region;
+  Band *first, *column;
+  int repeat;
+} Columns;
+
+// `threads` take a column, and at least `lanes` stand side by side.
+static void assign(const Columns *c, Expr *threads, int lanes) {
+  walk(c->planner, c->column, threads, c->repeat, number(c->planner, 1));
+  spread(c->planner, c->first, expr_with_int(OP_MAX, expr_div(number(c->planner, USUAL_THREADS), threads), lanes), 1);
+}
+
+static void give_each_a_thread(const Columns *c, int repeat, int threads, const char *summary) {
+  walk(c->planner, c->column, number(c->planner, 1), repeat, number(c->planner, 1));
+  spread(c->planner, c->first, number(c->planner, threads), 1);
+  c->region->summary = summary;
+}
+
+static Expr *threads_for(const Columns *c, int tiles_each, int most) {
+  return power_of_two_for(c->planner, divide_up(c->planner, c->column->tiles, number(c->planner, tiles_each)), 1, most);
+}
+
+// Narrow states come in many parts, which one turn should take.
+static void merge_parts(const Columns *c) {
+  int lanes = at_most_tiles(c->planner, c->first,
+                            is_known(c->planner, expr_with_int(OP_LE, c->first->tiles, NARROW_STATES)) ? 4 : 8);
+  assign(c, threads_for(c, c->repeat / 2 + 1, USUAL_THREADS / lanes), lanes);
+  c->region->threads = number(c->planner, USUAL_THREADS);
+  c->region->is_brief = true;
+  c->region->summary = "parts merged";
+}
+
+static bool hold(const Columns *c, int lanes, bool has_vectors) {
+  bool is_fixed = expr_is_const(c->column->tiles);
+  int most = (is_fixed && has_vectors ? 2 : 1) * USUAL_THREADS / lanes;
+  if (!ask(c->planner, expr_with_int(OP_LE, c->column->tiles, (int64_t)most * c->repeat))) return false;
+  assign(c, is_fixed ? threads_for(c, c->repeat, most) : number(c->planner, most), lanes);
+  c->column->is_looped = false;
+  c->region->stays_packed = c->region->loads_late = true;
+  c->region->summary = "columns held by a block";
+  return true;
+}
+
+static void stream(const Columns *c, int lanes) {
+  assign(c, number(c->planner, USUAL_THREADS / lanes), lanes);
+  // Many sums per thread leave the assembler no room for loads in flight, unless it is told to take it.
+  if (tile_elements(c->region, ~0ULL) > COLUMN_REPEAT) c->region->registers = MOST_REGISTERS;
+  c->region->summary = "columns streamed by a block";
+}
+
+static void reduce(const Columns *c) {
+  Planner *planner = c->planner;
+  bool is_fixed = expr_is_const(c->column->tiles), has_vectors = tile_elements(c->region, ~0ULL) > 1;
+  if (planner->options->batch_invariant) {
+    stream(c, 8);
+  } else if (ask(planner, expr_with_int(OP_LE, c->column->tiles, is_fixed ? c->repeat : SHORT_COLUMN))) {
+    give_each_a_thread(c, is_fixed ? c->repeat : (c->repeat + 1) / 2, flexible_threads(c->draft),
+                       "short columns, a thread each");
+  } else {
+    int lanes = at_most_tiles(planner, c->first, knob(planner->options, "lanes", has_vectors ? 8 : WARP));
+    if (!hold(c, lanes, has_vectors)) stream(c, lanes);
+  }
+}
+
+void lay_out_columns(Draft *draft) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  Columns c = {.draft = draft, .planner = planner, .region = region, .first = region->bands.items};
+  EACH(band, region->bands) {
+    if (band->is_blocking) walk(planner, band, number(planner, 1), 1, number(planner, 1));
+    if (band->is_blocking && !c.column) c.column = band;
+  }
+  assert(c.column);
+  int registers = registers_per_tile(draft, c.column->set);
+  c.repeat = knob(planner->options, "repeat", registers > 12 ? 2 : registers > 6 ? 4 : COLUMN_REPEAT);
+  region->max_threads = USUAL_THREADS;
+  if (reduced_digits(&region->reductions, REDUCE_SCAN))
+    give_each_a_thread(&c, c.repeat, USUAL_THREADS / 4, "threads scan down columns");
+  else if (region->reductions.items[0]->merges)
+    merge_parts(&c);
+  else
+    reduce(&c);
+}

@@ -1,0 +1,50 @@
+// Lays out a region whose blocks each leave a part of a reduction.
+#include "passes/schedule/bands.h"
+
+static bool has_full_store(const Draft *draft) {
+  EACH(store, draft->region->stores) {
+    if (store->digits & draft->partial) return true;
+  }
+  return false;
+}
+
+// The threads that stand side by side in a block that runs down columns.
+static Expr *column_lanes(Draft *draft, const Band *band) {
+  Planner *planner = draft->planner;
+  if (tile_elements(draft->region, band->set) > 1)
+    return power_of_two_for(planner, band->tiles, 1,
+                            knob(planner->options, "lanes", has_full_store(draft) ? WARP : WARP / 2));
+  // Single elements need longer runs, and a narrow matrix is read as one.
+  Expr *strips = divide_up(planner, band->tiles, number(planner, USUAL_THREADS));
+  return on_sizes(planner, expr_with_int(OP_MAX, divide_up(planner, band->tiles, strips), 1));
+}
+
+void lay_out_partial(Draft *draft) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  Band *first = region->bands.items, *reduced = NULL;
+  EACH(band, region->bands) {
+    if (!reduced && band->set & draft->partial) reduced = band;
+  }
+  if (!reduced) {
+    lay_out_pointwise(draft, first);
+    return;
+  }
+  // Single elements come in rows of any width, which a larger block fits better.
+  bool is_scalar_columns = reduced != first && tile_elements(region, first->set) == 1;
+  region->max_threads = is_scalar_columns ? 2 * USUAL_THREADS : USUAL_THREADS;
+  region->min_blocks = knob(planner->options, "waves", is_scalar_columns || has_full_store(draft) ? 2 : 4);
+  Expr *threads = number(planner, region->max_threads), *blocks_per_sm = number(planner, region->min_blocks);
+  region->summary = "blocks reduce parts of a row";
+  if (reduced != first) {
+    spread(planner, first, column_lanes(draft, first), 1);
+    threads = expr_div(threads, first->threads);
+    region->summary = "blocks reduce parts of columns";
+  }
+  if (is_scalar_columns && !has_full_store(draft) && region->min_blocks == 2) {
+    region->min_blocks = 3;
+    blocks_per_sm = expr_select(expr_with_int(OP_LE, expr_mul(threads, first->threads), 7 * region->max_threads / 8),
+                                number(planner, 3), blocks_per_sm);
+  }
+  walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)), blocks_per_sm);
+}

@@ -1,0 +1,132 @@
+// Gives a thread whole, aligned vectors of its accesses, and adds to the guard what that takes.
+#include <stdlib.h>
+
+#include "passes/schedule/tile.h"
+
+enum {
+  LARGEST_ODD_RUN = 40, // elements in the vectors that a run of three or five takes to come out even
+  SCANNED_TILE = 16,
+  TRANSPOSED_TILE = 8, // elements each way
+};
+
+static Expr *is_multiple(Expr *e, int of) { return expr_with_int(OP_EQ, expr_with_int(OP_MOD, e, of), 0); }
+
+bool wish(const Draft *draft, Expr *condition) {
+  return draft->is_lesser ? is_known(draft->planner, condition) : assume(draft->planner, condition);
+}
+
+int widest_vector(const Draft *draft, const Access *access) {
+  int bytes = knob(draft->planner->options, "vector", VECTOR_BYTES) / type_bytes(access->buffer->storage);
+  return (int)gcd(bytes ? bytes : 1, VECTOR_BYTES);
+}
+
+// The elements side by side that a thread's tile spans of the access.
+static int spanned_run(const Access *access) {
+  if (!access->run || !expr_is_const(stride_along(access, access->order.items[0]))) return 1;
+  int span = (int)llabs(stride_along(access, access->order.items[0])->integer);
+  for (int i = 0; i < access->run; i++) {
+    span *= access->order.items[i]->tile;
+    if (!is_whole(access->order.items[i])) break;
+  }
+  return span;
+}
+
+// Widens the tile until the access has whole vectors of this many elements, as far as the extents allow.
+static void cover(Draft *draft, const Access *access, int width) {
+  if (!access->run || !expr_is_const(stride_along(access, access->order.items[0]))) return;
+  for (int i = 0; i < access->run && spanned_run(access) % width; i++) {
+    Digit *digit = access->order.items[i];
+    if (is_whole(digit)) continue;
+    int span = spanned_run(access), tile = digit->tile * width / (int)gcd(width, span);
+    if (digit->is_picked || digit->may_be_empty || digit->bit & draft->chained) return;
+    if (tile_elements(draft->region, ~0ULL) * (tile / digit->tile) > LARGEST_TILE) return;
+    if (expr_is_const(digit->extent)) {
+      int64_t extent = digit->extent->integer, whole = span / digit->tile * extent;
+      bool is_narrow =
+          extent < tile || span / digit->tile * (int)gcd(extent, tile) * type_bytes(access->buffer->storage) < 4;
+      bool continues = i + 1 < access->run && extent % tile && is_narrow && !digit->is_atomic &&
+                       whole <= LARGEST_ODD_RUN && whole * (width / (int)gcd(width, whole)) <= LARGEST_ODD_RUN;
+      digit->tile = continues ? (int)extent : (int)gcd(extent, tile);
+    } else if (wish(draft, is_multiple(digit->extent, tile))) {
+      digit->tile = tile;
+    }
+    if (!is_whole(digit)) return;
+  }
+}
+
+bool align_pointer(Draft *draft, const Access *access, int width) {
+  int bytes = width * type_bytes(access->buffer->storage);
+  return !access->buffer->param || assume(draft->planner, is_multiple(access->buffer->address, bytes));
+}
+
+static void align(Draft *draft, const Access *access) {
+  int width = (int)gcd(spanned_run(access), widest_vector(draft, access));
+  if (width == 1) return;
+  align_pointer(draft, access, width);
+  ExprList terms = operands_of(OP_ADD, access->offset), atoms = {0};
+  EACH(term, terms) {
+    if (!(*term)->on_host) expr_list_add_once(&atoms, device_factor(*term));
+  }
+  // From the last term back, short strides come first, and imply the longer ones.
+  for (int i = atoms.count - 1; i >= 0; i--) {
+    Expr *stride = number(draft->planner, 0);
+    EACH(term, terms) stride = device_factor(*term) == atoms.items[i] ? expr_add(stride, host_factor(*term)) : stride;
+    if (!expr_is_const(on_sizes(draft->planner, stride))) wish(draft, is_multiple(stride, width));
+  }
+  Expr *start = host_terms(access->offset);
+  wish(draft, is_multiple(expr_with_int(OP_SUB, start, constant_term(start)), width));
+}
+
+int common_width(const Draft *draft) {
+  int width = widest_vector(draft, draft->leading);
+  EACH(access, draft->accesses) {
+    bool counts = access->is_major && (access->is_store || access->bytes >= draft->leading->bytes);
+    if (counts && access->run && fastest_digit(access) == fastest_digit(draft->leading) &&
+        widest_vector(draft, access) < width)
+      width = widest_vector(draft, access);
+  }
+  return draft->is_small && width > 4 ? 4 : width;
+}
+
+static bool can_transpose_in_registers(Draft *draft) {
+  if (!draft->blocking) return true;
+  Expr *width = volume(draft->planner, &draft->region->digits, draft->blocking);
+  bool is_within_row = fastest_digit(draft->crossed)->bit & draft->blocking;
+  return is_known(draft->planner,
+                  expr_with_int(OP_LE, width, is_within_row ? LARGEST_BLOCK_TILE : LARGEST_BLOCK_TILE / 32));
+}
+
+bool tile_vectors(Draft *draft) {
+  const Access *leading = draft->leading;
+  int width = common_width(draft), bytes = type_bytes(leading->buffer->storage);
+  find_crossed(draft);
+  if (draft->crossed && draft->blocking && width > TRANSPOSED_TILE) width = TRANSPOSED_TILE;
+  cover(draft, leading, width);
+  int found = (int)gcd(spanned_run(leading), width);
+  if (found == 1 || (found < width && found * bytes < 8 &&
+                     estimate(draft->planner, leading->order.items[0]->extent) >= SHORTEST_RAGGED))
+    return false;
+  // A scan pays for its shuffles once per tile, and where little is stored, wide strides between lanes cost nothing.
+  bool is_scanned = leading->order.items[0]->bit & reduced_digits(&draft->region->reductions, REDUCE_SCAN);
+  if (is_scanned && !leading->is_store) cover(draft, leading, SCANNED_TILE);
+  find_crossed(draft);
+  if (draft->crossed && can_transpose_in_registers(draft)) {
+    int across = widest_vector(draft, draft->crossed);
+    cover(draft, draft->crossed, across > TRANSPOSED_TILE ? TRANSPOSED_TILE : across);
+    if (spanned_run(draft->crossed) == 1 && !draft->blocking) return false;
+  }
+  EACH(access, draft->accesses) align(draft, access);
+  return true;
+}
+
+bool tile_invariantly(Draft *draft) {
+  const Access *leading = draft->leading;
+  Digit *digit = fastest_digit(leading);
+  if (!digit || !leading->run || digit->is_picked || digit != leading->order.items[0]) return false;
+  digit->tile = widest_vector(draft, leading);
+  if (expr_is_const(digit->extent) && digit->extent->integer < digit->tile) digit->tile = 1;
+  if (draft->planner->mode != MODE_VECTOR || !assume(draft->planner, is_multiple(digit->extent, digit->tile)))
+    return false;
+  EACH(access, draft->accesses) align(draft, access);
+  return true;
+}
