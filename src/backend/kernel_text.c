@@ -65,9 +65,18 @@ static const char *spell(void *context, const Expr *e);
 
 static const char *code(Printer *printer, const Expr *e) { return device_expr(&(Speller){spell, printer}, e); }
 
+static bool reads_array(const Expr *e) {
+  for (int i = 0; i < e->count; i++)
+    if (reads_array(e->args[i])) return true;
+  return e->op == OP_ELEMENT || e->op == OP_RESULT;
+}
+
 static const char *spell(void *context, const Expr *e) {
   Printer *printer = context;
   if (e->op == OP_VAR) return map_get(&printer->names, e);
+  if (e->op == OP_SELECT && reads_array(e->args[1]) && reads_array(e->args[2]))
+    return arena_printf(printer->arena, "choose<%s>(%s, %s, %s)", device_type(e->type), code(printer, e->args[0]),
+                        code(printer, e->args[1]), code(printer, e->args[2]));
   if (e->op != OP_ELEMENT && e->op != OP_RESULT) return NULL;
   Text text = {.arena = printer->arena};
   text_printf(&text, "%s", (const char *)map_get(&printer->names, e->node));

@@ -27,6 +27,9 @@ template <class T, int Length> struct Vector {
   }
 };
 
+// `?:` between two arrays' elements becomes a choice of address, which moves both arrays out of the registers.
+template <class T> __device__ __forceinline__ T choose(bool condition, T a, T b) { return condition ? a : b; }
+
 // Fills `Width` elements, from `place` on, that are still zero.
 template <int Width, class T, int Length>
 __device__ __forceinline__ void load(Vector<T, Length> &vector, int place, const T *address) {
@@ -154,16 +157,17 @@ __device__ __forceinline__ void store_between(T *tensor, long long offset, const
 // The block starts to copy `count` elements to shared memory. Both addresses are 16-byte aligned.
 template <class T> __device__ __forceinline__ void copy_in(T *shared, const T *source, int count) {
   constexpr int width = 16 / sizeof(T);
+  const int whole = count / width * width, last = whole + threadIdx.x;
 #pragma unroll 1
-  for (int i = threadIdx.x * width; i < count; i += blockDim.x * width) {
-    const int bytes = min(count - i, width) * sizeof(T);
+  for (int i = threadIdx.x * width; i < whole; i += blockDim.x * width) {
 #ifdef FUSEC_EMULATOR
-    memcpy(piece_at<width>(shared + i), piece_at<width>(source + i), bytes);
+    *piece_at<width>(shared + i) = *piece_at<width>(source + i);
 #else
     const unsigned target = __cvta_generic_to_shared(shared + i);
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(target), "l"(source + i), "r"(bytes) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source + i) : "memory");
 #endif
   }
+  if (last < count) shared[last] = source[last];
 }
 
 __device__ __forceinline__ void await_copies() {

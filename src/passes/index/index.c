@@ -66,7 +66,10 @@ static const char *kind_of(const Region *region) {
   if (region->part) return "parts";
   if (region->reductions.count && region->reductions.items[0]->merges) return "merge";
   if (region->cluster) return "cluster";
-  if (region->reductions.count) return !region->bands.count || region->bands.items[0].is_blocking ? "rows" : "columns";
+  if (region->bands.items[0].is_blocking) return "rows";
+  EACH(band, region->bands) {
+    if (band->is_blocking) return "columns";
+  }
   return region->bands.count > 1 ? "transpose" : "pointwise";
 }
 

@@ -6,7 +6,7 @@
 
 #include "ir/evaluate.h"
 
-enum { LONGEST_STEP = 4, MOST_WANTED = 4 };
+enum { LONGEST_STEP = 16, MOST_WANTED = 4 };
 
 static bool is_within_tile(const Lowering *lowering, const Expr *e) {
   if (e->op == OP_VAR) return e->var->kind == VAR_LOCAL && e->var->dimension >= 0 && bit_of(e) & lowering->tile_loops;
@@ -21,9 +21,10 @@ static Expr *dense_terms(Lowering *lowering, Expr *offset) {
   int64_t span = 1;
   for (int i = 0; i < rest.count; i++) {
     Expr *term = rest.items[i], *step = host_factor(term);
-    if (term->on_host || term->depth > 6 || !is_within_tile(lowering, term) ||
-        llabs(step->integer) > (span > LONGEST_STEP ? span : LONGEST_STEP))
-      continue;
+    if (term->on_host || term->depth > 6 || !is_within_tile(lowering, term)) continue;
+    // The gaps of a short step are for expanded digits to fill. A step of whole vectors needs no help.
+    int64_t size = llabs(step->integer);
+    if (size > span && (size >= LONGEST_STEP || size % 8 == 0)) continue;
     Interval range = facts_interval(lowering->facts, term);
     span = (taken.count ? span : llabs(step->integer)) + range.high - range.low;
     PUSH(lowering->arena, &taken, term);

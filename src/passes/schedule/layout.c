@@ -1,4 +1,6 @@
 // Groups a region's digits into bands, and maps the bands to threads and blocks.
+#include <assert.h>
+
 #include "passes/schedule/bands.h"
 
 enum { SMALL_ELEMENTS = 1 << 19, REGISTERS_PER_SM = 65536, EXCHANGE_BYTES = 1024 };
@@ -36,6 +38,7 @@ static DigitList order_of(const Draft *draft, const Access *access) {
 
 // A band of `first` and the digits after it that are reduced alike, up to `stop`.
 static void add_band(Draft *draft, const DigitList *order, const Digit *first, const Digit *stop) {
+  assert(first);
   Planner *planner = draft->planner;
   Band band = {.tiles = number(planner, 1), .is_blocking = first->bit & draft->blocking};
   for (int i = 0; i < order->count && order->items[i] != stop; i++) {

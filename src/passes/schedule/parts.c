@@ -31,9 +31,11 @@ void lay_out_partial(Draft *draft) {
     return;
   }
   // Single elements come in rows of any width, which a larger block fits better.
-  bool is_scalar_columns = reduced != first && tile_elements(region, first->set) == 1;
+  bool is_simple = draft->accesses.count == 2 && region->reductions.items[0]->combiner <= COMBINE_MIN;
+  bool is_scalar_columns = reduced != first && tile_elements(region, first->set) == 1 && is_simple;
+  bool is_heavy = has_full_store(draft) || (!is_simple && tile_elements(region, ~0ULL) == 1);
   region->max_threads = is_scalar_columns ? 2 * USUAL_THREADS : USUAL_THREADS;
-  region->min_blocks = knob(planner->options, "waves", is_scalar_columns || has_full_store(draft) ? 2 : 4);
+  region->min_blocks = knob(planner->options, "waves", is_scalar_columns || is_heavy ? 2 : 4);
   Expr *threads = number(planner, region->max_threads), *blocks_per_sm = number(planner, region->min_blocks);
   region->summary = "blocks reduce parts of a row";
   if (reduced != first) {
@@ -41,7 +43,7 @@ void lay_out_partial(Draft *draft) {
     threads = expr_div(threads, first->threads);
     region->summary = "blocks reduce parts of columns";
   }
-  if (is_scalar_columns && !has_full_store(draft) && region->min_blocks == 2) {
+  if (is_scalar_columns && region->min_blocks == 2) {
     region->min_blocks = 3;
     blocks_per_sm = expr_select(expr_with_int(OP_LE, expr_mul(threads, first->threads), 7 * region->max_threads / 8),
                                 number(planner, 3), blocks_per_sm);

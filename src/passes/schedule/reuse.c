@@ -110,7 +110,7 @@ static bool tile_for_reuse(Draft *draft) {
   double ratio = best.shared / bytes_per_element(draft);
   int rows = best.is_from_memory || ratio >= 3 ? 4 : ratio >= (best.is_window ? 0.7 : 1.2) ? 2 : 1;
   if (draft->blocking) rows = ratio >= 3 ? 4 : ratio >= 1.2 && runs_along_rows(draft) ? 2 : 1;
-  while (rows > 1 && rows * best.growing > MOST_REUSED_BYTES) rows /= 2;
+  while (rows > 1 && rows * best.growing > (draft->blocking ? MOST_REUSED_BYTES / 2 : MOST_REUSED_BYTES)) rows /= 2;
   while (rows > 1 && rows * tile_elements(draft->region, ~0ULL) > LARGEST_TILE / (draft->blocking ? 1 : 2)) rows /= 2;
   if (!take_rows(best.digit, best.shared > 0 ? knob(draft->planner->options, "reuse", rows) : rows)) return false;
   best.digit->is_expanded = best.is_window;

@@ -207,11 +207,12 @@ static bool hold(Rows *rows) {
   Region *region = rows->region;
   region->stays_packed = rows->row->repeat * registers > 16;
   region->loads_late = region->stays_packed || mode == MODE_RAGGED;
-  // A block is idle on the bus while it computes, so an SM needs several.
-  int working =
-      WORKING_REGISTERS + (region->reductions.count > 1 && !expr_is_const(rows->width) ? WORKING_REGISTERS / 2 : 0);
-  if (region->max_threads > USUAL_THREADS / 2 && region->stays_packed && !is_scalar && !rows->draft->crossed)
-    region->registers = rows->row->repeat * registers + working;
+  // A block is idle on the bus while it computes, so an SM needs several. Launch-time widths and further rows take
+  // registers that this count does not know of.
+  bool is_plain = expr_is_const(rows->width) && !is_scalar && tile_elements(region, ~rows->draft->blocking) == 1 &&
+                  !rows->draft->crossed;
+  if (is_plain && region->max_threads > USUAL_THREADS / 2 && region->stays_packed)
+    region->registers = rows->row->repeat * registers + WORKING_REGISTERS;
   return true;
 }
 
@@ -316,8 +317,11 @@ void lay_out_rows(Draft *draft) {
   else if (is_read_again ? !hold(&rows) : !hold_thinly(&rows, 4))
     stream(&rows, is_read_again);
   if (!rows.sums_columns || rows.row->is_looped) return;
-  // Up to 128 registers each, so that an SM holds 512 threads.
-  Expr *blocks_per_sm = on_sizes(planner, expr_div(number(planner, WIDEST_BLOCK), region->threads));
+  // With 128 registers each an SM holds 512 threads, and twice as many where little is held.
+  bool is_light = expr_is_const(rows.width) && planner->mode == MODE_VECTOR && !draft->leading->is_store &&
+                  rows.row->repeat * rows.registers <= 8;
+  Expr *blocks_per_sm =
+      on_sizes(planner, expr_div(number(planner, is_light ? 2 * WIDEST_BLOCK : WIDEST_BLOCK), region->threads));
   if (knob(planner->options, "waves", 0)) blocks_per_sm = number(planner, knob(planner->options, "waves", 0));
   walk_in_parts(draft, rows.outer, rows.outer->threads, 1, blocks_per_sm);
   region->max_threads = WIDEST_BLOCK;

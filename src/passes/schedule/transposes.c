@@ -41,7 +41,9 @@ static void transpose_in_shared_memory(Draft *draft, Band *along, Band *across) 
   across->repeat = height / (USUAL_THREADS / WARP);
   across->blocks = divide_up(planner, across->tiles, number(planner, height));
   region->shared_bytes += region->transposed.count * height * (width + 1) * bytes;
-  region->registers = SHARED_TILE_REGISTERS;
+  // Only at a fixed odd width does it fit in few registers, and run at ordinary addresses.
+  bool is_odd = expr_is_const(along->tiles) && along->tiles->integer % 8 && planner->mode == MODE_SCALAR;
+  region->registers = is_odd ? SHARED_TILE_REGISTERS : SHARED_TILE_REGISTERS + 16;
   region->summary = "tiles transposed through shared memory";
 }
 

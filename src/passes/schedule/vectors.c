@@ -96,6 +96,16 @@ static bool can_transpose_in_registers(Draft *draft) {
                   expr_with_int(OP_LE, width, is_within_row ? LARGEST_BLOCK_TILE : LARGEST_BLOCK_TILE / 32));
 }
 
+// Elements that were written out one by one, as those of a pack are, can still be moved together.
+static bool has_neighbour(Draft *draft, const Access *access) {
+  Expr *next = on_sizes(draft->planner, expr_with_int(OP_ADD, access->offset, 1));
+  EACH(other, draft->accesses) {
+    if (other->buffer == access->buffer && access->digits && on_sizes(draft->planner, other->offset) == next)
+      return true;
+  }
+  return false;
+}
+
 bool tile_vectors(Draft *draft) {
   const Access *leading = draft->leading;
   int width = common_width(draft), bytes = type_bytes(leading->buffer->storage);
@@ -115,7 +125,10 @@ bool tile_vectors(Draft *draft) {
     cover(draft, draft->crossed, across > TRANSPOSED_TILE ? TRANSPOSED_TILE : across);
     if (spanned_run(draft->crossed) == 1 && !draft->blocking) return false;
   }
-  EACH(access, draft->accesses) align(draft, access);
+  EACH(access, draft->accesses) {
+    align(draft, access);
+    if (has_neighbour(draft, access)) align_pointer(draft, access, widest_vector(draft, access));
+  }
   return true;
 }
 
