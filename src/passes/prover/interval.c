@@ -1,6 +1,6 @@
 // Constant bounds on integers.
 #include "ir/evaluate.h"
-#include "ir/graph.h"
+#include "ir/schedule.h"
 #include "passes/prover/knowledge.h"
 
 __extension__ typedef __int128 Wide;
@@ -124,6 +124,11 @@ static Interval arithmetic_interval(Knowledge *k, Expr *e) {
 }
 
 // A tensor integer keeps the bounds of its arithmetic only where that cannot wrap.
+static Interval shifted_interval(Interval a, const Expr *count) {
+  if (a.low < 0 || a.high == INT64_MAX) return everything;
+  return (Interval){0, expr_is_const(count) && count->integer >= 0 && count->integer < 32 ? a.high >> count->integer : a.high};
+}
+
 static Interval wrapping_interval(Knowledge *k, const Expr *e) {
   if (e->count != 2 || (e->op != OP_ADD && e->op != OP_SUB && e->op != OP_MUL && e->op != OP_FLOOR_DIV))
     return everything;
@@ -150,6 +155,8 @@ static Interval operation_interval(Knowledge *k, Expr *e) {
   case OP_SELECT: return join(interval_of(k, e->args[1]), interval_of(k, e->args[2]));
   case OP_CONVERT: return conversion_interval(k, e);
   case OP_READ: return range_of(read_storage(e));
+  case OP_LOAD: return range_of(buffer_of_load(e)->storage);
+  case OP_SHIFT_RIGHT: return shifted_interval(interval_of(k, e->args[0]), e->args[1]);
   default: return e->type == TYPE_INDEX ? arithmetic_interval(k, e) : wrapping_interval(k, e);
   }
 }
