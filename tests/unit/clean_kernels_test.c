@@ -15,6 +15,8 @@
 #include "passes/pipeline.h"
 #include "passes/simplify.h"
 
+enum { LONGEST_LINE = 1000 };
+
 typedef struct {
   const void *place; // the statement's operand, or the parameter
   const Expr *part;
@@ -229,20 +231,22 @@ static int check_build(const char *path, const char *note) {
   return faults;
 }
 
-// In general, and bound to the sizes of its first `# check:` and `# bench:` notes.
+// In general, and bound to its first `# check:` and `# bench:` notes. Only a lone fusion's sizes are its own to bind.
 static int check_program(const char *path) {
   const char *kinds[] = {"# check:", "# bench:"};
-  int faults = check_build(path, "");
+  char notes[COUNT_OF(kinds)][LONGEST_LINE] = {0};
+  int fusions = 0, faults = check_build(path, "");
   FILE *file = fopen(path, "r");
   if (!file) return 1;
-  for (char line[1000]; fgets(line, sizeof line, file);) {
-    for (int i = 0; i < COUNT_OF(kinds); i++) {
-      if (!kinds[i] || strncmp(line, kinds[i], strlen(kinds[i])) != 0) continue;
-      faults += check_build(path, line + strlen(kinds[i]));
-      kinds[i] = NULL;
-    }
+  for (char line[LONGEST_LINE]; fgets(line, sizeof line, file);) {
+    fusions += !strncmp(line, "fusion ", strlen("fusion "));
+    for (int i = 0; i < COUNT_OF(kinds); i++)
+      if (!*notes[i] && !strncmp(line, kinds[i], strlen(kinds[i])))
+        snprintf(notes[i], sizeof notes[i], "%s", line + strlen(kinds[i]));
   }
   fclose(file);
+  for (int i = 0; i < COUNT_OF(kinds); i++)
+    if (fusions == 1 && *notes[i]) faults += check_build(path, notes[i]);
   return faults;
 }
 
