@@ -126,7 +126,8 @@ static Interval arithmetic_interval(Knowledge *k, Expr *e) {
 // A tensor integer keeps the bounds of its arithmetic only where that cannot wrap.
 static Interval shifted_interval(Interval a, const Expr *count) {
   if (a.low < 0 || a.high == INT64_MAX) return everything;
-  return (Interval){0, expr_is_const(count) && count->integer >= 0 && count->integer < 32 ? a.high >> count->integer : a.high};
+  return (Interval){0, expr_is_const(count) && count->integer >= 0 && count->integer < 32 ? a.high >> count->integer
+                                                                                          : a.high};
 }
 
 static Interval wrapping_interval(Knowledge *k, const Expr *e) {
