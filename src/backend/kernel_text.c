@@ -40,7 +40,7 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_MERGE_LANES] = "$t.merge_lanes($*);",
     [CALL_POST] = "post($t, $*);",
     [CALL_COLLECT] = "collect($t, $*);",
-    [CALL_POST_TO_CLUSTER] = "post_to_cluster($t, $0);",
+    [CALL_POST_TO_CLUSTER] = "post_to_cluster($t, $*);",
     [CALL_COLLECT_FROM_CLUSTER] = "collect_from_cluster($t, $0);",
     [CALL_MERGE_COLUMNS] = "merge_columns<$0>($t, $1, $2, $3, $4);",
     [CALL_SCAN] = "scan_row<$0, $1>($t, $2, $3, $4, $5);",
@@ -48,7 +48,7 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_BARRIER] = "__syncthreads();",
     [CALL_ANNOUNCE_BLOCK] = "cluster_arrive_relaxed();",
     [CALL_AWAIT_BLOCKS] = "cluster_wait();",
-    [CALL_CLUSTER_BARRIER] = "cluster_barrier();",
+    [CALL_ARRIVE] = "cluster_arrive();",
     [CALL_AWAIT_PREDECESSOR] = "wait_for_predecessor();",
     [CALL_RELEASE_SUCCESSOR] = "release_successor();",
 };

@@ -95,7 +95,7 @@ static const char *statement_name(const Stmt *statement) {
                                                 "barrier",
                                                 "announce_block",
                                                 "await_blocks",
-                                                "cluster_barrier",
+                                                "arrive",
                                                 "await_predecessor",
                                                 "release_successor"};
   return statement->kind == STMT_CALL ? calls[statement->call] : kinds[statement->kind];

@@ -45,7 +45,7 @@ typedef enum {
   CALL_MERGE_LANES,          // state; stride, count
   CALL_POST,                 // state; shared memory, count
   CALL_COLLECT,              // state; shared memory, count, the thread's place
-  CALL_POST_TO_CLUSTER,      // state; shared memory
+  CALL_POST_TO_CLUSTER,      // state; shared memory, how many blocks receive it
   CALL_COLLECT_FROM_CLUSTER, // state; shared memory
   CALL_MERGE_COLUMNS,        // states; how many fit at once, shared memory, stride, count, the thread's place
   CALL_SCAN,                 // values; repeat, tile, carry, shared memory, count, the thread's place
@@ -53,7 +53,7 @@ typedef enum {
   CALL_BARRIER,
   CALL_ANNOUNCE_BLOCK, // tells the cluster that this block's shared memory exists
   CALL_AWAIT_BLOCKS,
-  CALL_CLUSTER_BARRIER,
+  CALL_ARRIVE, // at the cluster's barrier, which `CALL_AWAIT_BLOCKS` then waits for
   CALL_AWAIT_PREDECESSOR,
   CALL_RELEASE_SUCCESSOR,
   CALL_COUNT,

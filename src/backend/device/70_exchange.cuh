@@ -15,16 +15,11 @@ template <class State> __device__ __forceinline__ void collect(State &state, voi
   state.merge_lanes(1, lanes);
 }
 
-__device__ __forceinline__ void cluster_barrier() {
-  cluster_arrive();
-  cluster_wait();
-}
-
-// Before a cluster barrier: each warp hands its state to every block.
-template <class State> __device__ __forceinline__ void post_to_cluster(State &state, void *shared) {
+// Before a cluster barrier: each warp hands its state to the first `receivers` blocks.
+template <class State> __device__ __forceinline__ void post_to_cluster(State &state, void *shared, int receivers) {
   state.merge_lanes(1, 32);
   const int lane = threadIdx.x % 32, warp = (cluster_rank() * blockDim.x + threadIdx.x) / 32;
-  if (lane < cluster_size()) in_block((State *)shared, lane)[warp] = state;
+  if (lane < receivers) in_block((State *)shared, lane)[warp] = state;
 }
 
 template <class State> __device__ __forceinline__ void collect_from_cluster(State &state, void *shared) {
@@ -127,7 +122,8 @@ __device__ __forceinline__ void scan_row(Values &array, Sum<T> &carry, void *sha
 template <int Count, class Values, class T>
 __device__ __forceinline__ void scan_cluster(Values &array, Sum<T> total, void *shared) {
   if ((int)threadIdx.x < cluster_size()) in_block((T *)shared, threadIdx.x)[cluster_rank()] = total.value;
-  cluster_barrier();
+  cluster_arrive();
+  cluster_wait();
   const int lane = threadIdx.x % 32;
   Sum<T> before{lane < cluster_rank() ? ((T *)shared)[lane] : T(0)};
   before.merge_lanes(1, 32);

@@ -6,6 +6,8 @@ enum { WORD_BYTES = 8, SCRATCH_BYTES = 16384, LARGEST_CLUSTER = 16 };
 typedef struct {
   Expr *stride, *count, *place;
   bool spans_cluster;
+  Expr *block;           // its place in the cluster
+  bool first_block_ends; // afterwards only that block has anything to do
 } Team;
 
 static VarSet digits_of(const Expr *reduce) { return ((const LoweredReduction *)reduce->node)->digits; }
@@ -95,23 +97,42 @@ static const Held *slots_for(Lowering *lowering, const Held *states, bool spans_
   return held;
 }
 
+static void for_each_state(Lowering *lowering, const Held **states, const Held **slots, int count, Call call,
+                           Expr *first, Expr *second) {
+  for (int i = 0; i < count; i++) {
+    Scope *before = enter_loops(lowering, states[i]->loops);
+    emit_call(lowering, call, held_element(lowering, states[i], NULL), held_element(lowering, slots[i], NULL), first,
+              second, NULL);
+    lowering->scope = before;
+  }
+}
+
+// Once only the first block has work left, the others hand it their states and make room for the next cluster.
+static void merge_cluster(Lowering *lowering, const Held **states, const Held **slots, int count, const Team *team) {
+  await_cluster(lowering);
+  Expr *receivers = team->first_block_ends ? constant(lowering, 1) : lowering->region->cluster;
+  for_each_state(lowering, states, slots, count, CALL_POST_TO_CLUSTER, receivers, NULL);
+  emit_call(lowering, CALL_ARRIVE, NULL, NULL);
+  if (team->first_block_ends) {
+    Scope *before = enter_if(lowering, simplified(lowering, expr_with_int(OP_NE, team->block, 0)));
+    emit(lowering, (Stmt){.kind = STMT_RETURN});
+    lowering->scope = before;
+    PUSH(lowering->arena, &before->holds, simplified(lowering, expr_with_int(OP_EQ, team->block, 0)));
+  }
+  emit_call(lowering, CALL_AWAIT_BLOCKS, NULL, NULL);
+  for_each_state(lowering, states, slots, count, CALL_COLLECT_FROM_CLUSTER, NULL, NULL);
+}
+
 static void merge_rows(Lowering *lowering, const Held **states, int count, const Team *team) {
   const Held **slots = NEW_ARRAY(lowering->arena, const Held *, count);
-  if (team->spans_cluster) await_cluster(lowering);
   for (int i = 0; i < count; i++) slots[i] = slots_for(lowering, states[i], team->spans_cluster);
   lowering->scope->exchanges[team->spans_cluster]++;
-  for (int step = 0; step < 2; step++) {
-    if (step) emit_call(lowering, team->spans_cluster ? CALL_CLUSTER_BARRIER : CALL_BARRIER, NULL, NULL);
-    for (int i = 0; i < count; i++) {
-      Scope *before = enter_loops(lowering, states[i]->loops);
-      Expr *state = held_element(lowering, states[i], NULL), *shared = held_element(lowering, slots[i], NULL);
-      if (team->spans_cluster)
-        emit_call(lowering, step ? CALL_COLLECT_FROM_CLUSTER : CALL_POST_TO_CLUSTER, state, shared, NULL);
-      else
-        emit_call(lowering, step ? CALL_COLLECT : CALL_POST, state, shared, team->count, step ? team->place : NULL,
-                  NULL);
-      lowering->scope = before;
-    }
+  if (team->spans_cluster) {
+    merge_cluster(lowering, states, slots, count, team);
+  } else {
+    for_each_state(lowering, states, slots, count, CALL_POST, team->count, NULL);
+    emit_call(lowering, CALL_BARRIER, NULL, NULL);
+    for_each_state(lowering, states, slots, count, CALL_COLLECT, team->count, team->place);
   }
   // The next turn of a loop writes the same slots.
   if (lowering->scope->open) emit_call(lowering, CALL_BARRIER, NULL, NULL);
@@ -174,18 +195,37 @@ static bool next_team(Lowering *lowering, Expr *reduce, int *next, Team *team) {
     if (!team->stride) team->stride = place->stride;
     team->place = simplified(lowering, expr_add(team->place, expr_mul(team->count, place->thread)));
     team->count = simplified(lowering, expr_mul(team->count, place->band.threads));
-    team->spans_cluster |=
-        place->band.is_blocking && !expr_is(place->band.blocks, 1) && reduction_of(reduce)->kind != REDUCE_PARTIAL;
+    if (!place->band.is_blocking || expr_is(place->band.blocks, 1) || reduction_of(reduce)->kind == REDUCE_PARTIAL)
+      continue;
+    team->spans_cluster = true;
+    team->block = place->block;
   }
   return team->stride;
+}
+
+// Whether nothing is left after these but to store results that a whole row shares.
+static bool are_last(Lowering *lowering, const TaskList *tasks) {
+  if (lowering->scope->open || lowering->region->part || lowering->has_wide_stores_left) return false;
+  ExprList left = {0};
+  Map seen = {.arena = lowering->arena};
+  EACH(root, lowering->roots) expr_collect(*root, &seen, &left);
+  EACH(e, left) {
+    if ((*e)->op != OP_REDUCE) continue;
+    bool is_done = find_held(lowering, first_field(*e));
+    EACH(task, *tasks) is_done |= task->reduce == first_field(*e);
+    if (!is_done) return false;
+  }
+  return true;
 }
 
 void finish_reductions(Lowering *lowering, const TaskList *tasks) {
   const Held **states = NEW_ARRAY(lowering->arena, const Held *, tasks->count);
   for (int i = 0; i < tasks->count; i++) states[i] = settled(lowering, &tasks->items[i]);
   Team team;
-  for (int next = 0; next_team(lowering, tasks->items[0].reduce, &next, &team);)
+  for (int next = 0; next_team(lowering, tasks->items[0].reduce, &next, &team);) {
+    team.first_block_ends = team.spans_cluster && are_last(lowering, tasks);
     merge_team(lowering, states, tasks->count, &team);
+  }
   for (int i = 0; i < tasks->count; i++) map_put(&lowering->scope->held, tasks->items[i].reduce, (void *)states[i]);
 }
 

@@ -95,9 +95,10 @@ static void describe(Kernel *kernel, Step *step, const Launch *launch) {
   step->threads = first->threads;
   step->cluster = first->cluster;
   step->bytes_moved = expr_index(first->threads->pool, 0);
-  kernel->min_blocks = launch->regions.count == 1 ? first->min_blocks : 0;
+  kernel->min_blocks = first->min_blocks;
   EACH(region, launch->regions) {
     if ((*region)->max_threads > kernel->max_threads) kernel->max_threads = (*region)->max_threads;
+    if ((*region)->min_blocks < kernel->min_blocks) kernel->min_blocks = (*region)->min_blocks;
     step->bytes_moved = expr_add(step->bytes_moved, (*region)->bytes_moved);
   }
 }

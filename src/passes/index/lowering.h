@@ -76,10 +76,12 @@ typedef struct {
   Map labels;              // the region's expressions -> names
   Map reductions;          // the region's OP_REDUCE -> LoweredReduction
   Map major_loads;
-  Map runs;      // OP_LOAD -> Run
-  bool shuffles; // so every lane must compute every value
+  Map runs;       // OP_LOAD -> Run
+  bool shuffles;  // so every lane must compute every value
+  ExprList roots; // all that the region computes
   bool has_prefetched, has_reduced;
-  bool awaits_cluster; // no block has yet made sure that the others have started
+  bool has_wide_stores_left; // that run along a reduced row
+  bool awaits_cluster;       // no block has yet made sure that the others have started
   Scope *scope;
 } Lowering;
 

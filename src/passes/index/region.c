@@ -79,6 +79,10 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   for (int i = 0; i < COUNT_OF(lists); i++) EACH(task, *lists[i]) PUSH(lowering->arena, &all, *task);
   ExprList roots = roots_of(lowering, &all);
   gather_loads(lowering, &roots);
+  lowering->roots = roots;
+  EACH(band, region->bands) {
+    EACH(store, region->stores) lowering->has_wide_stores_left |= band->is_blocking && store->digits & band->set;
+  }
 
   EACH(tile, writes.tiles) emit(lowering, (Stmt){.kind = STMT_DECLARE, .array = *tile});
   if (writes.tiles.count) emit_loads(lowering, &roots, false);

@@ -117,6 +117,9 @@ static TaskList emit_wide_tasks(Lowering *lowering, TaskList tasks) {
   EACH(task, batch) PUSH(lowering->arena, &wide, *task);
   emit_loads(lowering, &all, true);
   emit_tasks(lowering, &wide);
+  bool are_all_stored = true;
+  EACH(band, region->bands) are_all_stored &= !band->is_blocking || loops_over(lowering, &lowering->layout, band->set);
+  lowering->has_wide_stores_left = !are_all_stored;
   finish_reductions(lowering, &batch);
   return narrow;
 }

@@ -158,6 +158,12 @@ static void add_up(Draft *draft) {
   if (expr_is_const(region->threads)) region->max_threads = (int)region->threads->integer;
   if (region->registers && !region->min_blocks)
     region->min_blocks = knob(planner->options, "waves", REGISTERS_PER_SM / (region->registers * region->max_threads));
+  // Left to itself the assembler spills a register or two for a block more. Masks make that likely.
+  bool is_masked =
+      planner->mode == MODE_RAGGED ||
+      (region->reductions.count && (planner->mode != MODE_VECTOR || !expr_is_const(region->bands.items[0].tiles)));
+  if (!region->min_blocks && is_masked && (region->max_threads <= USUAL_THREADS || region->cluster))
+    region->min_blocks = 1;
   if (region->min_blocks * region->max_threads > threads_per_sm(planner))
     region->min_blocks = threads_per_sm(planner) / region->max_threads;
   region->blocks = on_sizes(planner, blocks);

@@ -7,7 +7,7 @@
 #include "passes/schedule/launches.h"
 
 // Once a mode has this many variants, or the fusion this much code, open questions get the answer that always works.
-enum { VARIANTS_PER_MODE = 6, MOST_SCHEDULED_TENSORS = 2000 };
+enum { VARIANTS_PER_MODE = 6, MOST_LAUNCHES = 16, MOST_SCHEDULED_TENSORS = 2000 };
 
 static void assume_ordinary_arguments(Planner *planner) {
   EACH(size, planner->graph->sizes) assume(planner, expr_at_most(number(planner, 1), *size));
@@ -70,6 +70,12 @@ static bool only_pointers_can_fail(const Schedules *schedules) {
   return schedules->variants.count > 0;
 }
 
+static int count_launches(const Schedules *schedules) {
+  int count = 0;
+  EACH(variant, schedules->variants) count += variant->launches.count;
+  return count;
+}
+
 static void dump(const Program *program) {
   Text *out = program->options->dump;
   text_line(out, "fusion %s", program->graph->name);
@@ -97,7 +103,9 @@ void schedule(Program *program) {
     int planned = 0;
     do {
       planned++;
-      plan_variant(program, mode, &answers, !is_rare && !is_costly && planned < VARIANTS_PER_MODE);
+      plan_variant(program, mode, &answers,
+                   !is_rare && !is_costly && planned < VARIANTS_PER_MODE &&
+                       count_launches(program->schedules) < MOST_LAUNCHES * (mode == MODE_VECTOR ? 2 : 1));
     } while (next_answers(&answers));
   }
   if (program->options->batch_invariant) check_invariance(program);
