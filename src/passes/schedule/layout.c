@@ -144,6 +144,17 @@ static Expr *bytes_moved(Draft *draft) {
   return on_sizes(planner, total);
 }
 
+// Given no number of blocks, the assembler spills a register or two to fit one more, which masks make likely. Given
+// one block it takes all that it wants, which a large block that holds its rows cannot afford.
+static bool risks_spilling(const Draft *draft) {
+  const Region *region = draft->region;
+  const Band *first = region->bands.items;
+  bool is_masked = draft->planner->mode != MODE_VECTOR || (region->reductions.count && !expr_is_const(first->tiles));
+  if (region->cluster) return is_masked && first->is_looped;
+  return is_masked &&
+         (region->max_threads <= USUAL_THREADS || (draft->planner->mode == MODE_RAGGED && region->stays_packed));
+}
+
 static void add_up(Draft *draft) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
@@ -158,12 +169,7 @@ static void add_up(Draft *draft) {
   if (expr_is_const(region->threads)) region->max_threads = (int)region->threads->integer;
   if (region->registers && !region->min_blocks)
     region->min_blocks = knob(planner->options, "waves", REGISTERS_PER_SM / (region->registers * region->max_threads));
-  // Left to itself the assembler spills a register or two for a block more. Masks make that likely.
-  bool is_masked =
-      planner->mode == MODE_RAGGED ||
-      (region->reductions.count && (planner->mode != MODE_VECTOR || !expr_is_const(region->bands.items[0].tiles)));
-  if (!region->min_blocks && is_masked && (region->max_threads <= USUAL_THREADS || region->cluster))
-    region->min_blocks = 1;
+  if (!region->min_blocks && risks_spilling(draft)) region->min_blocks = 1;
   if (region->min_blocks * region->max_threads > threads_per_sm(planner))
     region->min_blocks = threads_per_sm(planner) / region->max_threads;
   region->blocks = on_sizes(planner, blocks);

@@ -211,6 +211,9 @@ static bool hold(Rows *rows) {
   // registers that this count does not know of.
   bool is_plain = expr_is_const(rows->width) && !is_scalar && tile_elements(region, ~rows->draft->blocking) == 1 &&
                   !rows->draft->crossed;
+  EACH(access, rows->draft->accesses)
+  is_plain &= access->is_major || !(access->digits & rows->row->set) || !region->cluster;
+  is_plain &= mode == MODE_VECTOR || rows->row->digits.count == 1;
   if (is_plain && region->max_threads > USUAL_THREADS / 2 && region->stays_packed)
     region->registers = rows->row->repeat * registers + WORKING_REGISTERS;
   return true;
