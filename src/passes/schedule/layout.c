@@ -150,6 +150,7 @@ static bool risks_spilling(const Draft *draft) {
   const Region *region = draft->region;
   const Band *first = region->bands.items;
   bool is_masked = draft->planner->mode != MODE_VECTOR || (region->reductions.count && !expr_is_const(first->tiles));
+  if (region->reductions.count && region->reductions.items[0]->merges) return false;
   if (region->cluster) return is_masked && first->is_looped;
   return is_masked &&
          (region->max_threads <= USUAL_THREADS || (draft->planner->mode == MODE_RAGGED && region->stays_packed));

@@ -175,6 +175,23 @@ static bool hold_thinly(Rows *rows, int repeat) {
   return true;
 }
 
+// A block is idle on the bus while it computes, so an SM needs several. Launch-time widths and further rows take
+// registers that this count does not know of, and are left alone.
+static void cap_registers(Rows *rows) {
+  const Draft *draft = rows->draft;
+  Region *region = rows->region;
+  if (!expr_is_const(rows->width) || tile_elements(region, ~draft->blocking) > 1 || draft->crossed ||
+      region->max_threads <= USUAL_THREADS / 2)
+    return;
+  bool has_weights = false;
+  EACH(access, draft->accesses) has_weights |= !access->is_major && access->digits & rows->row->set;
+  bool is_ragged_tile = rows->planner->mode != MODE_VECTOR && rows->row->digits.count > 1;
+  int working = is_ragged_tile                   ? 3 * WORKING_REGISTERS
+                : has_weights && region->cluster ? 3 * WORKING_REGISTERS / 2
+                                                 : WORKING_REGISTERS;
+  region->registers = rows->row->repeat * rows->registers + working;
+}
+
 static bool hold(Rows *rows) {
   Planner *planner = rows->planner;
   Mode mode = planner->mode;
@@ -207,15 +224,7 @@ static bool hold(Rows *rows) {
   Region *region = rows->region;
   region->stays_packed = rows->row->repeat * registers > 16;
   region->loads_late = region->stays_packed || mode == MODE_RAGGED;
-  // A block is idle on the bus while it computes, so an SM needs several. Launch-time widths and further rows take
-  // registers that this count does not know of.
-  bool is_plain = expr_is_const(rows->width) && !is_scalar && tile_elements(region, ~rows->draft->blocking) == 1 &&
-                  !rows->draft->crossed;
-  EACH(access, rows->draft->accesses)
-  is_plain &= access->is_major || !(access->digits & rows->row->set) || !region->cluster;
-  is_plain &= mode == MODE_VECTOR || rows->row->digits.count == 1;
-  if (is_plain && region->max_threads > USUAL_THREADS / 2 && region->stays_packed)
-    region->registers = rows->row->repeat * registers + WORKING_REGISTERS;
+  if (region->stays_packed && !is_scalar) cap_registers(rows);
   return true;
 }
 
