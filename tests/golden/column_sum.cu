@@ -267,6 +267,7 @@ extern "C" __global__ void __launch_bounds__(256, 4) column_sum_parts(
 
 // column_sum (column_sum.fus:4): parts merged, 8 elements per thread.
 // Runs when x % 16 == 0.
+// Also runs when no other variant does.
 extern "C" __global__ void __launch_bounds__(256) column_sum_merge(
     const float *y_parts, float *y) {
   const int thread = threadIdx.x;
@@ -274,19 +275,15 @@ extern "C" __global__ void __launch_bounds__(256) column_sum_merge(
   SHARED(long long[128], scratch);
   wait_for_predecessor();
   release_successor();
-  Vector<float, 1> y_parts_in[8] = {};
+  Vector<float, 1> y_parts_in[4] = {};
   const int thread_y = thread >> 4;
   const int thread_x = thread & 15;
   const int first_x = block * 16 + thread_x;
   #pragma unroll
-  for (int r_y = 0; r_y < 8; r_y++) {
-    if (r_y < 4) load<1>(y_parts_in[r_y], 0, &y_parts[thread_y * 64 + r_y * 1024 + first_x]);
-  }
+  for (int r_y = 0; r_y < 4; r_y++) load<1>(y_parts_in[r_y], 0, &y_parts[thread_y * 64 + r_y * 1024 + first_x]);
   Sum<float> y_2;
   #pragma unroll
-  for (int r_y = 0; r_y < 8; r_y++) {
-    if (r_y < 4) y_2.add(y_parts_in[r_y][0]);
-  }
+  for (int r_y = 0; r_y < 4; r_y++) y_2.add(y_parts_in[r_y][0]);
   merge_columns<1>(y_2, scratch, 16, 16, thread_y);
   if (thread_y == 0) y[first_x] = narrow<float>(y_2.value);
 }
@@ -310,32 +307,6 @@ extern "C" __global__ void __launch_bounds__(512, 3) column_sum_parts2(
   for (int r_y = 0; r_y < 16; r_y++) y.add(x_in[r_y][0]);
   merge_columns<1>(y, scratch, 64, 8, thread_y);
   if (thread_y == 0) y_parts[block * 64 + thread_x] = narrow<float>(y.value);
-}
-
-// column_sum (column_sum.fus:4): parts merged, 8 elements per thread.
-// Runs when no other variant does.
-extern "C" __global__ void __launch_bounds__(256, 1) column_sum_merge2(
-    const float *y_parts, float *y) {
-  const int thread = threadIdx.x;
-  const int block = blockIdx.x;
-  SHARED(long long[128], scratch);
-  wait_for_predecessor();
-  release_successor();
-  Vector<float, 1> y_parts_in[8] = {};
-  const int thread_y = thread >> 4;
-  const int thread_x = thread & 15;
-  const int first_x = block * 16 + thread_x;
-  #pragma unroll
-  for (int r_y = 0; r_y < 8; r_y++) {
-    if (r_y < 4) load<1>(y_parts_in[r_y], 0, &y_parts[thread_y * 64 + r_y * 1024 + first_x]);
-  }
-  Sum<float> y_2;
-  #pragma unroll
-  for (int r_y = 0; r_y < 8; r_y++) {
-    if (r_y < 4) y_2.add(y_parts_in[r_y][0]);
-  }
-  merge_columns<1>(y_2, scratch, 16, 16, thread_y);
-  if (thread_y == 0) y[first_x] = narrow<float>(y_2.value);
 }
 
 } // namespace fusec_0_1_0
@@ -532,7 +503,6 @@ extern "C" int column_sum_init(void) {
   if (int status = load_kernel(column_sum_parts, arch)) return status;
   if (int status = load_kernel(column_sum_merge, arch)) return status;
   if (int status = load_kernel(column_sum_parts2, arch)) return status;
-  if (int status = load_kernel(column_sum_merge2, arch)) return status;
   if (!(arch >= 90)) return -8;
   return column_sum_devices.add_current(arch);
 }
@@ -550,7 +520,7 @@ static int column_sum_dispatch(Size x, Size y, Size M, Size N, Size workspace, v
   }
   if (!points_to(workspace, {16384}, 256)) return -11;
   if (int status = launch(column_sum_parts2, {64, 512}, stream, x, workspace)) return status;
-  return launch(column_sum_merge2, {4, 256, 1, /*is_dependent=*/true}, stream, workspace, y);
+  return launch(column_sum_merge, {4, 256, 1, /*is_dependent=*/true}, stream, workspace, y);
 }
 
 extern "C" int column_sum_query(int64_t M, int64_t N, int64_t y_shape[1], size_t *workspace_bytes) {
