@@ -62,8 +62,11 @@ void walk_in_parts(Draft *draft, Band *band, Expr *threads, int repeat, Expr *bl
   EACH(other, draft->region->bands) {
     if (other != band) others = expr_mul(others, other->blocks);
   }
-  // All blocks are resident at once, so none waits for a second wave.
-  Expr *room = expr_div(expr_with_int(OP_MUL, blocks_per_sm, sm_count(planner)), expr_with_int(OP_MAX, others, 1));
+  // All blocks are resident at once, unless that leaves many places empty; then several waves even each other out.
+  Expr *places = expr_with_int(OP_MUL, blocks_per_sm, sm_count(planner));
+  others = on_sizes(planner, expr_with_int(OP_MAX, others, 1));
+  Expr *is_full = expr_at_most(expr_with_int(OP_MUL, expr_mod(places, others), 6), places);
+  Expr *room = expr_div(expr_select(is_full, places, expr_with_int(OP_MUL, places, 4)), others);
   spread(planner, band, threads, repeat);
   walk(planner, band, threads, repeat, expr_with_int(OP_MAX, expr_min(band->blocks, room), 1));
 }

@@ -28,12 +28,26 @@ static VarSet inner_digits(const Space *space) {
   return set;
 }
 
+// Results that one thread holds, such as the values and the positions of a top-k, share a digit where they can.
+static void pair_owned_digits(const Space *host, VarSet taken, const Space *guest, Map *solution) {
+  EACH(own, guest->digits) {
+    EACH(other, host->digits) {
+      if (!(*own)->is_owned || (*own)->is_inner || map_get(solution, (*own)->variable)) break;
+      if (!(*other)->is_owned || (*other)->is_inner || (*other)->bit & taken || (*other)->extent != (*own)->extent)
+        continue;
+      map_put(solution, (*own)->variable, (*other)->variable);
+      taken |= (*other)->bit;
+    }
+  }
+}
+
 // The host with the guest added so that the two reads coincide, not inlined yet; or NULL.
-static Space *aligned_at(const Space *host, const Expr *host_read, const Space *guest, const Expr *guest_read) {
+static Space *aligned_at(const Space *host, Expr *host_read, const Space *guest, const Expr *guest_read) {
   Map solution = {.arena = host->planner->arena};
   for (int d = 0; d < guest_read->count; d++)
     if (!(digits_in(host, host_read->args[d]) & inner_digits(host)))
       solve(guest, guest_read->args[d], host_read->args[d], &solution);
+  if (solution.count) pair_owned_digits(host, digits_in(host, host_read), guest, &solution);
   VarSet unsolved = 0;
   EACH(digit, guest->digits) {
     if (!(*digit)->is_inner && !map_get(&solution, (*digit)->variable)) unsolved |= (*digit)->bit;
@@ -113,7 +127,7 @@ Space *joined_space(const Space *space, Sink *sink) {
   }
   ExprList tried = {0};
   EACH(read, guest->reads) {
-    const Expr *host_read = map_get(&host_reads, (*read)->tensor);
+    Expr *host_read = map_get(&host_reads, (*read)->tensor);
     if (!host_read) continue;
     Expr *signature = number(space->planner, 0);
     for (int d = 0; d < host_read->count; d++)

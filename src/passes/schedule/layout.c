@@ -144,16 +144,15 @@ static Expr *bytes_moved(Draft *draft) {
   return on_sizes(planner, total);
 }
 
-// Given no number of blocks, the assembler spills a register or two to fit one more, which masks make likely. Given
-// one block it takes all that it wants, which a large block that holds its rows cannot afford.
+// Given no number of blocks, the assembler spills a register or two to fit one more, which the masks of ragged and
+// scalar rows make likely. Given one block it takes all that it wants, which only small blocks can afford.
 static bool risks_spilling(const Draft *draft) {
   const Region *region = draft->region;
   const Band *first = region->bands.items;
-  bool is_masked = draft->planner->mode != MODE_VECTOR || (region->reductions.count && !expr_is_const(first->tiles));
-  if (region->reductions.count && region->reductions.items[0]->merges) return false;
-  if (region->cluster) return is_masked && first->is_looped;
-  return is_masked &&
-         (region->max_threads <= USUAL_THREADS || (draft->planner->mode == MODE_RAGGED && region->stays_packed));
+  if (draft->planner->mode == MODE_VECTOR || (region->reductions.count && region->reductions.items[0]->merges))
+    return false;
+  if (region->cluster) return first->is_looped;
+  return region->max_threads <= USUAL_THREADS || (draft->planner->mode == MODE_RAGGED && region->stays_packed);
 }
 
 static void add_up(Draft *draft) {

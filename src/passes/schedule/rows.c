@@ -175,20 +175,18 @@ static bool hold_thinly(Rows *rows, int repeat) {
   return true;
 }
 
-// A block is idle on the bus while it computes, so an SM needs several. Launch-time widths and further rows take
-// registers that this count does not know of, and are left alone.
+// A block is idle on the bus while it computes, so an SM needs several. Where this count is too rough, a cap would
+// only spill.
 static void cap_registers(Rows *rows) {
   const Draft *draft = rows->draft;
   Region *region = rows->region;
-  if (!expr_is_const(rows->width) || tile_elements(region, ~draft->blocking) > 1 || draft->crossed ||
-      region->max_threads <= USUAL_THREADS / 2)
-    return;
-  bool has_weights = false;
+  if (tile_elements(region, ~draft->blocking) > 1 || draft->crossed || region->max_threads <= USUAL_THREADS / 2) return;
+  bool has_weights = false, is_fixed = expr_is_const(rows->width), is_vector = rows->planner->mode == MODE_VECTOR;
   EACH(access, draft->accesses) has_weights |= !access->is_major && access->digits & rows->row->set;
-  bool is_ragged_tile = rows->planner->mode != MODE_VECTOR && rows->row->digits.count > 1;
-  int working = is_ragged_tile                   ? 3 * WORKING_REGISTERS
-                : has_weights && region->cluster ? 3 * WORKING_REGISTERS / 2
-                                                 : WORKING_REGISTERS;
+  if (!is_fixed && (has_weights || !is_vector || !region->cluster || region->reductions.count == 1)) return;
+  int working = WORKING_REGISTERS;
+  if (!is_fixed || (has_weights && region->cluster)) working += WORKING_REGISTERS / 2;
+  if (!is_vector && rows->row->digits.count > 1) working = 3 * WORKING_REGISTERS;
   region->registers = rows->row->repeat * rows->registers + working;
 }
 

@@ -41,9 +41,7 @@ static void transpose_in_shared_memory(Draft *draft, Band *along, Band *across) 
   across->repeat = height / (USUAL_THREADS / WARP);
   across->blocks = divide_up(planner, across->tiles, number(planner, height));
   region->shared_bytes += region->transposed.count * height * (width + 1) * bytes;
-  // Only at a fixed odd width does it fit in few registers, and run at ordinary addresses.
-  bool is_odd = expr_is_const(along->tiles) && along->tiles->integer % 8 && planner->mode == MODE_SCALAR;
-  region->registers = is_odd ? SHARED_TILE_REGISTERS : SHARED_TILE_REGISTERS + 16;
+  region->registers = planner->mode == MODE_GENERAL ? 0 : SHARED_TILE_REGISTERS;
   region->summary = "tiles transposed through shared memory";
 }
 
