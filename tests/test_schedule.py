@@ -1,0 +1,101 @@
+"""What the scheduler makes of a program: its launches, and how its kernels use registers and shared memory."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from harness.toolchain import ROOT
+
+
+@pytest.fixture
+def compiled(run_fusec, tmp_path):
+    """The path of the `.cu` for an example's name, or for source text."""
+
+    def compile_to_file(program, *flags):
+        if "fusion" in program:
+            path = tmp_path / "model.fus"
+            path.write_text(program)
+        else:
+            [path] = (ROOT / "examples").glob(f"*/{program}.fus")
+        done = run_fusec(path, "-o", tmp_path / "kernel.cu", *flags)
+        assert done.returncode == 0, done.stderr
+        return tmp_path / "kernel.cu"
+
+    return compile_to_file
+
+
+def bind(**sizes):
+    return [word for name, value in sizes.items() for word in ("--bind", f"{name}={value}")]
+
+
+def first_variant(source):
+    return json.loads(source.with_suffix(".json").read_text())["fusions"][0]["variants"][0]
+
+
+def kernels(source):
+    return re.findall(r'^extern "C" __global__.*?^}', source.read_text(), re.M | re.S)
+
+
+def assembler_report(source):
+    command = ["nvcc", "-arch=sm_90", "-cubin", "-Xptxas", "-v", source, "-o", source.with_suffix(".cubin")]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "launches"),
+    [
+        ("softmax", {"M": 512, "N": 262144}, 1),
+        ("qk_norm_rope", {"T": 4096, "HQ": 32, "HK": 8, "R": 64}, 1),
+        ("causal_conv1d_silu", {"B": 1024, "T": 1, "C": 4096}, 1),
+        ("adam_8bit", {"B": 4096}, 1),
+        ("partial_rope_in_place", {"T": 4096, "H": 32}, 1),
+        ("quant_both_ways", {"A": 8, "B": 8}, 1),
+        ("quant_mxfp4", {"M": 4096, "G": 128}, 1),
+        ("layer_norm_backward", {"M": 4096, "N": 768}, 2),
+        ("batch_norm_relu", {"B": 64, "H": 28, "W": 28, "C": 256}, 3),
+    ],
+)
+def test_launches(compiled, name, sizes, launches):
+    assert len(first_variant(compiled(name, *bind(**sizes)))["launches"]) == launches
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "tensor"),
+    [
+        ("softmax", {"M": 2048, "N": 50257}, "x"),
+        ("rms_norm_quantize", {"M": 4096, "N": 7168}, "x"),
+        ("hadamard_rotate", {"M": 4096, "N": 4096}, "x"),
+        ("quant_fp8_tiles", {"M": 1000, "N": 1000}, "w"),
+        ("quant_int4_groups", {"M": 4096, "G": 64}, "w"),
+    ],
+)
+def test_an_input_is_loaded_once_and_in_whole_vectors(compiled, name, sizes, tensor):
+    kernel = kernels(compiled(name, *bind(**sizes)))[0]
+    assert re.findall(rf"load\w*<(\d+)>\({tensor}_in", kernel) == ["8"]
+
+
+def test_interleaved_bytes_are_stored_in_whole_vectors(compiled):
+    kernel = kernels(compiled("yuv_to_rgb", *bind(B=4, H=540, W=960)))[0]
+    assert re.findall(r"store<(\d+)>", kernel) == ["16"] * 3
+
+
+def test_a_small_operand_does_not_narrow_the_guard(compiled):
+    assert "M %" not in first_variant(compiled("kl_distill", *bind(V=32000)))["when"]
+
+
+def test_loads_cannot_move_above_a_dependent_launch_s_wait(compiled):
+    waiting = [kernel for kernel in kernels(compiled("batch_norm_relu")) if "wait_for_predecessor" in kernel]
+    assert waiting
+    assert not any("__restrict__" in kernel for kernel in waiting)
+
+
+def test_a_choice_between_two_loads_stays_in_registers(compiled):
+    report = assembler_report(compiled("lattice_boltzmann", *bind(W=4096)))
+    assert set(re.findall(r"(\d+) bytes stack frame", report)) == {"0"}
+
+
+def test_many_exchanges_share_their_shared_memory(compiled):
+    program = "fusion best(x: f32[M, 65536]) -> (v: f32, i: i64) { v, i = topk(x, 40, -1) }"
+    assert max(kernel.count("SHARED(") for kernel in kernels(compiled(program))) == 2
