@@ -3,8 +3,7 @@
 #include "passes/schedule/products.h"
 #include "passes/schedule/region.h"
 
-// A kernel may declare 48 KB of shared memory, of which column merges take up to 16.
-enum { STATIC_SHARED_BYTES = 32 * 1024, WORKSPACE_ALIGNMENT = 256, MOST_REGIONS = 32 };
+enum { WORKSPACE_ALIGNMENT = 256, MOST_REGIONS = 48 };
 
 // Stretches of the workspace. A buffer takes over one whose earlier buffers are dead.
 typedef struct {
@@ -83,12 +82,9 @@ static bool fills_workspace(const Group *group) {
 }
 
 static bool has_room(const Launch *launch, const Region *region) {
-  int shared_bytes = region->shared_bytes;
-  EACH(other, launch->regions) {
-    if ((*other)->threads != region->threads || (*other)->cluster != region->cluster) return false;
-    shared_bytes += (*other)->shared_bytes;
-  }
-  return !launch->product && launch->regions.count < MOST_REGIONS && shared_bytes <= STATIC_SHARED_BYTES;
+  if (launch->product || launch->regions.count == MOST_REGIONS || region->shared_bytes > shared_room(launch))
+    return false;
+  return launch->regions.items[0]->threads == region->threads && launch->regions.items[0]->cluster == region->cluster;
 }
 
 void add_launches(Planner *planner, const GroupList *groups) {
@@ -110,8 +106,7 @@ void add_launches(Planner *planner, const GroupList *groups) {
     Region *region = region_of_space(group->space);
     const Launch *beside = variant->launches.count > level_start ? &variant->launches.items[level_start] : NULL;
     bool is_followed = group + 1 < groups->items + groups->count && group[1].level == group->level;
-    schedule_region(planner, region, beside && beside->regions.count ? beside->regions.items[0] : NULL,
-                    beside || is_followed);
+    schedule_region(planner, region, beside, is_followed);
     region->runs_backwards = runs_backwards && !region->cluster && !region->part;
     region->evicts_early = knob(planner->options, "evict", region->evicts_early ? 2 : 1) == 2;
     bool is_read_again = false;

@@ -3,7 +3,12 @@
 
 #include "passes/schedule/bands.h"
 
-enum { SMALL_ELEMENTS = 1 << 19, REGISTERS_PER_SM = 65536, EXCHANGE_BYTES = 1024 };
+enum {
+  SMALL_ELEMENTS = 1 << 19,
+  REGISTERS_PER_SM = 65536,
+  EXCHANGE_BYTES = 1024,
+  STATIC_SHARED_BYTES = 32 * 1024, // a kernel may declare 48 KB, of which column merges take up to 16
+};
 
 static bool is_placed(const Region *region, const Digit *digit) {
   EACH(band, region->bands) {
@@ -181,11 +186,18 @@ static void add_up(Draft *draft) {
       arena_printf(planner->arena, "%s, %d element%s per thread", region->summary, held, held == 1 ? "" : "s");
 }
 
-void schedule_region(Planner *planner, Region *region, const Region *neighbour, bool shares_launch) {
+int shared_room(const Launch *launch) {
+  int bytes = STATIC_SHARED_BYTES;
+  for (int i = 0; launch && i < launch->regions.count; i++) bytes -= launch->regions.items[i]->shared_bytes;
+  return bytes;
+}
+
+void schedule_region(Planner *planner, Region *region, const Launch *beside, bool is_followed) {
   Draft draft = {.planner = planner,
                  .region = region,
-                 .neighbour = neighbour,
-                 .shares_launch = shares_launch,
+                 .neighbour = beside && beside->regions.count ? beside->regions.items[0] : NULL,
+                 .shares_launch = beside || is_followed,
+                 .shared_room = shared_room(beside),
                  .accesses = list_accesses(planner, &region->digits, &region->stores)};
   draft.leading = leading_access(&draft.accesses);
   draft.blocking =

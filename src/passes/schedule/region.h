@@ -16,8 +16,9 @@ typedef struct {
   const Access *leading; // NULL when nothing depends on a digit
   const Access *crossed; // a major access that is contiguous along another digit, or NULL
   VarSet blocking, partial;
-  VarSet chained; // a chain runs along these or starts by them, so a thread has one value of each at a time
-  const Region *neighbour;
+  VarSet chained;          // a chain runs along these or starts by them, so a thread has one value of each at a time
+  const Region *neighbour; // whose block it would best take, or NULL
+  int shared_room;
   bool shares_launch;
   bool is_lesser;       // beside the fusion's other regions
   bool transposes;      // through shared memory
@@ -28,8 +29,10 @@ typedef struct {
 // Gives each digit its tile.
 void choose_tile(Draft *draft);
 
-// `neighbour` is a region that it would best share a launch with, or NULL. With `shares_launch`, others may follow.
-void schedule_region(Planner *planner, Region *region, const Region *neighbour, bool shares_launch);
+// `beside` is the launch that it would best share, or NULL. With `is_followed`, other regions may want to share it too.
+void schedule_region(Planner *planner, Region *region, const Launch *beside, bool is_followed);
+// The bytes of shared memory that one more region may take.
+int shared_room(const Launch *launch);
 
 // Whether a thread holds all of the digit's values.
 bool is_whole(const Digit *digit);

@@ -25,12 +25,16 @@ static ExprList crossed_offsets(const Draft *draft) {
   return offsets;
 }
 
-static void transpose_in_shared_memory(Draft *draft, Band *along, Band *across) {
+static bool transpose_in_shared_memory(Draft *draft, Band *along, Band *across) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
   int bytes = 4;
   EACH(access, draft->accesses) bytes = type_bytes(type_computed_as(access->buffer->storage)) > 4 ? 8 : bytes;
-  int side = region->transposed.count * bytes == 4 ? TRANSPOSED_SIDE : WARP;
+  ExprList offsets = crossed_offsets(draft);
+  // Regions side by side each have their own tiles.
+  int side = offsets.count * bytes == 4 && !draft->shares_launch ? TRANSPOSED_SIDE : WARP;
+  if (!offsets.count || offsets.count * side * (side + 1) * bytes > draft->shared_room) return false;
+  region->transposed = offsets;
   bool is_narrow =
       side > WARP && planner->mode == MODE_SCALAR && ask(planner, expr_with_int(OP_LE, along->tiles, WARP));
   int width = is_narrow ? WARP : side, height = side * side / width;
@@ -43,6 +47,7 @@ static void transpose_in_shared_memory(Draft *draft, Band *along, Band *across) 
   region->shared_bytes += region->transposed.count * height * (width + 1) * bytes;
   region->registers = planner->mode == MODE_GENERAL ? 0 : SHARED_TILE_REGISTERS;
   region->summary = "tiles transposed through shared memory";
+  return true;
 }
 
 static void transpose_in_registers(Draft *draft, Band *along, Band *across) {
@@ -58,10 +63,7 @@ static void transpose_in_registers(Draft *draft, Band *along, Band *across) {
 }
 
 void lay_out_transposed(Draft *draft) {
-  Region *region = draft->region;
-  if (draft->transposes) region->transposed = crossed_offsets(draft);
-  if (region->transposed.count)
-    transpose_in_shared_memory(draft, &region->bands.items[0], &region->bands.items[1]);
-  else
-    transpose_in_registers(draft, &region->bands.items[0], &region->bands.items[1]);
+  Band *along = draft->region->bands.items, *across = along + 1;
+  if (!draft->transposes || !transpose_in_shared_memory(draft, along, across))
+    transpose_in_registers(draft, along, across);
 }
