@@ -139,7 +139,7 @@ extern "C" __global__ void __launch_bounds__(256, 3) transpose_add_transpose(
 
 // transpose_add (transpose.fus:4): tiles transposed through shared memory, 16 elements per thread.
 // Runs when no other variant does.
-extern "C" __global__ void __launch_bounds__(256, 4) transpose_add_transpose2(
+extern "C" __global__ void __launch_bounds__(256, 5) transpose_add_transpose2(
     const float *__restrict__ b, const float *__restrict__ a, float *__restrict__ y) {
   const int thread = threadIdx.x;
   const int block = blockIdx.x;
