@@ -33,6 +33,7 @@ inline char *shared_bytes(const void *key, size_t bytes) {
 
 // Each declaration passes a lambda, whose type tells it from the others.
 template <class T, class Declaration> T &shared(Declaration) {
+  static_assert(sizeof(T) > 0, "nvcc refuses shared memory of no size");
   static char key;
   return *(T *)shared_bytes(&key, sizeof(T));
 }

@@ -58,6 +58,7 @@ static void assign(Rows *rows, Expr *threads, int repeat, Expr *cluster, int blo
   rows->row->is_looped &= !is_resident;
   if (!expr_is(rows->row->blocks, 1)) rows->region->cluster = rows->row->blocks;
   rows->region->threads = threads;
+  rows->region->max_threads = block;
   if (!rows->outer) return;
   Expr *per_block = on_sizes(planner, expr_with_int(OP_MAX, expr_div(number(planner, block), threads), 1));
   spread(planner, rows->outer, per_block, 1);
