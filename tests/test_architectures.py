@@ -22,3 +22,13 @@ def test_examples_build(arch, toolchain, tmp_path):
 @pytest.mark.parametrize("name", ["softmax", "rms_norm_quantize", "gradient_norm"])
 def test_schedules_without_clusters_are_right(name, check):
     check(ROOT / f"examples/kernels/{name}.fus", "--arch", "sm_80")
+
+
+def test_nvcc_starts_every_state_in_an_array_of_arrays(toolchain, tmp_path):
+    """A product that started at zero would stay there, and nvcc would then drop the loads of its factors."""
+    path = tmp_path / "product.fus"
+    path.write_text("fusion f(x: i32[J, 24, 24]) -> (y: u8) { y = prod(x.view(u8), 1).T }\n")
+    source = toolchain.emit(Program(path), ["--bind", "J=100000"])
+    run("nvcc", "-arch=sm_90", "-ptx", source, "-o", tmp_path / "kernel.ptx")
+    assert "product[4][4];" in source.read_text()
+    assert "ld.global.nc.v4" in (tmp_path / "kernel.ptx").read_text().split(".entry")[1]

@@ -116,6 +116,8 @@ static void print_array(Printer *printer, Names *scope, const Array *array) {
   else
     text_line(printer->out, "%s %s%s%s;", type, name, text_string(&extents),
               array->kind == ARRAY_LOADED ? " = {}" : "");
+  if (array->rank > 1 && (array->kind == ARRAY_STATES || array->kind == ARRAY_DEVIATIONS))
+    text_line(printer->out, "make_empty(%s);", name);
 }
 
 static const char *call_text(Printer *printer, const Stmt *statement) {

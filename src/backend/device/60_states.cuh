@@ -1,6 +1,13 @@
 // The states of reductions. Each starts empty, takes elements with `add` and other states with `merge`.
 // `merge_lanes` leaves the same bits in `count` lanes that lie `stride` apart; both are powers of two.
 
+// nvcc 13.0 constructs only the first row of an array of arrays, and leaves zeros in the others.
+template <class State> __device__ __forceinline__ void make_empty(State &state) { state = State(); }
+template <class State, int Count> __device__ __forceinline__ void make_empty(State (&states)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; i++) make_empty(states[i]);
+}
+
 template <class State> __device__ __forceinline__ void butterfly(State &state, int stride, int count) {
 #pragma unroll
   for (int step = 16; step; step /= 2) {
