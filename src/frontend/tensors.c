@@ -102,11 +102,6 @@ const Value *converted(Context *c, const Value *value, Type storage) {
   return make_stored_map(c, &shape, element_as(c, value, &axes, storage), storage);
 }
 
-const Value *as_float_tensor(Context *c, const Value *value, const char *what) {
-  value = as_tensor(c, value, what);
-  return type_is_float(type_of(value)) ? value : tensor_value(c, converted(c, value, TYPE_F32)->tensor, NO_STORAGE);
-}
-
 Expr *element(Context *c, const Value *value, const Shape *index) {
   if (value->kind == VALUE_NUMBER) return value->number;
   Shape copy = *index;

@@ -36,8 +36,6 @@ const Value *as_operand(Context *c, const Value *value, const char *what);
 const Value *as_tensor(Context *c, const Value *value, const char *what);
 // `value.to(storage)`
 const Value *converted(Context *c, const Value *value, Type storage);
-// Integers and booleans become f32.
-const Value *as_float_tensor(Context *c, const Value *value, const char *what);
 
 // A tensor's element, or a number.
 Expr *element(Context *c, const Value *value, const Shape *index);

@@ -236,9 +236,3 @@ const char *expr_string_with_names(const Expr *e, const Map *names) {
 }
 
 const char *expr_string(const Expr *e) { return expr_string_with_names(e, &(Map){0}); }
-
-const char *shape_string(Pool *pool, int rank, Expr *const *extents) {
-  Text text = {.arena = pool_arena(pool)};
-  for (int d = 0; d < rank; d++) text_printf(&text, "%s%s", d ? ", " : "", expr_string(extents[d]));
-  return arena_printf(text.arena, "[%s]", text_string(&text));
-}

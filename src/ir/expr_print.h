@@ -7,5 +7,3 @@
 const char *expr_string(const Expr *e);
 // Likewise, but an operand or a node that is a key of `names` prints as the string that it maps to.
 const char *expr_string_with_names(const Expr *e, const Map *names);
-// `[M, 768]`
-const char *shape_string(Pool *pool, int rank, Expr *const *extents);
