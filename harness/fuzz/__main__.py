@@ -63,7 +63,7 @@ class Fuzzer:
         if not self.faults(print_file(list(drafts.values()), flags)):
             return []
         alone = [str(seed) for seed, draft in drafts.items() if self.faults(print_file([draft], flags))]
-        return alone or [f"{seeds} fails only as one file"]
+        return alone or ["they fail only as one file"]
 
     def explain(self, seed: int) -> list[str]:
         draft, flags = generate(seed), self.flags(range(seed, seed + 1))
@@ -87,15 +87,16 @@ class Fuzzer:
 def main() -> int:
     args = parse_arguments()
     args.out.mkdir(parents=True, exist_ok=True)
-    warnings.filterwarnings("ignore", ".*degrees of freedom")
+    warnings.filterwarnings("ignore", ".*(degrees of freedom|non-contiguous)")
     fuzzer, stop = Fuzzer(args), args.seed + args.count
     starts = range(args.seed // BATCH * BATCH, stop, BATCH)
     batches = [range(max(start, args.seed), min(start + BATCH, stop)) for start in starts]
     failed = 0
-    for _, failures in each_isolated(fuzzer.pack if args.pack else fuzzer.check_batch, batches, args.jobs):
+    for seeds, failures in each_isolated(fuzzer.pack if args.pack else fuzzer.check_batch, batches, args.jobs):
         failed += len(failures)
         for failure in failures:
-            lines = isolated(functools.partial(fuzzer.explain, int(failure))) if failure.isdigit() else [failure]
+            is_seed = failure.isdigit()
+            lines = isolated(functools.partial(fuzzer.explain, int(failure))) if is_seed else [f"{seeds}: {failure}"]
             print("FAIL", *lines, flush=True)
     print(f"{args.count} programs, {failed} failed")
     return int(failed > 0)

@@ -3,6 +3,8 @@
 import contextlib
 import random
 import re
+import resource
+from collections.abc import Iterator
 from pathlib import Path
 
 from harness.fuzz.builder import TYPES, Builder, Value
@@ -10,6 +12,8 @@ from harness.fuzz.draft import Draft, Output, Unsuitable, output_errors
 from harness.fuzz.steps import WEIGHTS
 from harness.program import Values
 from harness.toolchain import run
+
+MOST_BYTES = 2**31
 
 
 def grow(g: Builder) -> None:
@@ -48,6 +52,18 @@ def other_launch(g: Builder) -> Values:
     return {name: vary(name, value) for name, value in first.items()}
 
 
+@contextlib.contextmanager
+def bounded_memory() -> Iterator[None]:
+    """A statement's size shows only once it has run. This makes a huge one fail, before it exhausts the machine."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
+
+
+@bounded_memory()
 def generate(seed: int) -> Draft:
     g = Builder(seed)
     draft = g.draft
