@@ -82,17 +82,21 @@ def find_faults(row: Row, entrants: dict[str, Entrant], inputs: Sequence[Tensor]
     return faults
 
 
+def noted_traffic(row: Row) -> int | None:
+    notes = row.fusion.notes("traffic")
+    return int(row.fusion.evaluate(notes[0], row.values)) if notes else None
+
+
 def traffic(row: Row, entrant: Entrant) -> int:
     """The bytes that must cross the memory bus: each input and each output once."""
-    if notes := row.fusion.notes("traffic"):
-        return int(row.fusion.evaluate(notes[0], row.values))
-    return sum(x.nbytes for x in [*entrant.sets[0], *entrant.results()])
+    return noted_traffic(row) or sum(x.nbytes for x in [*entrant.sets[0], *entrant.results()])
 
 
 def input_sets(row: Row) -> list[list[Tensor]]:
     """Enough of them to defeat the L2 cache, except for small rows, whose inputs are cached in real use too."""
     first = make_inputs(row.fusion, row.values, "cuda")
-    count = 1 if row.kind == "small" else min(CALLS, math.ceil(PAST_L2 / sum(x.nbytes for x in first)))
+    touched = min(sum(x.nbytes for x in first), noted_traffic(row) or math.inf)
+    count = 1 if row.kind == "small" else min(CALLS, math.ceil(PAST_L2 / touched))
     return [first] + [make_inputs(row.fusion, row.values, "cuda", seed) for seed in range(1, count)]
 
 
