@@ -17,6 +17,7 @@
 
 #include "emulator_intrinsics.h"
 #include "emulator_launch.h"
+#include "emulator_mail.h"
 #include "emulator_memory.h"
 #include "emulator_sync.h"
 

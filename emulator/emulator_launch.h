@@ -170,7 +170,6 @@ inline void run_cluster(Launch &launch, uint3 index, dim3 cluster) {
     const uint3 inner = coordinates((unsigned)rank, cluster);
     block.index = {index.x * cluster.x + inner.x, index.y * cluster.y + inner.y, index.z * cluster.z + inner.z};
     block.live = launch.block_size;
-    block.phases_seen = block.phases_owed = 0;
     for (int i = 0; i < launch.variable_count; i++)
       memset(launch.variables[i].copies[rank], poison, launch.variables[i].bytes);
   }

@@ -48,23 +48,6 @@ inline const Variable *variable_at(const Launch &launch, const void *address, in
   return nullptr;
 }
 
-// Another block is known to run only between two of the cluster's barriers, so taking an address there needs both.
-inline void *in_block(const volatile void *pointer, int rank) {
-  Launch &launch = *running;
-  const Thread &thread = *launch.current;
-  const char *address = (const char *)pointer;
-  if (rank < 0 || rank >= launch.cluster_size) fault(cudaErrorIllegalAddress, "the cluster has no block %d", rank);
-  const Variable *variable = variable_at(launch, address, thread.block->rank);
-  if (!variable) fault(cudaErrorIllegalAddress, "%p is not in this block's shared memory", (const void *)address);
-  Block &target = launch.blocks[rank];
-  if (&target != thread.block) {
-    if (!thread.waits) fault(cudaErrorIllegalAddress, "block %d of the cluster may not have started", rank);
-    if (!target.live) fault(cudaErrorIllegalAddress, "block %d of the cluster has exited", rank);
-    if (target.phases_owed <= thread.arrivals) target.phases_owed = thread.arrivals + 1;
-  }
-  return variable->copies[rank] + (address - variable->copies[thread.block->rank]);
-}
-
 inline bool is_global(const Launch &launch, const void *address) {
   for (int rank = 0; rank < launch.cluster_size; rank++)
     if (variable_at(launch, address, rank)) return false;

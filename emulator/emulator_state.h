@@ -30,7 +30,7 @@ constexpr size_t stack_bytes = 256UL * 1024 + 320;
 constexpr int poison = 0xff;
 
 enum class Order { forward, reverse, shuffled };
-enum class State { runnable, in_warp, at_block_barrier, at_cluster_barrier, exited };
+enum class State { runnable, in_warp, at_block_barrier, at_cluster_barrier, at_mailbox, exited };
 enum class WarpOperation { sync, shuffle, ballot };
 
 struct Block;
@@ -45,6 +45,7 @@ struct Thread {
   State state;
   bool follows_predecessor;
   int arrivals, waits; // at the cluster's barrier
+  const void *mailbox; // that it waits at
   // Of the warp operation that it is in.
   WarpOperation operation;
   unsigned mask;
@@ -62,9 +63,8 @@ struct Block {
   int rank;
   Thread *threads;
   int live, waiting;
-  int barrier_line; // where its threads wait
-  int phases_seen;  // of the cluster's barrier, by any of its threads
-  int phases_owed;  // before it may exit, because other blocks use its shared memory
+  int barrier_line;    // where its threads wait
+  int boxes_with_mail; // in rounds that are not complete
   Warp warps[max_threads / warp_size];
 };
 
@@ -141,8 +141,10 @@ template <class Predicate> void wake(Launch &launch, Thread *threads, int count,
   int counts[(int)State::exited + 1] = {};
   for (int i = 0; i < launch.block_size * launch.cluster_size; i++) counts[(int)launch.threads[i].state]++;
   fault(cudaErrorLaunchFailure,
-        "deadlock: %d threads wait for lanes of their warp, %d at __syncthreads and %d at the cluster's barrier",
-        counts[(int)State::in_warp], counts[(int)State::at_block_barrier], counts[(int)State::at_cluster_barrier]);
+        "deadlock: %d threads wait for lanes of their warp, %d at __syncthreads, %d at the cluster's barrier and %d "
+        "for mail",
+        counts[(int)State::in_warp], counts[(int)State::at_block_barrier], counts[(int)State::at_cluster_barrier],
+        counts[(int)State::at_mailbox]);
 }
 
 // Makes the next runnable thread the current one.

@@ -91,7 +91,6 @@ inline void cluster_wait() {
     thread.state = State::at_cluster_barrier;
     yield(launch);
   }
-  thread.block->phases_seen = thread.waits;
 }
 
 inline void wait_for_predecessor() { running->current->follows_predecessor = running->has_waited = true; }
@@ -104,8 +103,7 @@ inline void retire(Launch &launch, Thread &thread) {
   launch.live--;
   block.live--;
   warp.live &= ~(1U << thread.lane);
-  if (!block.live && block.phases_seen < block.phases_owed)
-    fault(cudaErrorIllegalAddress, "the block exits while another may still use its shared memory");
+  if (!block.live && block.boxes_with_mail) fault(cudaErrorIllegalAddress, "the block exits with mail on its way");
   if (thread.arrivals > launch.phase) launch.arrived--;
   complete_cluster_barrier(launch);
   complete_block_barrier(launch, block);

@@ -31,7 +31,7 @@ RESULTS = {
     "cluster_sum": CLUSTER_SUMS,
     "stale_shared": [-1, -1],
     "early_exit": [35, 35],
-    "remote_write": [0],
+    "remote_write": [7],
     "timely_wait": [3],
     "dynamic_shared": [1],
 }
@@ -46,6 +46,8 @@ FAULTS = {
     "remote_before_start": "may not have started",
     "remote_after_exit": "exit",
     "remote_outside": "the cluster has no block",
+    "lost_mail": "and 4 for mail",
+    "mail_without_cluster": "mail needs a cluster",
     "late_wait": "before it waits for its predecessor",
     "no_wait": "never waits for its predecessor",
     "empty_grid": "the grid is empty or too large",
@@ -67,7 +69,7 @@ def compile_cpp(*arguments):
 def play(tmp_path_factory):
     """play(*scenes, build=, ORDER=) runs scenes of emulator/scenes.cu, with the emulator's settings."""
     folder = tmp_path_factory.mktemp("scenes")
-    parts = [ROOT / "src/backend/device/10_hardware.cuh", ROOT / "tests/emulator/scenes.cu"]
+    parts = [*sorted(ROOT.glob("src/backend/device/1*.cuh")), ROOT / "tests/emulator/scenes.cu"]
     (folder / "scenes.cu").write_text("\n".join(part.read_text() for part in parts))
 
     @functools.cache

@@ -34,6 +34,7 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_KEEP_PACKED] = "keep_packed($t);",
     [CALL_ADD] = "$t.add($*);",
     [CALL_ADD_PRODUCT] = "$t.add_product($*);",
+    [CALL_TALLY] = "tally($t, $0);",
     [CALL_MERGE] = "$t.merge({$*});",
     [CALL_RAISE] = "$t.raise($0);",
     [CALL_SETTLE] = "$t = $0.moments();",
@@ -44,11 +45,13 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_COLLECT_FROM_CLUSTER] = "collect_from_cluster($t, $0);",
     [CALL_MERGE_COLUMNS] = "merge_columns<$0>($t, $1, $2, $3, $4);",
     [CALL_SCAN] = "scan_row<$0, $1>($t, $2, $3, $4, $5);",
-    [CALL_SCAN_CLUSTER] = "scan_cluster<$0>($t, $1, $2);",
+    [CALL_POST_TOTAL] = "post_total($t, $*);",
+    [CALL_ADD_EARLIER_TOTALS] = "add_earlier_totals<$0>($t, $1);",
     [CALL_BARRIER] = "__syncthreads();",
-    [CALL_ANNOUNCE_BLOCK] = "cluster_arrive_relaxed();",
-    [CALL_AWAIT_BLOCKS] = "cluster_wait();",
-    [CALL_ARRIVE] = "cluster_arrive();",
+    [CALL_OPEN_MAILBOXES] = "open_mailboxes($t);",
+    [CALL_FINISH_LOADS] = "finish_loads();",
+    [CALL_AWAIT_MAILBOXES] = "await_mailboxes();",
+    [CALL_AWAIT_MAIL] = "await_mail($t, $0);",
     [CALL_AWAIT_PREDECESSOR] = "wait_for_predecessor();",
     [CALL_RELEASE_SUCCESSOR] = "release_successor();",
 };
@@ -71,10 +74,24 @@ static bool reads_array(const Expr *e) {
   return e->op == OP_ELEMENT || e->op == OP_RESULT;
 }
 
+// nvcc never speculates inline assembly. Behind `?:` it costs a branch for each element, and cannot leave its loop.
+static bool has_assembly(const Expr *e) {
+  bool is_brief = e->op == OP_MIN || e->op == OP_MAX || e->op == OP_DIV || e->op == OP_FAST_DIV ||
+                  (e->op >= OP_EXP && e->op <= OP_RSQRT) || (e->op >= OP_TANH && e->op <= OP_SIGMOID);
+  for (int i = 0; i < e->count; i++)
+    if (has_assembly(e->args[i])) return true;
+  return is_brief && e->type == TYPE_F32;
+}
+
+static bool computes_both(const Expr *select) {
+  const Expr *a = select->args[1], *b = select->args[2];
+  return (reads_array(a) && reads_array(b)) || has_assembly(a) || has_assembly(b);
+}
+
 static const char *spell(void *context, const Expr *e) {
   Printer *printer = context;
   if (e->op == OP_VAR) return map_get(&printer->names, e);
-  if (e->op == OP_SELECT && reads_array(e->args[1]) && reads_array(e->args[2]))
+  if (e->op == OP_SELECT && computes_both(e))
     return arena_printf(printer->arena, "choose<%s>(%s, %s, %s)", device_type(e->type), code(printer, e->args[0]),
                         code(printer, e->args[1]), code(printer, e->args[2]));
   if (e->op != OP_ELEMENT && e->op != OP_RESULT) return NULL;

@@ -39,21 +39,24 @@ typedef enum {
   CALL_KEEP_PACKED,          // vectors
   CALL_ADD,                  // state; an element's fields
   CALL_ADD_PRODUCT,          // state; two factors
+  CALL_TALLY,                // state; whether an element counts
   CALL_MERGE,                // state; another state's fields
   CALL_RAISE,                // softmax state; a maximum that covers the elements to come
   CALL_SETTLE,               // moments; deviations
   CALL_MERGE_LANES,          // state; stride, count
   CALL_POST,                 // state; shared memory, count
   CALL_COLLECT,              // state; shared memory, count, the thread's place
-  CALL_POST_TO_CLUSTER,      // state; shared memory, how many blocks receive it
+  CALL_POST_TO_CLUSTER,      // state; shared memory, mailbox, how many blocks receive it
   CALL_COLLECT_FROM_CLUSTER, // state; shared memory
   CALL_MERGE_COLUMNS,        // states; how many fit at once, shared memory, stride, count, the thread's place
   CALL_SCAN,                 // values; repeat, tile, carry, shared memory, count, the thread's place
-  CALL_SCAN_CLUSTER,         // values; their number, carry, shared memory
+  CALL_POST_TOTAL,           // carry; shared memory, mailbox
+  CALL_ADD_EARLIER_TOTALS,   // values; their number, shared memory
   CALL_BARRIER,
-  CALL_ANNOUNCE_BLOCK, // tells the cluster that this block's shared memory exists
-  CALL_AWAIT_BLOCKS,
-  CALL_ARRIVE, // at the cluster's barrier, which `CALL_AWAIT_BLOCKS` then waits for
+  CALL_OPEN_MAILBOXES, // both of them
+  CALL_FINISH_LOADS,
+  CALL_AWAIT_MAILBOXES,
+  CALL_AWAIT_MAIL, // mailbox; the parity of its earlier rounds
   CALL_AWAIT_PREDECESSOR,
   CALL_RELEASE_SUCCESSOR,
   CALL_COUNT,

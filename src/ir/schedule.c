@@ -42,6 +42,13 @@ VarSet reduced_digits(const ReductionList *reductions, ReductionKind kind) {
   return set;
 }
 
+bool is_overwritten(const Region *region, const Buffer *buffer) {
+  EACH(store, region->stores) {
+    if (store->buffer->overwrites == buffer) return true;
+  }
+  return false;
+}
+
 ExprList store_expressions(Arena *arena, const StoreList *stores) {
   Map seen = {.arena = arena};
   ExprList found = {0};

@@ -16,20 +16,25 @@ __global__ void warp_operations(int *out) {
   out[160 + lane] = __shfl_down_sync(~0u, lane, 2);
 }
 
-// Every thread gets the sum of the cluster's thread numbers.
+// Every thread gets the sum of the cluster's thread numbers, in each of four rounds.
 __global__ void cluster_sum(int *out) {
-  SHARED(int[32], of_warp);
-  int sum = blockIdx.x * blockDim.x + threadIdx.x;
-  for (int bit = 16; bit; bit /= 2) sum += __shfl_xor_sync(~0u, sum, bit);
-  of_warp[threadIdx.x / 32] = sum;
-  cluster_arrive();
-  cluster_wait();
-  sum = 0;
-  for (int rank = 0; rank < cluster_size(); rank++)
-    for (unsigned warp = 0; warp < blockDim.x / 32; warp++) sum += in_block(of_warp, rank)[warp];
-  cluster_arrive_relaxed();
-  out[blockIdx.x] = sum;
-  cluster_wait();
+  SHARED(long long[2], boxes);
+  SHARED(Letter<int>[2][32], of_warp);
+  open_mailboxes(boxes);
+  int own = blockIdx.x * blockDim.x + threadIdx.x, sum = 0;
+  for (int bit = 16; bit; bit /= 2) own += __shfl_xor_sync(~0u, own, bit);
+  await_mailboxes();
+  const int lane = threadIdx.x % 32, warps = cluster_size() * blockDim.x / 32;
+  for (int round = 0; round < 4; round++) {
+    Letter<int> *const letters = of_warp[round % 2];
+    if (lane < cluster_size())
+      send(letters[(cluster_rank() * blockDim.x + threadIdx.x) / 32], own + round, boxes[round % 2], lane);
+    expect_mail(boxes[round % 2], warps * sizeof(int));
+    await_mail(boxes[round % 2], round / 2);
+    for (int warp = 0; warp < warps; warp++) sum += letters[warp].value - round;
+    __syncwarp();
+  }
+  out[blockIdx.x] = sum / 4;
 }
 
 __global__ void visit(int *out) { out[1 + atomicAdd(out, 1)] = blockIdx.x * blockDim.x + threadIdx.x; }
@@ -73,19 +78,23 @@ __global__ void mixed_operations(int *out) {
 
 __global__ void outside_mask(int *out) { *out = __shfl_xor_sync(1, 1, 1); }
 __global__ void misaligned(int *out) { fusec_emulator::check_alignment(out + 1, 16); }
-__global__ void wait_only(int *) { cluster_wait(); }
+__global__ void wait_only(int *) { await_mailboxes(); }
 __global__ void nothing(int *) {}
 
 __global__ void arrive_twice(int *) {
-  cluster_arrive();
-  cluster_arrive();
+  fusec_emulator::cluster_arrive();
+  fusec_emulator::cluster_arrive();
 }
 
-template <bool Before, bool After, int Step = 1> __global__ void remote_write(int *) {
-  SHARED(int, value);
-  if (Before) cluster_arrive(), cluster_wait();
-  *in_block(&value, cluster_rank() ^ Step) = 1;
-  if (After) cluster_arrive(), cluster_wait();
+template <bool Before, bool After, int Step = 1, int Bytes = 4> __global__ void remote_write(int *out) {
+  SHARED(long long[2], boxes);
+  SHARED(Letter<int>, letter);
+  open_mailboxes(boxes);
+  if (Before) await_mailboxes();
+  if (threadIdx.x == 0) send(letter, 7, boxes[0], cluster_rank() ^ Step);
+  expect_mail(boxes[0], Bytes);
+  if (After) await_mail(boxes[0], 0);
+  *out = letter.value;
 }
 
 __global__ void late_wait(int *out) {
@@ -141,9 +150,11 @@ const Scene scenes[] = {
     {"misaligned", misaligned},
     {"wait_only", wait_only},
     {"arrive_twice", arrive_twice},
-    {"remote_before_start", remote_write<false, true>, 2, 2, 2},
+    {"remote_before_start", remote_write<false, true>, 2, 1, 2},
     {"remote_after_exit", remote_write<true, false>, 2, 2, 2},
     {"remote_outside", remote_write<true, true, 2>, 2, 2, 2},
+    {"lost_mail", remote_write<true, true, 1, 8>, 2, 2, 2},
+    {"mail_without_cluster", remote_write<true, true, 0>, 1, 2},
     {"late_wait", late_wait, 1, 1, 1, false, true},
     {"no_wait", nothing, 1, 1, 1, false, true},
     {"empty_grid", nothing, 0},

@@ -30,45 +30,6 @@ __device__ __forceinline__ int cluster_size() {
   return size;
 }
 
-// Arrives at the cluster's barrier, and releases this thread's writes.
-__device__ __forceinline__ void cluster_arrive() {
-#ifdef FUSEC_EMULATOR
-  fusec_emulator::cluster_arrive();
-#elif __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
-#endif
-}
-
-// Arrives at the cluster's barrier, and orders no memory.
-__device__ __forceinline__ void cluster_arrive_relaxed() {
-#ifdef FUSEC_EMULATOR
-  fusec_emulator::cluster_arrive();
-#elif __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-#endif
-}
-
-// Waits until every thread of the cluster has arrived or exited, and acquires their writes.
-__device__ __forceinline__ void cluster_wait() {
-#ifdef FUSEC_EMULATOR
-  fusec_emulator::cluster_wait();
-#elif __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.wait.acquire;" ::: "memory");
-#else
-  __syncthreads();
-#endif
-}
-
-// The same place in the shared memory of the cluster's block number `rank`.
-template <class T> __device__ __forceinline__ T *in_block(T *pointer, [[maybe_unused]] int rank) {
-#ifdef FUSEC_EMULATOR
-  pointer = (T *)fusec_emulator::in_block(pointer, rank);
-#elif __CUDA_ARCH__ >= 900
-  pointer = (T *)__cluster_map_shared_rank(pointer, rank);
-#endif
-  return pointer;
-}
-
 // A dependent launch may start early. This waits until what came before it in the stream is done and visible.
 __device__ __forceinline__ void wait_for_predecessor() {
 #ifdef FUSEC_EMULATOR
@@ -82,6 +43,82 @@ __device__ __forceinline__ void wait_for_predecessor() {
 __device__ __forceinline__ void release_successor() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Opens the two mailboxes that rounds of mail take turns with, and tells the cluster so.
+__device__ __forceinline__ void open_mailboxes([[maybe_unused]] long long (&boxes)[2]) {
+#ifdef FUSEC_EMULATOR
+  if (threadIdx.x < 2) fusec_emulator::open_mailbox(boxes[threadIdx.x]);
+  fusec_emulator::cluster_arrive();
+#elif __CUDA_ARCH__ >= 900
+  if (threadIdx.x < 2)
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"((unsigned)__cvta_generic_to_shared(boxes + threadIdx.x)));
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+#endif
+}
+
+// Waits until every block of the cluster has opened its mailboxes.
+__device__ __forceinline__ void await_mailboxes() {
+#ifdef FUSEC_EMULATOR
+  fusec_emulator::cluster_wait();
+#elif __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.wait;" ::: "memory");
+#endif
+}
+
+// A value, padded to what mail can carry.
+template <class T> struct alignas(sizeof(T) % 8 ? 4 : 8) Letter { T value; };
+
+// Writes `value` to the place of `letter` in block `rank`.
+template <class T>
+__device__ __forceinline__ void send([[maybe_unused]] Letter<T> &letter, T value, [[maybe_unused]] long long &box,
+                                     [[maybe_unused]] int rank) {
+  unsigned words[sizeof(letter) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+#ifdef FUSEC_EMULATOR
+  fusec_emulator::send(&letter, words, sizeof(words), box, rank);
+#elif __CUDA_ARCH__ >= 900
+  unsigned target = __cvta_generic_to_shared(&letter), counter = __cvta_generic_to_shared(&box);
+  asm("mapa.shared::cluster.u32 %0, %0, %2; mapa.shared::cluster.u32 %1, %1, %2;" : "+r"(target), "+r"(counter) : "r"(rank));
+#pragma unroll
+  for (unsigned i = 0; i < sizeof(words); i += alignof(Letter<T>)) {
+    if constexpr (alignof(Letter<T>) == 8)
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(target + i),
+                   "r"(words[i / 4]), "r"(words[i / 4 + 1]), "r"(counter)
+                   : "memory");
+    else
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(target + i),
+                   "r"(words[i / 4]), "r"(counter)
+                   : "memory");
+  }
+#endif
+}
+
+// Adds to what this round will bring.
+__device__ __forceinline__ void expect_mail([[maybe_unused]] long long &box, [[maybe_unused]] int bytes) {
+  if (threadIdx.x) return;
+#ifdef FUSEC_EMULATOR
+  fusec_emulator::expect_mail(box, bytes);
+#elif __CUDA_ARCH__ >= 900
+  asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"((unsigned)__cvta_generic_to_shared(&box)), "r"(bytes)
+               : "memory");
+#endif
+}
+
+// Waits for all that is expected. `parity` is that of the mailbox's earlier rounds.
+__device__ __forceinline__ void await_mail([[maybe_unused]] long long &box, [[maybe_unused]] int parity) {
+#ifdef FUSEC_EMULATOR
+  if (threadIdx.x == 0) fusec_emulator::close_round(box);
+  fusec_emulator::await_mail(box, parity);
+#elif __CUDA_ARCH__ >= 900
+  const unsigned address = __cvta_generic_to_shared(&box);
+  if (threadIdx.x == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
+  for (int is_done = 0; !is_done;)
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+                 : "=r"(is_done)
+                 : "r"(address), "r"(parity)
+                 : "memory");
 #endif
 }
 
@@ -378,18 +415,21 @@ template <class State> __device__ __forceinline__ void collect(State &state, voi
   state.merge_lanes(1, lanes);
 }
 
-// Before a cluster barrier: each warp hands its state to the first `receivers` blocks.
-template <class State> __device__ __forceinline__ void post_to_cluster(State &state, void *shared, int receivers) {
+// Each warp mails its state to the first `receivers` blocks.
+template <class State>
+__device__ __forceinline__ void post_to_cluster(State &state, void *shared, long long &box, int receivers) {
   state.merge_lanes(1, 32);
-  const int lane = threadIdx.x % 32, warp = (cluster_rank() * blockDim.x + threadIdx.x) / 32;
-  if (lane < receivers) in_block((State *)shared, lane)[warp] = state;
+  const int lane = threadIdx.x % 32, warps = blockDim.x / 32;
+  if (lane < receivers) send(((Letter<State> *)shared)[cluster_rank() * warps + threadIdx.x / 32], state, box, lane);
+  expect_mail(box, cluster_size() * warps * sizeof(Letter<State>));
 }
 
 template <class State> __device__ __forceinline__ void collect_from_cluster(State &state, void *shared) {
+  const Letter<State> *const letters = (Letter<State> *)shared;
   const int lane = threadIdx.x % 32, warps = cluster_size() * blockDim.x / 32;
-  state = lane < warps ? ((State *)shared)[lane] : State();
-#pragma unroll 4
-  for (int warp = lane + 32; warp < warps; warp += 32) state.merge(((State *)shared)[warp]);
+  state = lane < warps ? letters[lane].value : State();
+#pragma unroll 1
+  for (int warp = lane + 32; warp < warps; warp += 32) state.merge(letters[warp].value);
   state.merge_lanes(1, 32);
 }
 
@@ -401,7 +441,8 @@ extern "C" __global__ void __launch_bounds__(256) softmax_cluster(
   const int block = blockIdx.x;
   wait_for_predecessor();
   release_successor();
-  cluster_arrive_relaxed();
+  SHARED(long long[2], mailboxes);
+  open_mailboxes(mailboxes);
   Vector<bf16, 8> x_in[4] = {};
   const int block_y = block >> 4;
   const int t0 = block_y * 131072;
@@ -421,16 +462,16 @@ extern "C" __global__ void __launch_bounds__(256) softmax_cluster(
     for (int i = 0; i < 8; i++) softmax.add(x_in[r_x][i]);
   }
   SHARED(long long[128], softmax_of_warps);
-  cluster_wait();
-  post_to_cluster(softmax, softmax_of_warps, 16);
-  cluster_arrive();
-  cluster_wait();
+  await_mailboxes();
+  post_to_cluster(softmax, softmax_of_warps, mailboxes[0], 16);
+  await_mail(mailboxes[0], 0);
   collect_from_cluster(softmax, softmax_of_warps);
+  const float t2 = fast_divide(1.0f, softmax.sum);
   #pragma unroll
   for (int r_x = 0; r_x < 4; r_x++) {
     float y_out[8];
     #pragma unroll
-    for (int i = 0; i < 8; i++) y_out[i] = fast_divide(exponential(x_in[r_x][i] - softmax.peak), softmax.sum);
+    for (int i = 0; i < 8; i++) y_out[i] = mul(exponential(x_in[r_x][i] - softmax.peak), t2);
     store<8>(&y[t0 + r_x * 2048 + t1], y_out, 0);
   }
 }
@@ -460,6 +501,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) softmax_rows(
   post(softmax, softmax_of_warps, 256);
   __syncthreads();
   collect(softmax, softmax_of_warps, 256, thread);
+  const float t1 = fast_divide(1.0f, softmax.sum);
   #pragma unroll 1
   for (int chunk_x = 0; chunk_x < 32; chunk_x++) {
     Vector<bf16, 1> x_in[16] = {};
@@ -468,7 +510,7 @@ extern "C" __global__ void __launch_bounds__(256, 1) softmax_rows(
     for (int r_x = 0; r_x < 16; r_x++) load<1>(x_in[r_x], 0, &x[t0 + r_x * 256 + first_x]);
     #pragma unroll
     for (int r_x = 0; r_x < 16; r_x++) {
-      y[t0 + r_x * 256 + first_x] = narrow<bf16>(fast_divide(exponential(x_in[r_x][0] - softmax.peak), softmax.sum));
+      y[t0 + r_x * 256 + first_x] = narrow<bf16>(mul(exponential(x_in[r_x][0] - softmax.peak), t1));
     }
   }
 }

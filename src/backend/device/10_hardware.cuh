@@ -47,45 +47,6 @@ __device__ __forceinline__ int cluster_size() {
   return size;
 }
 
-// Arrives at the cluster's barrier, and releases this thread's writes.
-__device__ __forceinline__ void cluster_arrive() {
-#ifdef FUSEC_EMULATOR
-  fusec_emulator::cluster_arrive();
-#elif __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
-#endif
-}
-
-// Arrives at the cluster's barrier, and orders no memory.
-__device__ __forceinline__ void cluster_arrive_relaxed() {
-#ifdef FUSEC_EMULATOR
-  fusec_emulator::cluster_arrive();
-#elif __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-#endif
-}
-
-// Waits until every thread of the cluster has arrived or exited, and acquires their writes.
-__device__ __forceinline__ void cluster_wait() {
-#ifdef FUSEC_EMULATOR
-  fusec_emulator::cluster_wait();
-#elif __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.wait.acquire;" ::: "memory");
-#else
-  __syncthreads();
-#endif
-}
-
-// The same place in the shared memory of the cluster's block number `rank`.
-template <class T> __device__ __forceinline__ T *in_block(T *pointer, [[maybe_unused]] int rank) {
-#ifdef FUSEC_EMULATOR
-  pointer = (T *)fusec_emulator::in_block(pointer, rank);
-#elif __CUDA_ARCH__ >= 900
-  pointer = (T *)__cluster_map_shared_rank(pointer, rank);
-#endif
-  return pointer;
-}
-
 // A dependent launch may start early. This waits until what came before it in the stream is done and visible.
 __device__ __forceinline__ void wait_for_predecessor() {
 #ifdef FUSEC_EMULATOR

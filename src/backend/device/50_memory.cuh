@@ -27,7 +27,7 @@ template <class T, int Length> struct Vector {
   }
 };
 
-// `?:` between two arrays' elements becomes a choice of address, which moves both arrays out of the registers.
+// Computes both sides. `?:` may branch, or choose between two arrays' addresses, which moves them out of the registers.
 template <class T> __device__ __forceinline__ T choose(bool condition, T a, T b) { return condition ? a : b; }
 
 // Fills `Width` elements, from `place` on, that are still zero.

@@ -59,6 +59,15 @@ template <class T> struct Sum {
   __device__ __forceinline__ void merge_lanes(int stride, int count) { butterfly(*this, stride, count); }
 };
 
+// One predicated instruction, which the compiler would make two.
+__device__ __forceinline__ void tally(Sum<int> &sum, bool counts) {
+#ifdef FUSEC_EMULATOR
+  sum.add(counts);
+#else
+  asm("{ .reg .pred p; setp.ne.s32 p, %1, 0; @p add.s32 %0, %0, 1; }" : "+r"(sum.value) : "r"((int)counts));
+#endif
+}
+
 template <class T> struct Product {
   T value = 1;
 

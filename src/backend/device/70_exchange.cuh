@@ -15,18 +15,21 @@ template <class State> __device__ __forceinline__ void collect(State &state, voi
   state.merge_lanes(1, lanes);
 }
 
-// Before a cluster barrier: each warp hands its state to the first `receivers` blocks.
-template <class State> __device__ __forceinline__ void post_to_cluster(State &state, void *shared, int receivers) {
+// Each warp mails its state to the first `receivers` blocks.
+template <class State>
+__device__ __forceinline__ void post_to_cluster(State &state, void *shared, long long &box, int receivers) {
   state.merge_lanes(1, 32);
-  const int lane = threadIdx.x % 32, warp = (cluster_rank() * blockDim.x + threadIdx.x) / 32;
-  if (lane < receivers) in_block((State *)shared, lane)[warp] = state;
+  const int lane = threadIdx.x % 32, warps = blockDim.x / 32;
+  if (lane < receivers) send(((Letter<State> *)shared)[cluster_rank() * warps + threadIdx.x / 32], state, box, lane);
+  expect_mail(box, cluster_size() * warps * sizeof(Letter<State>));
 }
 
 template <class State> __device__ __forceinline__ void collect_from_cluster(State &state, void *shared) {
+  const Letter<State> *const letters = (Letter<State> *)shared;
   const int lane = threadIdx.x % 32, warps = cluster_size() * blockDim.x / 32;
-  state = lane < warps ? ((State *)shared)[lane] : State();
-#pragma unroll 4
-  for (int warp = lane + 32; warp < warps; warp += 32) state.merge(((State *)shared)[warp]);
+  state = lane < warps ? letters[lane].value : State();
+#pragma unroll 1
+  for (int warp = lane + 32; warp < warps; warp += 32) state.merge(letters[warp].value);
   state.merge_lanes(1, 32);
 }
 
@@ -118,15 +121,19 @@ __device__ __forceinline__ void scan_row(Values &array, Sum<T> &carry, void *sha
   if (warps > 1) __syncthreads();
 }
 
+// Mails the total of a block's scan to the whole cluster.
+template <class T> __device__ __forceinline__ void post_total(Sum<T> total, void *shared, long long &box) {
+  if ((int)threadIdx.x < cluster_size()) send(((Letter<T> *)shared)[cluster_rank()], total.value, box, threadIdx.x);
+  expect_mail(box, cluster_size() * sizeof(Letter<T>));
+}
+
 // Adds to `Count` running sums the totals of the cluster's earlier blocks.
-template <int Count, class Values, class T>
-__device__ __forceinline__ void scan_cluster(Values &array, Sum<T> total, void *shared) {
-  if ((int)threadIdx.x < cluster_size()) in_block((T *)shared, threadIdx.x)[cluster_rank()] = total.value;
-  cluster_arrive();
-  cluster_wait();
+template <int Count, class Values> __device__ __forceinline__ void add_earlier_totals(Values &array, void *shared) {
+  auto *const values = flattened(array);
+  using T = decltype(+*values);
   const int lane = threadIdx.x % 32;
-  Sum<T> before{lane < cluster_rank() ? ((T *)shared)[lane] : T(0)};
+  Sum<T> before{lane < cluster_rank() ? ((Letter<T> *)shared)[lane].value : T(0)};
   before.merge_lanes(1, 32);
 #pragma unroll
-  for (int i = 0; i < Count; i++) flattened(array)[i] = plus(flattened(array)[i], before.value);
+  for (int i = 0; i < Count; i++) values[i] = plus(values[i], before.value);
 }

@@ -1,5 +1,7 @@
 #include "passes/index/combine.h"
 
+#include <assert.h>
+
 enum { WORD_BYTES = 8, SCRATCH_BYTES = 16384, LARGEST_CLUSTER = 16 };
 
 // Threads that lie `stride` apart.
@@ -74,9 +76,35 @@ static Array shared_words(const char *name, int bytes) {
 
 static int most_warps(const Lowering *lowering) { return (lowering->region->max_threads + WARP - 1) / WARP; }
 
-static void await_cluster(Lowering *lowering) {
-  if (lowering->awaits_cluster) emit_call(lowering, CALL_AWAIT_BLOCKS, NULL, NULL);
-  lowering->awaits_cluster = false;
+void open_mailboxes(Lowering *lowering) {
+  lowering->mailboxes = declare_array(lowering, shared_words("mailboxes", 2 * WORD_BYTES), 0);
+  emit_call(lowering, CALL_OPEN_MAILBOXES, held_element(lowering, lowering->mailboxes, NULL), NULL);
+}
+
+// Whether one block of the cluster overwrites an element that the others read.
+static bool shares_overwritten_load(Lowering *lowering) {
+  const Region *region = lowering->region;
+  VarSet spanned = 0;
+  EACH(band, region->bands) spanned |= band->is_blocking && !expr_is(band->blocks, 1) ? band->set : 0;
+  ExprList all = store_expressions(lowering->arena, &region->stores);
+  EACH(e, all) {
+    if ((*e)->op == OP_LOAD && is_overwritten(region, buffer_of_load(*e)) &&
+        spanned & ~variables_in(&lowering->digit_use, *e))
+      return true;
+  }
+  return false;
+}
+
+// Gives the round's mailbox. Two suffice, since no block can get two rounds ahead of another.
+static Expr *start_mail_round(Lowering *lowering) {
+  assert(!lowering->scope->open);
+  if (!lowering->mail_rounds && shares_overwritten_load(lowering)) emit_call(lowering, CALL_FINISH_LOADS, NULL, NULL);
+  if (!lowering->mail_rounds) emit_call(lowering, CALL_AWAIT_MAILBOXES, NULL, NULL);
+  return held_element(lowering, lowering->mailboxes, constant(lowering, lowering->mail_rounds % 2));
+}
+
+static void end_mail_round(Lowering *lowering, Expr *mailbox) {
+  emit_call(lowering, CALL_AWAIT_MAIL, mailbox, constant(lowering, lowering->mail_rounds++ / 2 % 2), NULL);
 }
 
 // Slots are free again once the exchange after theirs has had its barrier.
@@ -109,17 +137,16 @@ static void for_each_state(Lowering *lowering, const Held **states, const Held *
 
 // Once only the first block has work left, the others hand it their states and make room for the next cluster.
 static void merge_cluster(Lowering *lowering, const Held **states, const Held **slots, int count, const Team *team) {
-  await_cluster(lowering);
+  Expr *mailbox = start_mail_round(lowering);
   Expr *receivers = team->first_block_ends ? constant(lowering, 1) : lowering->region->cluster;
-  for_each_state(lowering, states, slots, count, CALL_POST_TO_CLUSTER, receivers, NULL);
-  emit_call(lowering, CALL_ARRIVE, NULL, NULL);
+  for_each_state(lowering, states, slots, count, CALL_POST_TO_CLUSTER, mailbox, receivers);
   if (team->first_block_ends) {
     Scope *before = enter_if(lowering, simplified(lowering, expr_with_int(OP_NE, team->block, 0)));
     emit(lowering, (Stmt){.kind = STMT_RETURN});
     lowering->scope = before;
     PUSH(lowering->arena, &before->holds, simplified(lowering, expr_with_int(OP_EQ, team->block, 0)));
   }
-  emit_call(lowering, CALL_AWAIT_BLOCKS, NULL, NULL);
+  end_mail_round(lowering, mailbox);
   for_each_state(lowering, states, slots, count, CALL_COLLECT_FROM_CLUSTER, NULL, NULL);
 }
 
@@ -234,6 +261,18 @@ void declare_carry(Lowering *lowering, Expr *scan) {
   map_put(&lowering->scope->held, expr_unary(OP_NEG, scan), declare_array(lowering, carry, kept_loops(lowering, scan)));
 }
 
+static void scan_cluster(Lowering *lowering, const Held *values, const Held *carry, int count) {
+  const Held *totals =
+      declare_array(lowering, shared_words("block_totals", LARGEST_CLUSTER * WORD_BYTES), carry->loops);
+  Expr *mailbox = start_mail_round(lowering);
+  for_each_state(lowering, &carry, &totals, 1, CALL_POST_TOTAL, mailbox, NULL);
+  end_mail_round(lowering, mailbox);
+  Scope *before = enter_loops(lowering, carry->loops);
+  emit_call(lowering, CALL_ADD_EARLIER_TOTALS, held_element(lowering, values, NULL), constant(lowering, count),
+            held_element(lowering, totals, NULL), NULL);
+  lowering->scope = before;
+}
+
 void emit_scan(Lowering *lowering, Expr *scan) {
   VarSet along = reduction_of(scan)->over & ~lowering->chunk_loops, kept = kept_loops(lowering, scan);
   if (along == reduction_of(scan)->over) declare_carry(lowering, scan);
@@ -256,16 +295,10 @@ void emit_scan(Lowering *lowering, Expr *scan) {
   next_team(lowering, scan, &(int){0}, &team);
   const Held *totals =
       declare_array(lowering, shared_words("warp_totals", most_warps(lowering) * repeat * WORD_BYTES), 0);
-  const Held *of_blocks =
-      team.spans_cluster ? declare_array(lowering, shared_words("block_totals", LARGEST_CLUSTER * WORD_BYTES), kept)
-                         : NULL;
-  if (of_blocks) await_cluster(lowering);
   enter_loops(lowering, kept);
-  Expr *row = held_element(lowering, values, NULL), *total = held_element(lowering, carry, NULL);
-  emit_call(lowering, CALL_SCAN, row, constant(lowering, repeat), constant(lowering, tile), total,
-            whole_array(lowering, totals->array), team.count, team.place, NULL);
-  if (of_blocks)
-    emit_call(lowering, CALL_SCAN_CLUSTER, row, constant(lowering, (int64_t)repeat * tile), total,
-              held_element(lowering, of_blocks, NULL), NULL);
+  emit_call(lowering, CALL_SCAN, held_element(lowering, values, NULL), constant(lowering, repeat),
+            constant(lowering, tile), held_element(lowering, carry, NULL), whole_array(lowering, totals->array),
+            team.count, team.place, NULL);
   lowering->scope = before;
+  if (team.spans_cluster) scan_cluster(lowering, values, carry, repeat * tile);
 }

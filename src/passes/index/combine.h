@@ -9,3 +9,5 @@ void finish_reductions(Lowering *lowering, const TaskList *tasks);
 // What a scan has summed in the chunks so far: declared before the loop over chunks, if there is one.
 void declare_carry(Lowering *lowering, Expr *scan);
 void emit_scan(Lowering *lowering, Expr *scan);
+// The first thing that a block of a cluster does.
+void open_mailboxes(Lowering *lowering);

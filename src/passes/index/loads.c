@@ -38,13 +38,6 @@ Survey survey_all(Lowering *lowering, const ExprList *roots) {
   return s;
 }
 
-static bool is_overwritten(const Region *region, const Buffer *buffer) {
-  EACH(store, region->stores) {
-    if (store->buffer->overwrites == buffer) return true;
-  }
-  return false;
-}
-
 static ExprList indices_of(Lowering *lowering, const Run *run) {
   ExprList indices = {0};
   EACH(use, run->uses) {

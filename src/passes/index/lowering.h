@@ -80,8 +80,9 @@ typedef struct {
   bool shuffles;  // so every lane must compute every value
   ExprList roots; // all that the region computes
   bool has_prefetched, has_reduced;
-  bool has_wide_stores_left; // that run along a reduced row
-  bool awaits_cluster;       // no block has yet made sure that the others have started
+  bool has_wide_stores_left;    // that run along a reduced row
+  const struct Held *mailboxes; // in a cluster
+  int mail_rounds;              // so far
   Scope *scope;
 } Lowering;
 

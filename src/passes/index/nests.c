@@ -61,10 +61,11 @@ static void enter_shared_masks(Lowering *lowering, const TaskList *tasks) {
 
 static void add_element(Lowering *lowering, const Reduction *reduction, const Held *states, Expr **fields) {
   Expr *state = held_element(lowering, states, NULL), *value = fields[0];
-  if (value->type != states->array->type) value = expr_convert(value->args[0], states->array->type); // a count
   bool has_position = reduction->combiner == COMBINE_ARGMAX || reduction->combiner == COMBINE_ARGMIN;
   Expr *second = has_position ? expr_convert(fields[1], states->array->position) : NULL;
-  if (reduction->merges && !has_position && state_fields(reduction->combiner) > 1)
+  if (value->type != states->array->type)
+    emit_call(lowering, CALL_TALLY, state, value->args[0], NULL);
+  else if (reduction->merges && !has_position && state_fields(reduction->combiner) > 1)
     emit_call(lowering, CALL_MERGE, state, value, fields[1], reduction->combiner == COMBINE_MOMENTS ? fields[2] : NULL,
               NULL);
   else if (reduction->combiner == COMBINE_SUM && value->op == OP_MUL && type_is_float(value->type) && !value->on_host)

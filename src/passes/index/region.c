@@ -1,4 +1,5 @@
 // The one lowering, from a scheduled region to statements.
+#include "passes/index/combine.h"
 #include "passes/index/stages.h"
 
 // Where no thread waits for another, those past the end simply leave.
@@ -67,12 +68,11 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
                          .labels = empty,
                          .reductions = empty,
                          .major_loads = empty,
-                         .runs = empty,
-                         .awaits_cluster = region->cluster};
+                         .runs = empty};
   enter_block(lowering, into);
   place_thread(lowering, block);
 
-  if (region->cluster) emit_call(lowering, CALL_ANNOUNCE_BLOCK, NULL, NULL);
+  if (region->cluster) open_mailboxes(lowering);
   leave_if_outside(lowering);
 
   Writes writes = lower_stores(lowering);
@@ -103,6 +103,6 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   if (crossed.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);
   emit_tasks(lowering, &crossed);
   copy_rows(lowering, &writes, true);
-  if (lowering->awaits_cluster) emit_call(lowering, CALL_AWAIT_BLOCKS, NULL, NULL);
+  if (region->cluster && !lowering->mail_rounds) emit_call(lowering, CALL_AWAIT_MAILBOXES, NULL, NULL);
   hoist_and_narrow(builder, lowering->facts, into);
 }

@@ -43,9 +43,18 @@ static void note_uses(Chooser *chooser, Expr *e, bool meets_step, Map *steps) {
   }
 }
 
+// Whether the reciprocal of `e` is never so small or large that it loses digits: that of a count or a softmax's total.
+static bool is_moderate(const Expr *e) {
+  while (e->op == OP_READ && e->tensor->kind == TENSOR_MAP) e = e->tensor->body;
+  if (e->op == OP_READ) return e->tensor->kind == TENSOR_REDUCE && e->tensor->combiner == COMBINE_SOFTMAX && e->field;
+  return e->op == OP_CONVERT && e->storage == TYPE_F32 && !type_is_float(e->args[0]->type);
+}
+
 static Expr *divide(Expr *e, bool meets_step) {
   if (meets_step || e->type != TYPE_F32) return e;
   Expr *divisor = e->args[1];
+  if (!divisor->on_host && is_moderate(divisor))
+    return expr_mul(e->args[0], expr_binary(OP_FAST_DIV, expr_real(e->pool, TYPE_F32, 1), divisor));
   if (!divisor->on_host) return expr_binary(OP_FAST_DIV, e->args[0], divisor);
   if (expr_is_const(divisor))
     return isnormal((float)(1 / divisor->real)) ? expr_mul(e->args[0], expr_real(e->pool, TYPE_F32, 1 / divisor->real))

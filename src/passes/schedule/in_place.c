@@ -61,6 +61,37 @@ static bool fence(Space *space, VarSet row) {
   return true;
 }
 
+static ExprList parts_of(Space *space, Expr *e) {
+  ExprList parts = {0};
+  expr_collect(e, &(Map){.arena = space->planner->arena}, &parts);
+  return parts;
+}
+
+static bool follows_reduction(Space *space, Expr *e, VarSet over) {
+  ExprList parts = parts_of(space, e);
+  EACH(part, parts) {
+    if ((*part)->op != OP_REDUCE) continue;
+    if (!over || (reduction_of(*part)->kind == REDUCE_BLOCKING && reduction_of(*part)->over == over)) return true;
+  }
+  return false;
+}
+
+// Whether the index picks one element for a whole row, as a label does. Every thread then has it before the row is
+// reduced, and stores only after that.
+static bool is_read_first(Space *space, Expr *index, Expr *written, const Buffer *buffer) {
+  VarSet row = reduced_digits(&space->reductions, REDUCE_BLOCKING);
+  if (!row || digits_in(space, index) & row || digits_in(space, written) & ~row) return false;
+  EACH(store, space->stores) {
+    if (store->buffer == buffer && !follows_reduction(space, store->value, row)) return false;
+  }
+  ExprList all = store_expressions(space->planner->arena, &space->stores);
+  EACH(e, all) {
+    if ((*e)->op == OP_LOAD && buffer_of_load(*e) == buffer->overwrites && follows_reduction(space, *e, 0))
+      return false;
+  }
+  return true;
+}
+
 static bool is_private(Space *space, const Expr *read, const Member *member) {
   // Along a digit that the store lacks, other threads read the same element. They have done so once a reduction along
   // it is complete.
@@ -71,6 +102,7 @@ static bool is_private(Space *space, const Expr *read, const Member *member) {
   }
   for (int d = 0; d < read->count; d++) {
     if (stays_in_thread(space, read->args[d], member->target[d])) continue;
+    if (is_read_first(space, read->args[d], member->target[d], member->sink->buffer)) continue;
     if (d + 1 < read->count || !fence(space, digits_in(space, member->target[d]))) return false;
   }
   return true;

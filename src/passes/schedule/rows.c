@@ -138,7 +138,9 @@ static void hold_in_block(Rows *rows, int repeat) {
 static void hold_in_cluster(Rows *rows, int repeat) {
   Planner *planner = rows->planner;
   int largest = rows->largest_cluster, most_threads = knob(planner->options, "threads", CLUSTER_THREADS);
-  Expr *cluster = on_sizes(planner, expr_with_int(OP_MIN, share(rows, repeat * most_threads), largest));
+  // Mail is undefined in a launch that is no cluster.
+  Expr *wanted = expr_with_int(OP_MAX, share(rows, repeat * most_threads), 2);
+  Expr *cluster = on_sizes(planner, expr_with_int(OP_MIN, wanted, largest));
   if (!expr_is_const(rows->width))
     cluster =
         on_sizes(planner, expr_select(is_few(rows, sm_count(planner) / largest), number(planner, largest), cluster));
@@ -262,9 +264,11 @@ static void stream(Rows *rows, bool is_read_again) {
 
 static void lay_out_fenced(Rows *rows) {
   int repeat = LONGEST_FENCED_ROW / USUAL_THREADS / tile_elements(rows->region, rows->row->set);
-  Expr *threads =
-      power_of_two_for(rows->planner, share(rows, repeat > 2 ? repeat : 2), least_threads(rows), USUAL_THREADS);
-  assign(rows, threads, repeat > 2 ? repeat : 2, number(rows->planner, 1), USUAL_THREADS, true);
+  if (repeat < 2) repeat = 2;
+  int wanted = knob(rows->planner->options, "repeat", rows->registers > 12 && expr_is_const(rows->width) ? 1 : repeat);
+  Expr *threads = power_of_two_for(rows->planner, share(rows, wanted < repeat ? wanted : repeat), least_threads(rows),
+                                   USUAL_THREADS);
+  assign(rows, threads, repeat, number(rows->planner, 1), USUAL_THREADS, true);
   rows->region->summary = "rows read whole, then overwritten";
 }
 
