@@ -22,7 +22,7 @@ inline void complete_round(Launch &launch, Block &block, Mailbox &box) {
   box.has_mail = box.is_closing = 0;
   box.parity ^= 1;
   wake(launch, block.threads, launch.block_size,
-       [&](Thread &thread) { return thread.state == State::at_mailbox && thread.mailbox == &box; });
+       [&](Thread &thread) { return thread.state == State::at_mailbox && thread.waits_at == &box; });
 }
 
 // The same place in the shared memory of block `rank`.
@@ -60,7 +60,7 @@ inline void close_round(long long &box) {
 inline void await_mail(long long &box, int parity) {
   if (opened(box).parity != parity) return;
   running->current->state = State::at_mailbox;
-  running->current->mailbox = &box;
+  running->current->waits_at = &box;
   yield(*running);
 }
 

@@ -30,7 +30,7 @@ constexpr size_t stack_bytes = 256UL * 1024 + 320;
 constexpr int poison = 0xff;
 
 enum class Order { forward, reverse, shuffled };
-enum class State { runnable, in_warp, at_block_barrier, at_cluster_barrier, at_mailbox, exited };
+enum class State { runnable, converging, in_warp, at_block_barrier, at_cluster_barrier, at_mailbox, exited };
 enum class WarpOperation { sync, shuffle, ballot };
 
 struct Block;
@@ -44,8 +44,8 @@ struct Thread {
   Fiber *fiber; // null until it starts
   State state;
   bool follows_predecessor;
-  int arrivals, waits; // at the cluster's barrier
-  const void *mailbox; // that it waits at
+  int arrivals, waits;  // at the cluster's barrier
+  const void *waits_at; // a mailbox, or a place in the code
   // Of the warp operation that it is in.
   WarpOperation operation;
   unsigned mask;
@@ -149,6 +149,10 @@ template <class Predicate> void wake(Launch &launch, Thread *threads, int count,
 
 // Makes the next runnable thread the current one.
 inline Thread &take_next(Launch &launch) {
+  // Lanes that the rest of their warp can no longer join go on without it.
+  if (!launch.runnable_count)
+    wake(launch, launch.threads, launch.block_size * launch.cluster_size,
+         [](Thread &thread) { return thread.state == State::converging; });
   if (!launch.runnable_count) report_deadlock(launch);
   Thread &next = *launch.runnable[--launch.runnable_count];
   if (!launch.current || launch.current->block != next.block) blockIdx = next.block->index;

@@ -69,6 +69,24 @@ template <class T> T shuffle(unsigned mask, T value, int position, int width) {
   return value;
 }
 
+// Whether all 32 lanes are here together, as `__activemask` would say. Each place passes a lambda of its own.
+template <class Place> bool meets_whole_warp(Place) {
+  static char place;
+  Launch &launch = *running;
+  Thread &thread = *launch.current;
+  if (launch.block_size - (&thread - thread.lane - thread.block->threads) < warp_size) return false;
+  thread.state = State::converging;
+  thread.waits_at = &place;
+  thread.received = false;
+  int lanes = 0;
+  for (const Thread *lane = thread.warp->lanes; lane < thread.warp->lanes + warp_size; lane++)
+    lanes += lane->state == State::converging && lane->waits_at == &place;
+  if (lanes == warp_size)
+    wake(launch, thread.warp->lanes, warp_size, [](Thread &lane) { return lane.received = true; });
+  yield(launch);
+  return thread.received;
+}
+
 inline int position_in_group(int width) { return running->current->lane & (width - 1); }
 
 inline int cluster_rank() { return running->current->block->rank; }

@@ -106,6 +106,8 @@ def setitem(x: Tensor, index: Any, value: Any) -> Tensor:
 
 
 def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    if any(index.shape[d] > x.shape[d] for d in range(min(x.ndim, index.ndim)) if d != dim % x.ndim):
+        raise ValueError("the index is larger than the tensor")  # which PyTorch overlooks when it is empty
     return with_spare_slot(x, dim).gather(dim, slots(index, x.shape[dim]))
 
 

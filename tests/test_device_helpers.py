@@ -30,6 +30,8 @@ FUNCTIONS = {
     "sigmoid": (torch.sigmoid, 5),
     "hyperbolic_tangent": (torch.tanh, 16),
     "error_function": (torch.erf, 16),
+    "sine": (torch.sin, 3),
+    "cosine": (torch.cos, 3),
     "signum": (torch.sign, 0),
 }
 EXACT = {
@@ -201,6 +203,7 @@ def test_function_is_accurate(apply, name):
 
 
 def test_exact_results_are_exact(apply):
+    assert apply("cosine", torch.zeros(1)) == 1
     exponents = torch.arange(-149.0, 128.0)
     powers = torch.exp2(exponents.double()).float()
     assert_same(apply("power_of_two", exponents), powers, exponents)

@@ -26,6 +26,7 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_STORE] = "store<$0>(&$2[$3], $t, $1);",
     [CALL_STORE_PASSING] = "store_passing<$0>(&$2[$3], $t, $1);",
     [CALL_STORE_BETWEEN] = "store_between<$0>($2, $3, $t, $1, $4, $5);",
+    [CALL_STORE_BY_WARP] = "store_by_warp<$0>(&$1[$2], $t, $3);",
     [CALL_STORE_ONE] = "$0[$1] = narrow<$T>($2);",
     [CALL_COPY_IN] = "copy_in($t, &$0[$1], $2);",
     [CALL_AWAIT_COPIES] = "await_copies();",

@@ -73,6 +73,7 @@ static const char *statement_name(const Stmt *statement) {
                                                 "store",
                                                 "store_passing",
                                                 "store_between",
+                                                "store_by_warp",
                                                 "store_one",
                                                 "copy_in",
                                                 "await_copies",

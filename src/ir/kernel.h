@@ -31,6 +31,7 @@ typedef enum {
   CALL_STORE,          // values; width, place, pointer, offset
   CALL_STORE_PASSING,  // the same for a whole vector that L2 need not keep
   CALL_STORE_BETWEEN,  // the same, then the first element to write and the one after the last
+  CALL_STORE_BY_WARP,  // values; vectors, pointer, offset, shared memory
   CALL_STORE_ONE,      // none; pointer, offset, value
   CALL_COPY_IN,        // shared memory; pointer, offset, count
   CALL_AWAIT_COPIES,

@@ -106,6 +106,8 @@ typedef struct {
   bool keeps_last_loads; // except the last of them, which the next launch reads first
   bool evicts_early;     // what it stores must not push its input out of L2
   int shared_bytes;      // at most
+  int kept_values;       // costly ones that a thread has room to keep across a reduction
+  int traded_vectors;    // the longest stretch of a thread that its warp stores together, or 0
   ExprList transposed;   // the offsets of accesses that run along the second band, and go through shared memory
   ExprList staged;       // the offsets of accesses whose rows, back to back, a block moves through shared memory
   bool runs_backwards;   // to meet what the launch before left in L2

@@ -60,6 +60,31 @@ __device__ __forceinline__ float error_function(float x) {
   return fabsf(x) < 0.25f ? mul(x, series) : far;
 }
 
+// The library's reduction of a huge angle is long, so each kernel has one copy of it.
+inline __device__ __noinline__ float of_huge_angle(float x, bool is_cosine) { return is_cosine ? cosf(x) : sinf(x); }
+
+// sin(x - turns * pi), which is within pi / 2 of 0. The top bit of `flips` negates it.
+__device__ __forceinline__ float reduced_sine(float x, float turns, unsigned flips) {
+  const float r = fmaf(turns, 3.430249e-15f, fmaf(turns, 8.742278e-08f, fmaf(turns, -3.1415927f, x))),
+              squared = mul(r, r);
+  const float series =
+      fmaf(fmaf(fmaf(2.602103e-06f, squared, -0.00019808012f), squared, 0.008333046f), squared, -0.16666658f);
+  return __uint_as_float(__float_as_uint(fmaf(series, mul(squared, r), r)) ^ (flips & 0x80000000u));
+}
+
+// Adding 1.5 * 2 ** 23 rounds to a whole multiple of pi, and leaves it in the low bits.
+__device__ __forceinline__ float sine(float x) {
+  if (fabsf(x) > 100000.0f) return of_huge_angle(x, false);
+  const float biased = fmaf(fabsf(x), 0.31830987f, 12582912.0f);
+  return reduced_sine(fabsf(x), biased - 12582912.0f, __float_as_uint(biased) << 31 ^ __float_as_uint(x));
+}
+
+__device__ __forceinline__ float cosine(float x) {
+  if (fabsf(x) > 100000.0f) return of_huge_angle(x, true);
+  const float biased = fmaf(fabsf(x), 0.31830987f, 0.5f) + 12582912.0f;
+  return reduced_sine(fabsf(x), biased - 12582912.0f - 0.5f, __float_as_uint(biased) << 31);
+}
+
 __device__ __forceinline__ double sigmoid_f64(double x) { return 1.0 / (1.0 + exp(-x)); }
 
 __device__ __forceinline__ double inverse_sqrt_f64(double x) { return 1.0 / sqrt(x); }

@@ -144,6 +144,37 @@ __device__ __forceinline__ void store_passing(T *address, const Computed<T> *val
 #endif
 }
 
+// Stores `Count` vectors that lie side by side. A whole warp first trades them, so that each instruction fills its
+// sectors: L2 fetches a sector that is written in part.
+template <int Count, class T, int Warps, int Words>
+__device__ __forceinline__ void store_by_warp(T *address, const Computed<T> *values,
+                                              long long (&shared)[Warps][Words]) {
+  constexpr int width = 16 / sizeof(T), pitch = Count | 1; // odd, to spread over the banks
+  const int lane = threadIdx.x % 32;
+#ifdef FUSEC_EMULATOR
+  const bool is_whole = fusec_emulator::meets_whole_warp([] {});
+#else
+  const bool is_whole = __activemask() == ~0u;
+#endif
+  if (!is_whole) {
+#pragma unroll
+    for (int i = 0; i < Count; i++) store<width>(address + i * width, values, i * width);
+    return;
+  }
+  Piece<16> *const pieces = (Piece<16> *)shared[threadIdx.x / 32];
+#pragma unroll
+  for (int i = 0; i < Count; i++) pieces[lane * pitch + i] = narrowed<width, T>(values, i * width);
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < Count; i++) {
+    const unsigned owner = (i * 32u + lane) / Count, piece = (i * 32u + lane) % Count;
+    const long long distance = __shfl_sync(~0u, (long long)address, owner) - (long long)address;
+    T *const target = (T *)((char *)address + distance);
+    *piece_at<width>(target + piece * width) = pieces[owner * pitch + piece];
+  }
+  __syncwarp();
+}
+
 // Stores the elements from `first` to below `end` of a vector.
 template <int Width, class T>
 __device__ __forceinline__ void store_between(T *tensor, long long offset, const Computed<T> *values, int place,

@@ -9,7 +9,7 @@ bool can_be_here(Lowering *lowering, VarSet loops) { return !(loops & lowering->
 
 static State survey(Survey *s, Expr *e) {
   Lowering *lowering = s->lowering;
-  if (e->on_host || !e->count) return (State){0};
+  if (e->on_host || !e->count || map_get(&lowering->kept, e)) return (State){0};
   if (e->op == OP_REDUCE) e = first_field(e);
   const State *known = map_get(&s->states, e);
   if (known) return *known;

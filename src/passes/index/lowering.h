@@ -75,6 +75,7 @@ typedef struct {
   Map digit_use, loop_use; // memos of `variables_in`
   Map labels;              // the region's expressions -> names
   Map reductions;          // the region's OP_REDUCE -> LoweredReduction
+  Map kept;                // a value -> the Held that has it
   Map major_loads;
   Map runs;       // OP_LOAD -> Run
   bool shuffles;  // so every lane must compute every value
@@ -83,6 +84,7 @@ typedef struct {
   bool has_wide_stores_left;    // that run along a reduced row
   const struct Held *mailboxes; // in a cluster
   int mail_rounds;              // so far
+  Array *traded;                // shared memory in which warps trade what they store, once one does
   Scope *scope;
 } Lowering;
 

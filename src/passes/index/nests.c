@@ -68,7 +68,8 @@ static void add_element(Lowering *lowering, const Reduction *reduction, const He
   else if (reduction->merges && !has_position && state_fields(reduction->combiner) > 1)
     emit_call(lowering, CALL_MERGE, state, value, fields[1], reduction->combiner == COMBINE_MOMENTS ? fields[2] : NULL,
               NULL);
-  else if (reduction->combiner == COMBINE_SUM && value->op == OP_MUL && type_is_float(value->type) && !value->on_host)
+  else if (reduction->combiner == COMBINE_SUM && value->op == OP_MUL && type_is_float(value->type) && !value->on_host &&
+           !map_get(&lowering->kept, value))
     emit_call(lowering, CALL_ADD_PRODUCT, state, value->args[0], value->args[1], NULL);
   else
     emit_call(lowering, CALL_ADD, state, value, second, NULL);
@@ -209,7 +210,7 @@ static void keep_packed(Lowering *lowering, const TaskList *tasks) {
   Map seen = {.arena = lowering->arena};
   while (roots.count) {
     Expr *e = roots.items[--roots.count];
-    if (e->on_host || e->op == OP_REDUCE || map_get(&seen, e)) continue;
+    if (e->on_host || e->op == OP_REDUCE || map_get(&seen, e) || map_get(&lowering->kept, e)) continue;
     map_put(&seen, e, e);
     for (int i = 0; i < e->count; i++) PUSH(lowering->arena, &roots, e->args[i]);
     const Run *run = e->op == OP_LOAD ? map_get(&lowering->runs, e) : NULL;

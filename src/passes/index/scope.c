@@ -130,6 +130,7 @@ Expr *in_registers(Lowering *lowering, Expr *e) {
   if (e->on_host || !e->count) return e;
   Expr *result = map_get(&lowering->scope->translated, e);
   if (result) return result;
+  if (map_get(&lowering->kept, e)) return held_element(lowering, map_get(&lowering->kept, e), NULL);
   if (e->op == OP_LOAD) {
     result = loaded_element(lowering, e);
   } else if (e->op == OP_REDUCE) {

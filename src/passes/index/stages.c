@@ -1,6 +1,7 @@
 #include "passes/index/stages.h"
 
 #include "passes/index/combine.h"
+#include "passes/index/keep.h"
 
 enum { MOST_IN_A_BATCH = 8 };
 
@@ -54,6 +55,7 @@ void emit_reductions(Lowering *lowering, const ExprList *roots) {
       emit_chain(lowering, first);
     } else {
       TaskList batch = start_batch(lowering, &s.reductions);
+      keep_shared_values(lowering, &batch);
       emit_tasks(lowering, &batch);
       finish_reductions(lowering, &batch);
     }

@@ -1,4 +1,6 @@
 // Emits the loads and stores of a run: the widest vectors whose masks are right.
+#include <string.h>
+
 #include "passes/index/runs.h"
 
 typedef struct {
@@ -182,10 +184,49 @@ static void store_stretch(const Transfer *transfer, int place, int width) {
   }
 }
 
+static Array *traded_vectors(Lowering *lowering) {
+  if (lowering->traded) return lowering->traded;
+  const Region *region = lowering->region;
+  Array array = {.node = {pool_next_id(lowering->pool), "traded"},
+                 .kind = ARRAY_VALUES,
+                 .type = TYPE_I64,
+                 .is_shared = true,
+                 .rank = 2,
+                 .extents = {region->max_threads / WARP, WARP * (region->traded_vectors | 1) * VECTOR_BYTES / 8}};
+  lowering->traded = arena_copy(lowering->arena, &array, sizeof array);
+  // The statement that holds this store is in the region's block already.
+  Scope *outermost = lowering->scope;
+  while (outermost->outer) outermost = outermost->outer;
+  Block *block = outermost->block;
+  PUSH(lowering->arena, &block->statements, (Stmt){0});
+  memmove(block->statements.items + 1, block->statements.items, sizeof(Stmt) * (size_t)(block->statements.count - 1));
+  block->statements.items[0] = (Stmt){.kind = STMT_DECLARE, .array = lowering->traded};
+  return lowering->traded;
+}
+
+// False when the run is not a few whole vectors under one mask.
+static bool store_by_warp(const Transfer *transfer) {
+  Lowering *lowering = transfer->lowering;
+  const Run *run = transfer->run;
+  int length = run->stop - run->start, vectors = length / run->width, used;
+  ExprList distinct = conditions_in(transfer, 0, length, &used);
+  if (vectors < 2 || vectors > lowering->region->traded_vectors || used < length || distinct.count > 1 ||
+      run->width * type_bytes(run->buffer->storage) != VECTOR_BYTES)
+    return false;
+  Scope *before = enter_if(lowering, distinct.items[0]);
+  emit_call(lowering, CALL_STORE_BY_WARP, held_element(lowering, transfer->held, NULL), constant(lowering, vectors),
+            pointer_to(lowering->builder, run->buffer, true), offset_at(transfer, 0),
+            whole_array(lowering, traded_vectors(lowering)), NULL);
+  lowering->scope = before;
+  return true;
+}
+
 void emit_store(Lowering *lowering, const Run *run, const Held *values) {
   Transfer transfer = plan_transfer(lowering, run);
   transfer.held = values;
   Scope *before = enter_loops(lowering, run->outer);
-  for (int place = 0; place < run->stop - run->start; place += run->width) store_stretch(&transfer, place, run->width);
+  if (!store_by_warp(&transfer))
+    for (int place = 0; place < run->stop - run->start; place += run->width)
+      store_stretch(&transfer, place, run->width);
   lowering->scope = before;
 }

@@ -75,7 +75,8 @@ bool can_own(const Space *space, VarSet set, int most) {
     const Digit *digit = *each;
     if (!(digit->bit & set) && !digit->is_owned) continue;
     if (!expr_is_const(digit->extent) || digit->may_be_empty || digit->is_atomic) return false;
-    if (digit->extent->integer > most || (values *= digit->extent->integer) > most) return false;
+    if (digit->extent->integer < 1 || digit->extent->integer > most || (values *= digit->extent->integer) > most)
+      return false;
   }
   return true;
 }

@@ -1,7 +1,7 @@
 // Inlines tensors from the sinks down to memory, consumers first, so that all reads of a tensor are known in time.
 #include "passes/schedule/inliner.h"
 
-enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400 };
+enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400, MOST_HELD = 16 };
 
 Expr *at_axes(Space *space, Expr *e, int rank, Expr *const *axes) {
   Map replacements = {.arena = space->planner->arena};
@@ -101,6 +101,30 @@ static int tensor_cost(Planner *planner, const Tensor *tensor) {
   return expression_cost(planner, tensor->body);
 }
 
+// Has a thread hold all of the short dimensions in which the reads differ, as those of a small matrix do. It then
+// computes each element once.
+static bool holds_all_read(Space *space, const Tensor *tensor, const ExprList *reads) {
+  VarSet differing = 0;
+  int64_t elements = 1;
+  for (int d = 0; d < tensor->rank; d++) {
+    VarSet along = 0;
+    bool differs = false;
+    EACH(read, *reads) {
+      Expr *index = (*read)->args[d];
+      differs |= index != reads->items[0]->args[d];
+      along |= digits_in(space, index);
+    }
+    if (!differs) continue;
+    Expr *extent = on_sizes(space->planner, tensor->extents[d]);
+    if (!expr_is_const(extent) || extent->integer > MOST_HELD || (elements *= extent->integer) > MOST_HELD)
+      return false;
+    differing |= along;
+  }
+  if (reads->count > 4 * MOST_HELD || !can_own(space, differing, MOST_HELD)) return false;
+  own(space, differing);
+  return true;
+}
+
 static void inline_tensor(Inliner *inliner, Tensor *tensor) {
   ExprList *reads = map_get(&inliner->wanted, tensor);
   if (!reads) return;
@@ -108,7 +132,8 @@ static void inline_tensor(Inliner *inliner, Tensor *tensor) {
   int copies = 0;
   EACH(read, *reads) copies += !map_get(&inliner->bodies, *read);
   if (copies > CHEAP_COPIES && !is_loaded(inliner, tensor) && !is_stored(inliner->planner, tensor) &&
-      (int64_t)(copies - 1) * (tensor_cost(inliner->planner, tensor) - 1) > MOST_REPEATED_COST)
+      (int64_t)(copies - 1) * (tensor_cost(inliner->planner, tensor) - 1) > MOST_REPEATED_COST &&
+      !holds_all_read(inliner->space, tensor, reads))
     obstruct(inliner, tensor, "would be computed too many times over");
   for (int i = 0; i < reads->count; i++) {
     // What planning puts in a tensor's place takes its turn too.

@@ -27,6 +27,11 @@ Expr *inline_reduction(Inliner *inliner, Expr *read);
 // Field `field` of the tensor's reduction over `axes`, of which the inner ones are made of the digits in `over`.
 Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const *axes, VarSet over, int field);
 
+// What a sum, product, maximum or minimum makes of two elements.
+Expr *combined(const Tensor *tensor, Expr *a, Expr *b);
+// The read, in terms of a reduction that is as long as the `free` digits; or NULL.
+Expr *without_extras(Space *space, Expr *read, VarSet free);
+
 // Where two reads of a tensor differ in one bit, makes them picks of one value, so that the work is not doubled.
 void pick_pairs(Inliner *inliner, Tensor *tensor, ExprList *reads);
 // Notes the reads in `e` as wanted.

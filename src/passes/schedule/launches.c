@@ -81,6 +81,15 @@ static bool fills_workspace(const Group *group) {
   return true;
 }
 
+// Whether it only reduces, and what earlier launches wrote for it had better stay in L2.
+static bool drains_workspace(const Group *group, const Region *region) {
+  VarSet reduced = reduced_digits(&region->reductions, REDUCE_BLOCKING);
+  EACH(store, region->stores) {
+    if (store->digits & reduced) return false;
+  }
+  return group->level > 0 && reduced;
+}
+
 static bool has_room(const Launch *launch, const Region *region) {
   if (launch->product || launch->regions.count == MOST_REGIONS || region->shared_bytes > shared_room(launch))
     return false;
@@ -112,8 +121,9 @@ void add_launches(Planner *planner, const GroupList *groups) {
     bool is_read_again = false;
     EACH(later, *groups)
     is_read_again |= later->level > group->level && later->space && shares_large_input(planner, group, later);
-    region->loads_pass = knob(planner->options, "pass",
-                              region->reductions.count == 1 && (is_read_again || fills_workspace(group)) ? 2 : 1) == 2;
+    bool passes =
+        region->reductions.count == 1 && (is_read_again || fills_workspace(group) || drains_workspace(group, region));
+    region->loads_pass = knob(planner->options, "pass", passes ? 2 : 1) == 2;
     region->keeps_last_loads = is_read_again;
     define_parts(planner, group, region);
     int i = level_start;

@@ -160,6 +160,22 @@ static bool risks_spilling(const Draft *draft) {
   return region->max_threads <= USUAL_THREADS || (draft->planner->mode == MODE_RAGGED && region->stays_packed);
 }
 
+// A thread that stores several vectors side by side would write half of a sector with each.
+static void trade_stores(Draft *draft) {
+  Region *region = draft->region;
+  int vectors = 0;
+  EACH(access, draft->accesses) {
+    int own = spanned_run(access) * type_bytes(access->buffer->storage) / VECTOR_BYTES;
+    if (access->is_store && access->is_major && own > vectors) vectors = own;
+  }
+  int bytes = region->max_threads * (vectors | 1) * VECTOR_BYTES;
+  if (vectors < 2 || draft->is_small || region->max_threads % WARP ||
+      region->shared_bytes + bytes > draft->shared_room || knob(draft->planner->options, "trade", 2) == 1)
+    return;
+  region->traded_vectors = vectors;
+  region->shared_bytes += bytes;
+}
+
 static void add_up(Draft *draft) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
@@ -218,4 +234,5 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
     if (picks_stay_in_warps(region)) break;
   }
   add_up(&draft);
+  trade_stores(&draft);
 }

@@ -38,6 +38,7 @@ typedef struct {
   Map replaced;  // Tensor -> the Tensor that merges its partial states
   Map mergers;   // the set of those
   Map packed;    // a reduction -> the same over packs of its elements, which maps to itself
+  Map shortened; // a reduction -> the same without its extra elements, which maps to itself
   Map links;     // a chained sum -> its first position and the next, as Expr *[2] over its axes
   Map costs;     // Tensor -> int, for the inliner
   Map digit_use; // memo of `variables_in`

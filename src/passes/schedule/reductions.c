@@ -110,7 +110,7 @@ static bool match(Space *space, const Tensor *tensor, VarSet offered, Expr **axe
 
 static bool is_binary(const Tensor *tensor) { return tensor->combiner <= COMBINE_MIN && !tensor->counts_if; }
 
-static Expr *combined(const Tensor *tensor, Expr *a, Expr *b) {
+Expr *combined(const Tensor *tensor, Expr *a, Expr *b) {
   static const Op on_numbers[] = {OP_ADD, OP_MUL, OP_MAX, OP_MIN}, on_booleans[] = {OP_OR, OP_AND, OP_OR, OP_AND};
   return expr_binary((tensor->type == TYPE_BOOL ? on_booleans : on_numbers)[tensor->combiner], a, b);
 }
@@ -203,7 +203,7 @@ static Expr *inline_scan(Inliner *inliner, Expr *read) {
   VarSet others = 0;
   for (int d = 0; d < read->count; d++) others |= d == tensor->scan_axis ? 0 : digits_in(space, read->args[d]);
   Expr *extent = on_sizes(inliner->planner, tensor->extents[tensor->scan_axis]);
-  if (prove(space->facts, expr_with_int(OP_LE, extent, 1)))
+  if (expr_is(read->args[tensor->scan_axis], 0) || prove(space->facts, expr_with_int(OP_LE, extent, 1)))
     return at_axes(space, tensor->body, tensor->rank, read->args);
   EACH(each, space->digits) {
     Digit *digit = *each;
@@ -273,6 +273,8 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
   if (sum) return sum;
   Tensor *packed = is_merger ? NULL : over_packs(space, tensor, free);
   if (packed) return expr_read(read->pool, packed, 0, read->args);
+  Expr *shorter = is_merger ? NULL : without_extras(space, read, free);
+  if (shorter) return shorter;
   bool has_scan = reduced_digits(&space->reductions, REDUCE_SCAN) || reduced_digits(&space->reductions, REDUCE_CHAIN);
   if (has_scan || (free && !can_own(space, free, MOST_RESULTS)))
     return obstruct(inliner, tensor, "is needed by many blocks");

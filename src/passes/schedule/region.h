@@ -18,6 +18,7 @@ typedef struct {
   VarSet blocking, partial;
   VarSet chained;          // a chain runs along these or starts by them, so a thread has one value of each at a time
   const Region *neighbour; // whose block it would best take, or NULL
+  int vector_bytes;        // at most
   int shared_room;
   bool shares_launch;
   bool is_lesser;       // beside the fusion's other regions
@@ -38,5 +39,7 @@ int shared_room(const Launch *launch);
 bool is_whole(const Digit *digit);
 // The first digit in the access's order that is not whole, or NULL.
 Digit *fastest_digit(const Access *access);
+// The elements side by side that a thread's tile spans of the access.
+int spanned_run(const Access *access);
 // The elements that a thread holds of something that depends on these digits.
 int tile_elements(const Region *region, VarSet set);

@@ -79,10 +79,8 @@ static double bytes_per_element(Draft *draft) {
 }
 
 static bool take_rows(Digit *digit, int rows) {
-  if (expr_is_const(digit->extent) && digit->extent->integer <= rows)
-    rows = (int)digit->extent->integer;
-  else if (rows < 2)
-    return false;
+  if (expr_is_const(digit->extent) && digit->extent->integer <= rows) rows = (int)digit->extent->integer;
+  if (rows < 2) return false;
   digit->tile = rows;
   return true;
 }

@@ -135,9 +135,30 @@ static void hold_in_block(Rows *rows, int repeat) {
   rows->region->summary = "a row held by a block";
 }
 
-static void hold_in_cluster(Rows *rows, int repeat) {
+typedef struct {
+  int threads, repeat;
+} Portion;
+
+// What each block of a cluster takes. Small blocks overlap best, but a ragged row gains from having fewer to wait for.
+// The longest rows take up to half of each SM's registers.
+static Portion cluster_portion(const Rows *rows, int repeat) {
+  Portion portion = {CLUSTER_THREADS, repeat};
+  if (expr_is_const(rows->width)) {
+    int64_t needed = share(rows, rows->largest_cluster * CLUSTER_THREADS)->integer;
+    if (needed <= repeat)
+      portion.threads = rows->planner->mode == MODE_RAGGED ? WIDEST_BLOCK : CLUSTER_THREADS;
+    else if ((needed + 1) / 2 * rows->registers <= WORKING_REGISTERS)
+      portion = (Portion){WIDEST_BLOCK, (int)(needed + 1) / 2 > repeat ? (int)(needed + 1) / 2 : repeat};
+    else if (needed * rows->registers <= 3 * WORKING_REGISTERS)
+      portion.repeat = (int)needed;
+  }
+  const PassOptions *options = rows->planner->options;
+  return (Portion){knob(options, "threads", portion.threads), knob(options, "repeat", portion.repeat)};
+}
+
+static void hold_in_cluster(Rows *rows, Portion portion) {
   Planner *planner = rows->planner;
-  int largest = rows->largest_cluster, most_threads = knob(planner->options, "threads", CLUSTER_THREADS);
+  int largest = rows->largest_cluster, most_threads = portion.threads, repeat = portion.repeat;
   // Mail is undefined in a launch that is no cluster.
   Expr *wanted = expr_with_int(OP_MAX, share(rows, repeat * most_threads), 2);
   Expr *cluster = on_sizes(planner, expr_with_int(OP_MIN, wanted, largest));
@@ -150,7 +171,7 @@ static void hold_in_cluster(Rows *rows, int repeat) {
   // A cluster's blocks all load at once and then all compute. Asking for a later cluster's row keeps the bus busy,
   // unless instructions are what is short.
   const Region *region = rows->region;
-  bool is_light = rows->draft->leading->is_store && rows->registers <= 4 && region->digits.count == 2;
+  bool is_light = rows->draft->leading->is_store && region->digits.count == 2;
   int pages = knob(planner->options, "ahead", is_light ? 8 : 1);
   if (pages > 1 && rows->outer && rows->outer + 1 == region->bands.items + region->bands.count)
     rows->region->rows_ahead =
@@ -202,7 +223,7 @@ static bool hold(Rows *rows) {
   if (rows->sums_columns) repeat = is_scalar ? 8 : 2;
   repeat = knob(planner->options, "repeat", repeat);
   int long_repeat = knob(planner->options, "repeat", registers <= 4 && !is_scalar ? 8 : repeat);
-  int cluster_threads = knob(planner->options, "threads", CLUSTER_THREADS);
+  Portion portion = cluster_portion(rows, long_repeat);
   // A ragged row pays for its ends once per warp.
   int warp_repeat = mode == MODE_RAGGED ? long_repeat : repeat;
   if (hold_thinly(rows, repeat)) return true;
@@ -217,8 +238,8 @@ static bool hold(Rows *rows) {
     while (!is_known(planner, fits(rows, WIDEST_BLOCK * repeat)) && WIDEST_BLOCK * repeat < 2 * WIDEST_COLUMN_SUMS)
       repeat++;
     hold_in_block(rows, repeat);
-  } else if (!is_scalar && ask(planner, fits(rows, rows->largest_cluster * cluster_threads * long_repeat))) {
-    hold_in_cluster(rows, long_repeat);
+  } else if (!is_scalar && ask(planner, fits(rows, rows->largest_cluster * portion.threads * portion.repeat))) {
+    hold_in_cluster(rows, portion);
   } else {
     return false;
   }
@@ -226,6 +247,9 @@ static bool hold(Rows *rows) {
   region->stays_packed = rows->row->repeat * registers > 16;
   region->loads_late = region->stays_packed || mode == MODE_RAGGED;
   if (region->stays_packed && !is_scalar) cap_registers(rows);
+  int loaded = rows->row->repeat * registers;
+  if (knob(planner->options, "keep", 2) == 2)
+    region->kept_values = region->registers || loaded > WORKING_REGISTERS ? loaded : WORKING_REGISTERS;
   return true;
 }
 
@@ -244,8 +268,9 @@ static void stream(Rows *rows, bool is_read_again) {
   // Rows that are read again are few at a time, so that they are still in L2.
   Expr *is_long = expr_less(number(planner, 2LL * block * repeat), rows->width);
   if (may_cluster && ask(planner, is_read_again ? is_long : expr_and(is_long, is_few(rows, 2 * sm_count(planner))))) {
+    // Rounded up, these still fit in one wave.
     Expr *wanted =
-        expr_min(share(rows, block), divide_up(planner, number(planner, 4LL * sm_count(planner)), rows->count));
+        expr_min(share(rows, block), divide_up(planner, number(planner, 3LL * sm_count(planner)), rows->count));
     Expr *cluster = is_read_again ? number(planner, largest) : power_of_two_for(planner, wanted, 2, largest);
     assign(rows, number(planner, is_read_again ? WIDEST_BLOCK : block), repeat, cluster, 1, false);
     rows->region->summary = "a row streamed by a cluster";

@@ -40,6 +40,7 @@ static void plan_variant(Program *program, Mode mode, Answers *answers, bool exp
                      .mergers = empty,
                      .links = empty,
                      .packed = empty,
+                     .shortened = empty,
                      .costs = empty,
                      .digit_use = empty};
   EACH(assumption, concrete->assumptions) PUSH(arena, &planner.variant.guard, *assumption);

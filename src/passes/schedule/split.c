@@ -63,6 +63,22 @@ static void find_direction(Space *space, Candidate *candidate) {
   }
 }
 
+// Whether the fusion does more with its columns than to reduce them.
+static bool walks_rows(Planner *planner, const Candidate *c) {
+  EACH(each, planner->graph->tensors) {
+    const Tensor *tensor = *each;
+    Expr *reduced = number(planner, 1);
+    for (int d = 0; d < tensor->inner_rank; d++) reduced = expr_mul(reduced, tensor->extents[tensor->rank + d]);
+    if (tensor->kind == TENSOR_REDUCE && on_sizes(planner, reduced) != c->width) return true;
+  }
+  EACH(output, planner->graph->outputs) {
+    Expr *elements = number(planner, 1);
+    for (int d = 0; d < output->value->rank; d++) elements = expr_mul(elements, output->value->extents[d]);
+    if (exact_quotient(planner->variant.facts, on_sizes(planner, elements), c->width)) return true;
+  }
+  return false;
+}
+
 static bool pays(Planner *planner, const Candidate *c) {
   int forced = knob(planner->options, "split", 0);
   if (forced || planner->options->batch_invariant) return forced == 2 && !planner->options->batch_invariant;
@@ -71,7 +87,7 @@ static bool pays(Planner *planner, const Candidate *c) {
   if (c->is_along_columns) {
     // Split, it can share a pass over the rows with the fusion's other outputs.
     if (c->spare) return true;
-    if (!c->is_alone && estimate(planner, c->rows) < MANY_COLUMNS) return true;
+    if (!c->is_alone && estimate(planner, c->rows) < MANY_COLUMNS && walks_rows(planner, c)) return true;
     return !ask(planner, expr_or(is_short, expr_at_most(number(planner, MANY_COLUMNS), c->rows)));
   }
   if (c->is_lesser) return false;

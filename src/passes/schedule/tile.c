@@ -1,7 +1,12 @@
 // Chooses what one thread holds: vectors along memory, and neighbours that share loads or costly values.
 #include "passes/schedule/tile.h"
 
-enum { MOST_EXPANDED_PICKS = 8 };
+enum {
+  MOST_EXPANDED_PICKS = 8,
+  LONGEST_RECORDS = 512,   // bytes per thread
+  MOST_ROW_REGISTERS = 48, // per tile
+  HEAVY_COLUMNS = 8,       // per thread, with several states each
+};
 
 bool is_whole(const Digit *digit) { return expr_is(digit->extent, digit->tile) && !digit->shift; }
 
@@ -35,10 +40,62 @@ void find_crossed(Draft *draft) {
   draft->crossed = NULL;
   EACH(access, draft->accesses) {
     const Digit *fastest = fastest_digit(access), *leading = fastest_digit(draft->leading);
-    if (!access->is_major || !access->run || !fastest || !leading || fastest == leading || draft->crossed) continue;
+    if (!access->is_major || !access->run || !fastest || !leading || fastest == leading) continue;
+    if (draft->crossed && access->bytes <= draft->crossed->bytes) continue;
     // One that does not move along the leading digit is read once per row, not across rows.
     if (access->digits & leading->bit && stride_along(access, leading)) draft->crossed = access;
   }
+}
+
+static int loaded_registers(const Draft *draft) {
+  int bytes = 0;
+  EACH(access, draft->accesses) {
+    if (!access->is_store) bytes += tile_elements(draft->region, access->digits) * type_bytes(access->buffer->storage);
+  }
+  return bytes / 4;
+}
+
+// Whether a thread takes several long records, as it may to store a few of their results together.
+static bool spans_long_records(const Draft *draft, const Digit *digit) {
+  EACH(access, draft->accesses) {
+    const Expr *stride = stride_along(access, digit);
+    if (access->is_major && access->run && stride && expr_is_const(stride) && digit->tile > 1 &&
+        stride->integer * digit->tile * type_bytes(access->buffer->storage) > LONGEST_RECORDS)
+      return !draft->crossed;
+  }
+  return false;
+}
+
+// Whether rows start at other alignments in a second tensor. Each of its vectors is then cut out of two.
+static bool has_other_shift(const Draft *draft) {
+  const Digit *shifted = fastest_digit(draft->leading);
+  EACH(access, draft->accesses) {
+    if (access->digits & shifted->bit && access->digits != shifted->bit && access->digits != draft->leading->digits)
+      return shifted->shift;
+  }
+  return false;
+}
+
+// Whether the tile takes so many registers that too few warps would be left to hide latency.
+static bool is_heavy(const Draft *draft) {
+  const Digit *fastest = fastest_digit(draft->leading);
+  if (!fastest) return false;
+  if (!draft->blocking) return spans_long_records(draft, fastest);
+  if (has_other_shift(draft)) return true;
+  if (fastest->bit & draft->blocking) return draft->leading->is_store && loaded_registers(draft) > MOST_ROW_REGISTERS;
+  Planner *planner = draft->planner;
+  ExprList all = store_expressions(planner->arena, &draft->region->stores), per_column = {0};
+  EACH(e, all) {
+    if ((*e)->op == OP_REDUCE && variables_in(&planner->digit_use, *e) & fastest->bit)
+      expr_list_add_once(&per_column, first_field(*e));
+  }
+  return per_column.count > 1 && fastest->tile >= HEAVY_COLUMNS;
+}
+
+static bool try_vectors(Draft *draft, Mode mode, int bytes) {
+  draft->vector_bytes = bytes;
+  expand_short_digits(draft);
+  return mode == MODE_VECTOR ? tile_vectors(draft) : mode == MODE_RAGGED && tile_ragged(draft);
 }
 
 void choose_tile(Draft *draft) {
@@ -46,6 +103,8 @@ void choose_tile(Draft *draft) {
   Region *region = draft->region;
   expand_short_digits(draft);
   if (!draft->leading) return;
+  int forced = knob(planner->options, "vector", 0);
+  draft->vector_bytes = forced ? forced : VECTOR_BYTES;
   if (planner->options->batch_invariant && draft->blocking) {
     planner->mode_was_used |= tile_invariantly(draft);
     return;
@@ -53,7 +112,9 @@ void choose_tile(Draft *draft) {
   bool merges = region->reductions.count > 0;
   EACH(reduction, region->reductions) merges &= (*reduction)->merges;
   Mode mode = merges ? MODE_SCALAR : planner->mode;
-  bool has_vectors = mode == MODE_VECTOR ? tile_vectors(draft) : mode == MODE_RAGGED && tile_ragged(draft);
+  bool has_vectors = try_vectors(draft, mode, draft->vector_bytes);
+  if (has_vectors && !forced && !region->staged.count && is_heavy(draft))
+    has_vectors = try_vectors(draft, mode, VECTOR_BYTES / 2);
   planner->mode_was_used |= has_vectors;
   if (!has_vectors) expand_short_digits(draft);
   find_crossed(draft);

@@ -4,7 +4,7 @@
 #include "passes/schedule/tile.h"
 
 enum {
-  LARGEST_ODD_RUN = 40, // elements in the vectors that a run of three or five takes to come out even
+  LARGEST_ODD_RUN = 56, // elements in the vectors that a run of three or five takes to come out even
   SCANNED_TILE = 16,
   TRANSPOSED_TILE = 8, // elements each way
 };
@@ -16,12 +16,11 @@ bool wish(const Draft *draft, Expr *condition) {
 }
 
 int widest_vector(const Draft *draft, const Access *access) {
-  int bytes = knob(draft->planner->options, "vector", VECTOR_BYTES) / type_bytes(access->buffer->storage);
+  int bytes = draft->vector_bytes / type_bytes(access->buffer->storage);
   return (int)gcd(bytes ? bytes : 1, VECTOR_BYTES);
 }
 
-// The elements side by side that a thread's tile spans of the access.
-static int spanned_run(const Access *access) {
+int spanned_run(const Access *access) {
   if (!access->run || !expr_is_const(stride_along(access, access->order.items[0]))) return 1;
   int span = (int)llabs(stride_along(access, access->order.items[0])->integer);
   for (int i = 0; i < access->run; i++) {
@@ -98,7 +97,7 @@ static bool can_transpose_in_registers(Draft *draft) {
 
 // Elements that were written out one by one, as those of a pack are, can still be moved together.
 static bool has_neighbour(Draft *draft, const Access *access) {
-  Expr *next = on_sizes(draft->planner, expr_with_int(OP_ADD, access->offset, 1));
+  Expr *next = on_sizes(draft->planner, expr_with_int(OP_ADD, access->offset, spanned_run(access)));
   EACH(other, draft->accesses) {
     if (other->buffer == access->buffer && access->digits && on_sizes(draft->planner, other->offset) == next)
       return true;

@@ -1,0 +1,67 @@
+#include "passes/index/keep.h"
+
+enum { LEAST_COST = 10, FUNCTION_COST = 5 };
+
+// The parts of the roots that are computed for each element, short of loads, reductions and what is kept already.
+// A part that is in `stops` is listed, but not entered.
+static ExprList computed_parts(Lowering *lowering, ExprList roots, VarSet loops, const Map *stops) {
+  ExprList parts = {0};
+  Map seen = {.arena = lowering->arena};
+  while (roots.count) {
+    Expr *e = roots.items[--roots.count];
+    if (e->op == OP_REDUCE) e = first_field(e);
+    if (e->on_host || !e->count || e->op == OP_LOAD || map_get(&seen, e) || map_get(&lowering->kept, e)) continue;
+    map_put(&seen, e, e);
+    if (e->op == OP_REDUCE && find_held(lowering, e)) continue;
+    if (e->op != OP_REDUCE && e->type != TYPE_INDEX && loops_in(lowering, e) == loops) PUSH(lowering->arena, &parts, e);
+    for (int i = 0; i < e->count && !map_get(stops, e); i++) PUSH(lowering->arena, &roots, e->args[i]);
+  }
+  return parts;
+}
+
+static ExprList copy_of(Lowering *lowering, const ExprList *list) {
+  return (ExprList){arena_copy(lowering->arena, list->items, sizeof(Expr *) * (size_t)list->count), list->count,
+                    list->count};
+}
+
+static int cost_of(Lowering *lowering, Expr *value, VarSet loops) {
+  ExprList root = {0};
+  PUSH(lowering->arena, &root, value);
+  ExprList parts = computed_parts(lowering, root, loops, &(Map){.arena = lowering->arena});
+  int cost = 0;
+  EACH(part, parts) {
+    Op op = (*part)->op;
+    cost += op == OP_DIV || op == OP_POW || (op >= OP_EXP && op <= OP_ATAN2) ? FUNCTION_COST : 1;
+  }
+  return cost;
+}
+
+static void keep(Lowering *lowering, Expr *value, VarSet loops) {
+  const char *name = map_get(&lowering->builder->names, value);
+  Array array = {.node.name = name ? name : "kept", .kind = ARRAY_VALUES, .type = value->type};
+  Held *held = declare_array(lowering, array, loops);
+  Write write = {.element = held_element(lowering, held, NULL),
+                 .condition = expr_bool(lowering->pool, true),
+                 .value = value,
+                 .loops = loops};
+  TaskList tasks = {0};
+  PUSH(lowering->arena, &tasks, (Task){.write = &write, .loops = loops});
+  emit_nests(lowering, &tasks);
+  map_put(&lowering->kept, value, held);
+}
+
+void keep_shared_values(Lowering *lowering, const TaskList *batch) {
+  VarSet loops = batch->items[0].loops;
+  int room = lowering->region->kept_values;
+  if (!room || lowering->chunk_loops || lowering->shuffles || turns_of(lowering, loops) > room) return;
+  Map stops = {.arena = lowering->arena};
+  ExprList now = computed_parts(lowering, roots_of(lowering, batch), loops, &stops);
+  EACH(part, now) map_put(&stops, *part, *part);
+  EACH(task, *batch) map_put(&stops, task->reduce, task->reduce);
+  ExprList later = computed_parts(lowering, copy_of(lowering, &lowering->roots), loops, &stops);
+  EACH(part, later) {
+    bool is_worthy =
+        map_get(&stops, *part) && type_bytes((*part)->type) == 4 && cost_of(lowering, *part, loops) >= LEAST_COST;
+    if (is_worthy && (room -= turns_of(lowering, loops)) >= 0) keep(lowering, *part, loops);
+  }
+}
