@@ -211,6 +211,7 @@ static void print_block(Printer *printer, Names *scope, const Block *block) {
     } else {
       const char *value = statement->kind == STMT_LET      ? code(printer, statement->operands.items[0])
                           : statement->kind == STMT_THREAD ? "threadIdx.x"
+                          : statement->kind == STMT_WARP   ? "warp_number()"
                                                            : "blockIdx.x";
       const char *name = declare(printer, scope, statement->target, statement->target->var->name);
       text_line(printer->out, "const %s %s = %s;", device_type(statement->target->type), name, value);

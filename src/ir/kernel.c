@@ -64,8 +64,8 @@ bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second) 
 }
 
 static const char *statement_name(const Stmt *statement) {
-  static const char *const kinds[] = {"let", "declare", "assign", "call",   "for",
-                                      "if",  "else",    "return", "thread", "block"};
+  static const char *const kinds[] = {"let",  "declare", "assign", "call", "for",  "if",
+                                      "else", "return",  "thread", "warp", "block"};
   static const char *const calls[CALL_COUNT] = {"load",
                                                 "load_passing",
                                                 "load_within",

@@ -73,6 +73,7 @@ typedef enum {
   STMT_ELSE,
   STMT_RETURN,
   STMT_THREAD, // target = the thread's number in its block
+  STMT_WARP,   // target = its warp's
   STMT_BLOCK,  // target = the block's number
 } StmtKind;
 

@@ -4,7 +4,14 @@
 #include "ir/plan.h"
 #include "support/text.h"
 
-enum { MAX_DIGITS = 48, MAX_FIELDS = 3, WARP = 32, VECTOR_BYTES = 16, STAGED_PER_THREAD = 32 };
+enum {
+  MAX_DIGITS = 48,
+  MAX_FIELDS = 3,
+  WARP = 32,
+  VECTOR_BYTES = 16,
+  STAGED_PER_THREAD = 32,
+  REGISTERS_PER_SM = 65536
+};
 
 // One bit per variable, by `Var.dimension`: digits in a region, and loop variables in a kernel.
 typedef uint64_t VarSet;
@@ -109,6 +116,8 @@ typedef struct {
   int kept_values;       // costly ones that a thread has room to keep across a reduction
   int traded_vectors;    // the longest stretch of a thread that its warp stores together, or 0
   ExprList transposed;   // the offsets of accesses that run along the second band, and go through shared memory
+  int transposed_width;  // of their tiles, at most
+  bool is_strip;         // both layouts of a transposition have the same bands, and only number their threads otherwise
   ExprList staged;       // the offsets of accesses whose rows, back to back, a block moves through shared memory
   bool runs_backwards;   // to meet what the launch before left in L2
   bool loads_early;      // every load is issued before the first reduction

@@ -27,6 +27,15 @@ __device__ __forceinline__ char *dynamic_shared() {
 #endif
 }
 
+// The shuffle shows that all lanes agree, so what follows from it takes none of their registers.
+__device__ __forceinline__ int warp_number() {
+#ifdef FUSEC_EMULATOR
+  return threadIdx.x / 32;
+#else
+  return __shfl_sync(~0u, threadIdx.x / 32, 0);
+#endif
+}
+
 __device__ __forceinline__ int cluster_rank() {
   int rank = 0;
 #ifdef FUSEC_EMULATOR

@@ -54,6 +54,22 @@ static const char *band_name(const Lowering *lowering, int band, const char *wha
              : arena_printf(lowering->arena, "%s_%c", what, band < 3 ? 'x' + band : 'a' + band - 3);
 }
 
+// Tiles share sectors with their neighbours on all sides. Walking the shorter side first, blocks find those in L2.
+static void walk_shorter_side_first(Lowering *lowering, Expr *block) {
+  BandPlace *places = lowering->layout.bands;
+  Expr *along = places[0].band.blocks, *across = places[1].band.blocks, *is_wide = expr_less(across, along);
+  Expr *shorter = simplified(lowering, expr_min(along, across)), *one = constant(lowering, 1);
+  facts_assume(lowering->facts, expr_at_most(one, shorter));
+  Expr *steps[] = {
+      coordinate(lowering, "short_step", block, one, shorter, false),
+      coordinate(lowering, "long_step", block, shorter, simplified(lowering, expr_max(along, across)), true)};
+  for (int b = 0; b < 2; b++) {
+    Expr *step = simplified(lowering, expr_select(is_wide, steps[1 - b], steps[b]));
+    places[b].block = define(lowering->builder, band_name(lowering, b, "block"), step, places[b].band.blocks);
+    assume_below(lowering, places[b].block, places[b].band.blocks);
+  }
+}
+
 // The blocks of a cluster are neighbours, and then those along the fastest band.
 static void place_block(Lowering *lowering, Expr *block) {
   const Region *region = lowering->region;
@@ -67,6 +83,10 @@ static void place_block(Lowering *lowering, Expr *block) {
   Expr *stride = constant(lowering, 1), *parts = stride;
   VarSet partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
   lowering->part = constant(lowering, 0);
+  if (region->transposed.count && !partial && region->bands.count == 2 && count == 2) {
+    walk_shorter_side_first(lowering, block);
+    return;
+  }
   for (int i = 0; i < count; i++) {
     const Band *band = &region->bands.items[order[i]];
     Expr *place =
@@ -87,7 +107,9 @@ static void place_threads(Lowering *lowering, Layout *layout, bool is_crossed) {
     int b = is_crossed && i < 2 ? 1 - i : i;
     BandPlace *place = &layout->bands[b];
     const char *name = band_name(lowering, b, is_crossed ? "crossed_thread" : "thread");
-    place->thread = coordinate(lowering, name, lowering->builder->thread, stride, place->band.threads, i == last);
+    bool is_warp = lowering->region->transposed.count && expr_is(stride, WARP) && i == last;
+    place->thread = coordinate(lowering, name, is_warp ? lowering->builder->warp : lowering->builder->thread,
+                               is_warp ? constant(lowering, 1) : stride, place->band.threads, i == last);
     place->stride = stride;
     stride = simplified(lowering, expr_mul(stride, place->band.threads));
   }
@@ -160,6 +182,7 @@ static void cross(Lowering *lowering) {
   crossed->bands = arena_copy(lowering->arena, lowering->layout.bands, sizeof(BandPlace) * (size_t)count);
   for (int b = 0; b < 2; b++) {
     crossed->bands[b].repeat = NULL;
+    if (lowering->region->is_strip) continue;
     crossed->bands[b].band.threads = lowering->layout.bands[1 - b].band.threads;
     crossed->bands[b].band.repeat =
         span_of(&lowering->layout.bands[b].band) / (int)crossed->bands[b].band.threads->integer;

@@ -118,18 +118,21 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
                            .definitions = empty,
                            .names = empty};
 
-  Expr *thread, *block;
+  Expr *thread, *warp, *block;
   builder.thread = coordinate(&builder, "thread", &thread);
+  builder.warp = coordinate(&builder, "warp", &warp);
   builder.block = coordinate(&builder, "block", &block);
   describe(kernel, step, launch);
   Block regions = {0};
   lower_regions(&builder, launch, &regions);
 
   Block *body = kernel->body = NEW(arena, Block);
-  if (is_used(&regions, thread, &(Map){.arena = arena}))
-    PUSH(arena, &body->statements, (Stmt){.kind = STMT_THREAD, .target = thread});
-  if (is_used(&regions, block, &(Map){.arena = arena}))
-    PUSH(arena, &body->statements, (Stmt){.kind = STMT_BLOCK, .target = block});
+  const Stmt coordinates[] = {{.kind = STMT_THREAD, .target = thread},
+                              {.kind = STMT_WARP, .target = warp},
+                              {.kind = STMT_BLOCK, .target = block}};
+  for (int i = 0; i < COUNT_OF(coordinates); i++)
+    if (is_used(&regions, coordinates[i].target, &(Map){.arena = arena}))
+      PUSH(arena, &body->statements, coordinates[i]);
   if (builder.scratch) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = builder.scratch});
 
   if (step->is_dependent) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_AWAIT_PREDECESSOR});

@@ -1,6 +1,20 @@
 #include "passes/index/keep.h"
 
-enum { LEAST_COST = 10, FUNCTION_COST = 5 };
+// In instructions for each element. A value that costs the SM some of its blocks must save more.
+enum { LEAST_COST = 10, LEAST_CROWDING_COST = 12, MOST_KEPT = 64, WORKING_REGISTERS = 40 };
+
+static int instructions(Op op) {
+  switch (op) {
+  case OP_FAST_DIV: return 2;
+  case OP_EXP:
+  case OP_EXP2:
+  case OP_RSQRT:
+  case OP_SIGMOID: return 5;
+  case OP_DIV:
+  case OP_SQRT: return 7;
+  default: return op == OP_POW || (op >= OP_EXPM1 && op <= OP_ATAN2) ? 11 : 1;
+  }
+}
 
 // The parts of the roots that are computed for each element, short of loads, reductions and what is kept already.
 // A part that is in `stops` is listed, but not entered.
@@ -29,10 +43,7 @@ static int cost_of(Lowering *lowering, Expr *value, VarSet loops) {
   PUSH(lowering->arena, &root, value);
   ExprList parts = computed_parts(lowering, root, loops, &(Map){.arena = lowering->arena});
   int cost = 0;
-  EACH(part, parts) {
-    Op op = (*part)->op;
-    cost += op == OP_DIV || op == OP_POW || (op >= OP_EXP && op <= OP_ATAN2) ? FUNCTION_COST : 1;
-  }
+  EACH(part, parts) cost += instructions((*part)->op);
   return cost;
 }
 
@@ -50,18 +61,27 @@ static void keep(Lowering *lowering, Expr *value, VarSet loops) {
   map_put(&lowering->kept, value, held);
 }
 
+static void make_room(Kernel *kernel, int registers) {
+  int blocks = REGISTERS_PER_SM / (registers * kernel->max_threads);
+  if (kernel->min_blocks > blocks) kernel->min_blocks = blocks;
+}
+
 void keep_shared_values(Lowering *lowering, const TaskList *batch) {
   VarSet loops = batch->items[0].loops;
   int room = lowering->region->kept_values;
-  if (!room || lowering->chunk_loops || lowering->shuffles || turns_of(lowering, loops) > room) return;
+  if (!room || lowering->chunk_loops || lowering->shuffles || turns_of(lowering, loops) > MOST_KEPT) return;
   Map stops = {.arena = lowering->arena};
   ExprList now = computed_parts(lowering, roots_of(lowering, batch), loops, &stops);
   EACH(part, now) map_put(&stops, *part, *part);
   EACH(task, *batch) map_put(&stops, task->reduce, task->reduce);
   ExprList later = computed_parts(lowering, copy_of(lowering, &lowering->roots), loops, &stops);
+  int values = turns_of(lowering, loops), kept = 0;
   EACH(part, later) {
-    bool is_worthy =
-        map_get(&stops, *part) && type_bytes((*part)->type) == 4 && cost_of(lowering, *part, loops) >= LEAST_COST;
-    if (is_worthy && (room -= turns_of(lowering, loops)) >= 0) keep(lowering, *part, loops);
+    int cost = map_get(&stops, *part) && type_bytes((*part)->type) == 4 ? cost_of(lowering, *part, loops) : 0;
+    bool has_room = kept + values <= room;
+    if (has_room ? cost < LEAST_COST : kept || cost < LEAST_CROWDING_COST) continue;
+    keep(lowering, *part, loops);
+    kept += values;
+    if (!has_room) make_room(lowering->builder->kernel, values + WORKING_REGISTERS);
   }
 }

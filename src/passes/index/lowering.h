@@ -19,7 +19,7 @@ typedef struct {
   ScheduledVariant *variant;
   Kernel *kernel;
   Step *step;
-  Expr *thread, *block;
+  Expr *thread, *warp, *block;
   Map pointers;    // address -> its parameter's variable
   Map scalars;     // host expression -> its parameter's variable
   Map definitions; // variable -> Definition

@@ -59,7 +59,7 @@ static Expr *are_inside(const Walk *walk, VarSet set, const Point *point) {
 
 static Array *add_shared_tile(const Walk *walk, const Buffer *buffer) {
   Lowering *lowering = walk->lowering;
-  const Band *bands = lowering->region->bands.items;
+  const Region *region = lowering->region;
   Array *tile = NEW(lowering->arena, Array);
   // The odd row length spreads a column over all banks.
   *tile = (Array){.node = {pool_next_id(lowering->pool), arena_printf(lowering->arena, "%s_tile", buffer->node.name)},
@@ -67,7 +67,7 @@ static Array *add_shared_tile(const Walk *walk, const Buffer *buffer) {
                   .type = type_computed_as(buffer->storage),
                   .is_shared = true,
                   .rank = 2,
-                  .extents = {span_of(&bands[1]), span_of(&bands[0]) + 1}};
+                  .extents = {span_of(&region->bands.items[1]), region->transposed_width + 1}};
   PUSH(lowering->arena, &walk->writes->tiles, tile);
   return tile;
 }

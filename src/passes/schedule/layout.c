@@ -5,7 +5,7 @@
 
 enum {
   SMALL_ELEMENTS = 1 << 19,
-  REGISTERS_PER_SM = 65536,
+
   EXCHANGE_BYTES = 1024,
   STATIC_SHARED_BYTES = 32 * 1024, // a kernel may declare 48 KB, of which column merges take up to 16
 };
@@ -149,14 +149,25 @@ static Expr *bytes_moved(Draft *draft) {
   return on_sizes(planner, total);
 }
 
+static bool compares_places(const Draft *draft) {
+  ExprList all = store_expressions(draft->planner->arena, &draft->region->stores);
+  EACH(e, all) {
+    const Expr *condition = (*e)->op == OP_SELECT ? (*e)->args[0] : NULL;
+    if (condition && condition->count && condition->args[0]->type == TYPE_INDEX && !condition->on_host) return true;
+  }
+  return false;
+}
+
 // Given no number of blocks, the assembler spills a register or two to fit one more, which the masks of ragged and
 // scalar rows make likely. Given one block it takes all that it wants, which only small blocks can afford.
 static bool risks_spilling(const Draft *draft) {
   const Region *region = draft->region;
   const Band *first = region->bands.items;
-  if (draft->planner->mode == MODE_VECTOR || (region->reductions.count && region->reductions.items[0]->merges))
-    return false;
-  if (region->cluster) return first->is_looped;
+  if (region->reductions.count && region->reductions.items[0]->merges) return false;
+  if (draft->planner->mode == MODE_VECTOR)
+    return first->is_blocking && !expr_is_const(first->tiles) && region->max_threads < USUAL_THREADS &&
+           compares_places(draft);
+  if (region->cluster) return first->is_looped || first->digits.count > 1 || compares_places(draft);
   return region->max_threads <= USUAL_THREADS || (draft->planner->mode == MODE_RAGGED && region->stays_packed);
 }
 

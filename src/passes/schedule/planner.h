@@ -29,6 +29,7 @@ typedef struct {
   Answers *answers;
   int asked;
   bool explores;
+  bool is_rare; // only a misaligned pointer or an unusual size gets this far
 
   TensorList tensors; // the graph's, then those that planning makes
   VEC(Sink *) sinks;

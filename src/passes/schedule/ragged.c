@@ -3,6 +3,7 @@
 
 enum {
   LONGEST_STAGED = 512,   // elements per row
+  LONGEST_RECORD = 4,     // elements
   MOST_STAGED_BYTES = 10, // per element, over all staged tensors
 };
 
@@ -80,4 +81,17 @@ static bool shift_rows(Draft *draft) {
   return true;
 }
 
-bool tile_ragged(Draft *draft) { return !draft->region->fenced && (stage_rows(draft) || shift_rows(draft)); }
+// Short records that start anywhere, as the pixels of a crop do, are loaded one element at a time and stored in
+// vectors.
+static bool unpack_records(Draft *draft) {
+  const Digit *field = draft->crossed && !draft->crossed->is_store ? fastest_digit(draft->crossed) : NULL;
+  if (!field || draft->region->reductions.count || !expr_is_const(field->extent) ||
+      field->extent->integer > LONGEST_RECORD)
+    return false;
+  draft->aligns_only_stores = true;
+  return tile_vectors(draft);
+}
+
+bool tile_ragged(Draft *draft) {
+  return !draft->region->fenced && (stage_rows(draft) || shift_rows(draft) || unpack_records(draft));
+}

@@ -209,7 +209,10 @@ static void cap_registers(Rows *rows) {
   EACH(access, draft->accesses) has_weights |= !access->is_major && access->digits & rows->row->set;
   if (!is_fixed && (has_weights || !is_vector || !region->cluster || region->reductions.count == 1)) return;
   int working = WORKING_REGISTERS;
-  if (!is_fixed || (has_weights && region->cluster)) working += WORKING_REGISTERS / 2;
+  // With no mask between its tiles, the assembler works on several at once.
+  bool is_unmasked = is_fixed && region->rows_ahead && expr_is_const(rows->row->threads) &&
+                     rows->width->integer % span_of(rows->row) == 0;
+  if (!is_fixed || is_unmasked || (has_weights && region->cluster)) working += WORKING_REGISTERS / 2;
   if (!is_vector && rows->row->digits.count > 1) working = 3 * WORKING_REGISTERS;
   region->registers = rows->row->repeat * rows->registers + working;
 }

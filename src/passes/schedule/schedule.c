@@ -21,7 +21,7 @@ static void assume_ordinary_arguments(Planner *planner) {
   }
 }
 
-static void plan_variant(Program *program, Mode mode, Answers *answers, bool explores) {
+static void plan_variant(Program *program, Mode mode, Answers *answers, bool explores, bool is_rare) {
   const Concretization *concrete = mode == MODE_GENERAL ? &program->general : &program->likely;
   Arena *arena = pool_arena(program->graph->pool);
   Map empty = {.arena = arena};
@@ -32,7 +32,8 @@ static void plan_variant(Program *program, Mode mode, Answers *answers, bool exp
                      .mode = mode,
                      .mode_was_used = mode >= MODE_SCALAR,
                      .answers = answers,
-                     .explores = explores,
+                     .explores = explores && !is_rare,
+                     .is_rare = is_rare || mode == MODE_GENERAL,
                      .variant = {.facts = concrete->facts, .is_general = mode == MODE_GENERAL, .derived = empty},
                      .stored = empty,
                      .reasons = empty,
@@ -105,8 +106,9 @@ void schedule(Program *program) {
     do {
       planned++;
       plan_variant(program, mode, &answers,
-                   !is_rare && !is_costly && planned < VARIANTS_PER_MODE &&
-                       count_launches(program->schedules) < MOST_LAUNCHES * (mode == MODE_VECTOR ? 2 : 1));
+                   !is_costly && planned < VARIANTS_PER_MODE &&
+                       count_launches(program->schedules) < MOST_LAUNCHES * (mode == MODE_VECTOR ? 2 : 1),
+                   is_rare);
     } while (next_answers(&answers));
   }
   if (program->options->batch_invariant) check_invariance(program);

@@ -5,6 +5,7 @@ enum {
   MOST_EXPANDED_PICKS = 8,
   LONGEST_RECORDS = 512,   // bytes per thread
   MOST_ROW_REGISTERS = 48, // per tile
+  SHORT_RAGGED = 256,      // elements per row, of which many lie in its two cut vectors
   HEAVY_COLUMNS = 8,       // per thread, with several states each
 };
 
@@ -76,10 +77,12 @@ static bool has_other_shift(const Draft *draft) {
   return false;
 }
 
-// Whether the tile takes so many registers that too few warps would be left to hide latency.
-static bool is_heavy(const Draft *draft) {
+// Whether narrower vectors would do better, mostly because their registers leave more warps to hide latency.
+static bool is_too_wide(const Draft *draft) {
   const Digit *fastest = fastest_digit(draft->leading);
   if (!fastest) return false;
+  if (!draft->blocking && fastest->shift)
+    return is_known(draft->planner, expr_with_int(OP_LE, fastest->extent, SHORT_RAGGED));
   if (!draft->blocking) return spans_long_records(draft, fastest);
   if (has_other_shift(draft)) return true;
   if (fastest->bit & draft->blocking) return draft->leading->is_store && loaded_registers(draft) > MOST_ROW_REGISTERS;
@@ -113,7 +116,7 @@ void choose_tile(Draft *draft) {
   EACH(reduction, region->reductions) merges &= (*reduction)->merges;
   Mode mode = merges ? MODE_SCALAR : planner->mode;
   bool has_vectors = try_vectors(draft, mode, draft->vector_bytes);
-  if (has_vectors && !forced && !region->staged.count && is_heavy(draft))
+  if (has_vectors && !forced && !region->staged.count && is_too_wide(draft))
     has_vectors = try_vectors(draft, mode, VECTOR_BYTES / 2);
   planner->mode_was_used |= has_vectors;
   if (!has_vectors) expand_short_digits(draft);

@@ -3,6 +3,8 @@
 
 enum {
   TRANSPOSED_SIDE = 64,
+  STRIP_REPEAT = 16,
+  NARROW_STRIP = 8,
   MOST_TRANSPOSED = 3,
   SHARED_TILE_REGISTERS = 48,
   WORKING_REGISTERS = 20,
@@ -25,6 +27,34 @@ static ExprList crossed_offsets(const Draft *draft) {
   return offsets;
 }
 
+static void lay_out_square(Draft *draft, Band *along, Band *across, int side) {
+  Planner *planner = draft->planner;
+  spread(planner, along, number(planner, WARP), 1);
+  spread(planner, across, number(planner, USUAL_THREADS / WARP), 1);
+  Band *bands[] = {along, across};
+  for (int i = 0; i < COUNT_OF(bands); i++) {
+    bands[i]->repeat = side / (int)bands[i]->threads->integer;
+    bands[i]->blocks = divide_up(planner, bands[i]->tiles, number(planner, side));
+  }
+  // Where every lane is busy, fewer blocks keep as much in flight.
+  bool is_full = expr_is_const(along->tiles) && along->tiles->integer % side == 0;
+  draft->region->registers = planner->is_rare ? 0 : is_full ? LEAST_HELD_REGISTERS : SHARED_TILE_REGISTERS;
+  draft->region->transposed_width = side;
+}
+
+// A block takes whole rows, with one thread for each column, so that no lane is idle however short they are.
+static void lay_out_strip(Draft *draft, Band *along, Band *across, int widest) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  spread(planner, along, along->tiles, 1);
+  along->blocks = number(planner, 1);
+  spread(planner, across, number(planner, USUAL_THREADS / widest), STRIP_REPEAT);
+  region->is_strip = true;
+  region->max_threads = USUAL_THREADS;
+  region->registers = LEAST_HELD_REGISTERS;
+  region->transposed_width = widest;
+}
+
 static bool transpose_in_shared_memory(Draft *draft, Band *along, Band *across) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
@@ -35,18 +65,16 @@ static bool transpose_in_shared_memory(Draft *draft, Band *along, Band *across) 
   int side = offsets.count * bytes == 4 && !draft->shares_launch ? TRANSPOSED_SIDE : WARP;
   if (!offsets.count || offsets.count * side * (side + 1) * bytes > draft->shared_room) return false;
   region->transposed = offsets;
-  bool is_narrow =
-      side > WARP && planner->mode == MODE_SCALAR && ask(planner, expr_with_int(OP_LE, along->tiles, WARP));
-  int width = is_narrow ? WARP : side, height = side * side / width;
-  along->threads = number(planner, WARP);
-  along->repeat = width / WARP;
-  along->blocks = divide_up(planner, along->tiles, number(planner, width));
-  across->threads = number(planner, USUAL_THREADS / WARP);
-  across->repeat = height / (USUAL_THREADS / WARP);
-  across->blocks = divide_up(planner, across->tiles, number(planner, height));
-  region->shared_bytes += region->transposed.count * height * (width + 1) * bytes;
-  region->registers = planner->mode == MODE_GENERAL ? 0 : SHARED_TILE_REGISTERS;
-  region->summary = "tiles transposed through shared memory";
+  bool may_be_strip =
+      side > WARP && planner->mode == MODE_SCALAR && is_known(planner, expr_at_most(number(planner, 1), along->tiles));
+  if (may_be_strip && ask(planner, expr_with_int(OP_LE, along->tiles, WARP)))
+    lay_out_strip(draft, along, across,
+                  ask(planner, expr_with_int(OP_LE, along->tiles, NARROW_STRIP)) ? NARROW_STRIP : WARP);
+  else
+    lay_out_square(draft, along, across, side);
+  region->shared_bytes += offsets.count * span_of(across) * (region->transposed_width + 1) * bytes;
+  region->summary =
+      region->is_strip ? "short rows transposed through shared memory" : "tiles transposed through shared memory";
   return true;
 }
 

@@ -6,6 +6,7 @@
 enum {
   LARGEST_ODD_RUN = 56, // elements in the vectors that a run of three or five takes to come out even
   SCANNED_TILE = 16,
+  MOST_RAGGED_PATCHES = 4,
   TRANSPOSED_TILE = 8, // elements each way
 };
 
@@ -60,7 +61,7 @@ bool align_pointer(Draft *draft, const Access *access, int width) {
 
 static void align(Draft *draft, const Access *access) {
   int width = (int)gcd(spanned_run(access), widest_vector(draft, access));
-  if (width == 1) return;
+  if (width == 1 || (draft->aligns_only_stores && !access->is_store)) return;
   align_pointer(draft, access, width);
   ExprList terms = operands_of(OP_ADD, access->offset), atoms = {0};
   EACH(term, terms) {
@@ -105,6 +106,19 @@ static bool has_neighbour(Draft *draft, const Access *access) {
   return false;
 }
 
+// Each load of a ragged row that starts elsewhere is cut out of two vectors. A patchwork of one tensor has many.
+static bool is_better_ragged(Draft *draft) {
+  int loads = 0;
+  EACH(access, draft->accesses) {
+    bool is_again = false;
+    for (const Access *other = draft->accesses.items; other < access; other++)
+      is_again |= other->buffer == access->buffer;
+    loads += !access->is_store && is_again;
+  }
+  return estimate(draft->planner, draft->leading->order.items[0]->extent) >= SHORTEST_RAGGED &&
+         (draft->blocking || loads <= MOST_RAGGED_PATCHES);
+}
+
 bool tile_vectors(Draft *draft) {
   const Access *leading = draft->leading;
   int width = common_width(draft), bytes = type_bytes(leading->buffer->storage);
@@ -112,9 +126,7 @@ bool tile_vectors(Draft *draft) {
   if (draft->crossed && draft->blocking && width > TRANSPOSED_TILE) width = TRANSPOSED_TILE;
   cover(draft, leading, width);
   int found = (int)gcd(spanned_run(leading), width);
-  if (found == 1 || (found < width && found * bytes < 8 &&
-                     estimate(draft->planner, leading->order.items[0]->extent) >= SHORTEST_RAGGED))
-    return false;
+  if (found == 1 || (found < width && found * bytes < 8 && is_better_ragged(draft))) return false;
   // A scan pays for its shuffles once per tile, and where little is stored, wide strides between lanes cost nothing.
   bool is_scanned = leading->order.items[0]->bit & reduced_digits(&draft->region->reductions, REDUCE_SCAN);
   if (is_scanned && !leading->is_store) cover(draft, leading, SCANNED_TILE);
