@@ -79,6 +79,7 @@ typedef struct {
   VarSet set;
   Expr *tiles;
   Expr *threads, *blocks;
+  Expr *group; // NULL, or how many of its blocks walk the next band together
   int repeat;
   bool is_looped;
   bool is_blocking; // a blocking reduction runs along it, so its blocks are one cluster

@@ -197,14 +197,14 @@ template <class T> struct Moments {
     const T offset = mul(drift, sizeof(T) == 4 ? (T)rcp((float)count) : 1 / count);
     return {pivot + offset, count > 0 ? maximum(squares - mul(drift, offset), T(0)) : 0, count};
   }
+  // With no branch, so that the loads and reciprocals of successive merges overlap.
   __device__ __forceinline__ void merge(Moments other) {
-    if (count == 0) {
-      *this = other;
-    } else if (other.count > 0) {
-      const T step = other.mean - mean, total = count + other.count;
-      const T offset = mul(step, mul(other.count, sizeof(T) == 4 ? (T)rcp((float)total) : 1 / total));
-      *this = {mean + offset, squares + other.squares + mul(mul(step, offset), count), total};
-    }
+    const T step = other.mean - mean, total = count + other.count;
+    const T offset = mul(step, mul(other.count, sizeof(T) == 4 ? (T)rcp((float)total) : 1 / total));
+    const bool has_both = count > 0 && other.count > 0;
+    mean = choose(has_both, mean + offset, count > 0 ? mean : other.mean);
+    squares += other.squares + choose(has_both, mul(mul(step, offset), count), T(0));
+    count = total;
   }
   __device__ __forceinline__ void merge_lanes(int stride, int lanes) {
     Max<T> pivot{count > 0 ? mean : -infinity()};
@@ -219,17 +219,19 @@ template <class T> struct Moments {
 };
 
 // One thread's moments, as deviations from its first element: exact for a mean far from zero, in three operations.
+// States that take their elements in step share the count of the `last` of them. Any other is its own last.
 template <class T> struct Deviations {
   T pivot = 0;
   Sum<T> drift, squares;
   int count = 0;
 
-  __device__ __forceinline__ void add(T x) {
-    if (count++ == 0) pivot = x;
+  __device__ __forceinline__ void add(T x, const Deviations &last) {
+    if (last.count == 0) pivot = x;
+    count = last.count + 1;
     drift.add(x - pivot);
     squares.add_product(x - pivot, x - pivot);
   }
-  __device__ __forceinline__ Moments<T> moments() const {
-    return Moments<T>::about(pivot, drift.value, squares.value, (T)count);
+  __device__ __forceinline__ Moments<T> moments(const Deviations &last) const {
+    return Moments<T>::about(pivot, drift.value, squares.value, (T)last.count);
   }
 };

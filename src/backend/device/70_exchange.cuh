@@ -37,29 +37,32 @@ template <class State> __device__ __forceinline__ void collect_from_cluster(Stat
 // barriers of its own.
 template <int AtOnce, int Count, class State>
 __device__ __forceinline__ void merge_each(State *states, void *shared, int stride, int count, int place) {
-  // Threads that share a warp merge there first.
+  // Threads that share a warp merge there first, and then take one slot.
   const bool shares_warp = stride < 32 && (stride & (stride - 1)) == 0 && stride * count % 32 == 0;
-  const int lanes = shares_warp ? 32 / stride : 1;
-  State *const column = (State *)shared + threadIdx.x - place * stride;
+  const int lanes = shares_warp ? 32 / stride : 1, slots = blockDim.x / lanes;
+  const unsigned origin = threadIdx.x - place * stride;
+  State *const column = (State *)shared + (shares_warp ? origin / 32 * stride + origin % 32 : origin);
 #pragma unroll
   for (int first = 0; first < Count; first += AtOnce) {
     const int batch = Count - first < AtOnce ? Count - first : AtOnce;
 #pragma unroll
-    for (int i = 0; i < batch; i++) {
+    for (int i = 0; i < batch; i++)
       if (shares_warp) states[first + i].merge_lanes(stride, lanes);
-      column[i * blockDim.x + place * stride] = states[first + i];
+    if ((place & (lanes - 1)) == 0) {
+#pragma unroll
+      for (int i = 0; i < batch; i++) column[i * slots + (unsigned)place / lanes * stride] = states[first + i];
     }
     __syncthreads();
 #pragma unroll 1
     for (int i = place; i < batch; i += count) {
-      State total = column[i * blockDim.x];
+      State total = column[i * slots];
 #pragma unroll 4
-      for (int other = lanes; other < count; other += lanes) total.merge(column[i * blockDim.x + other * stride]);
-      column[i * blockDim.x] = total;
+      for (int other = 1; other < count / lanes; other++) total.merge(column[i * slots + other * stride]);
+      column[i * slots] = total;
     }
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < batch; i++) states[first + i] = column[i * blockDim.x];
+    for (int i = 0; i < batch; i++) states[first + i] = column[i * slots];
     __syncthreads();
   }
 }

@@ -38,6 +38,14 @@ static VarSet kept_loops(Lowering *lowering, Expr *reduce) {
   return loops_in(lowering, reduce) & ~reduction_of(reduce)->over;
 }
 
+// The loops over a tile's columns, if each column takes one element of a row, all under the same mask.
+static VarSet loops_in_step(Lowering *lowering, Expr *reduce) {
+  const Reduction *reduction = reduction_of(reduce);
+  VarSet columns = kept_loops(lowering, reduce) & lowering->tile_loops;
+  bool takes_one = reduce->count == reduction->arity && !(reduction->over & lowering->tile_loops);
+  return takes_one && !(loops_in(lowering, reduce->args[0]) & columns) ? columns : 0;
+}
+
 Task start_reduction(Lowering *lowering, Expr *reduce) {
   const Reduction *reduction = reduction_of(reduce);
   Array array = states_of(lowering, reduce);
@@ -45,9 +53,9 @@ Task start_reduction(Lowering *lowering, Expr *reduce) {
     array.kind = ARRAY_DEVIATIONS;
     array.node.name = "deviations";
   }
-  return (Task){.reduce = reduce,
-                .states = declare_array(lowering, array, kept_loops(lowering, reduce)),
-                .loops = kept_loops(lowering, reduce) | reduction->over};
+  Held *states = declare_array(lowering, array, kept_loops(lowering, reduce));
+  states->in_step = loops_in_step(lowering, reduce) & states->loops;
+  return (Task){.reduce = reduce, .states = states, .loops = kept_loops(lowering, reduce) | reduction->over};
 }
 
 static const Held *settled(Lowering *lowering, const Task *task) {
@@ -55,7 +63,7 @@ static const Held *settled(Lowering *lowering, const Task *task) {
   const Held *moments = declare_array(lowering, states_of(lowering, task->reduce), task->states->loops);
   Scope *before = enter_loops(lowering, moments->loops);
   emit_call(lowering, CALL_SETTLE, held_element(lowering, moments, NULL), held_element(lowering, task->states, NULL),
-            NULL);
+            counting_state(lowering, task->states), NULL);
   lowering->scope = before;
   return moments;
 }
@@ -165,9 +173,17 @@ static void merge_rows(Lowering *lowering, const Held **states, int count, const
   if (lowering->scope->open) emit_call(lowering, CALL_BARRIER, NULL, NULL);
 }
 
+// As `merge_each` counts them, or 1 where that depends on the launch.
+static int lanes_per_slot(const Team *team) {
+  if (!expr_is_const(team->stride) || !expr_is_const(team->count)) return 1;
+  int stride = (int)team->stride->integer;
+  return WARP % stride == 0 && stride * team->count->integer % WARP == 0 ? WARP / stride : 1;
+}
+
 static void merge_columns(Lowering *lowering, const Held *states, const Team *team) {
   KernelBuilder *builder = lowering->builder;
-  int each = lowering->region->max_threads * state_bytes(states->array), at_once = turns_of(lowering, states->loops);
+  int each = lowering->region->max_threads / lanes_per_slot(team) * state_bytes(states->array),
+      at_once = turns_of(lowering, states->loops);
   while (at_once > 1 && at_once * each > SCRATCH_BYTES) at_once = (at_once + 1) / 2;
   Array needed = shared_words("scratch", at_once * each);
   if (!builder->scratch) {

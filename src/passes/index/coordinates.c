@@ -54,20 +54,17 @@ static const char *band_name(const Lowering *lowering, int band, const char *wha
              : arena_printf(lowering->arena, "%s_%c", what, band < 3 ? 'x' + band : 'a' + band - 3);
 }
 
-// Tiles share sectors with their neighbours on all sides. Walking the shorter side first, blocks find those in L2.
-static void walk_shorter_side_first(Lowering *lowering, Expr *block) {
-  BandPlace *places = lowering->layout.bands;
-  Expr *along = places[0].band.blocks, *across = places[1].band.blocks, *is_wide = expr_less(across, along);
-  Expr *shorter = simplified(lowering, expr_min(along, across)), *one = constant(lowering, 1);
-  facts_assume(lowering->facts, expr_at_most(one, shorter));
-  Expr *steps[] = {
-      coordinate(lowering, "short_step", block, one, shorter, false),
-      coordinate(lowering, "long_step", block, shorter, simplified(lowering, expr_max(along, across)), true)};
-  for (int b = 0; b < 2; b++) {
-    Expr *step = simplified(lowering, expr_select(is_wide, steps[1 - b], steps[b]));
-    places[b].block = define(lowering->builder, band_name(lowering, b, "block"), step, places[b].band.blocks);
-    assume_below(lowering, places[b].block, places[b].band.blocks);
-  }
+// All rows of one group of the first band's blocks come before the next group.
+static void place_in_groups(Lowering *lowering, Expr *block) {
+  BandPlace *along = lowering->layout.bands, *across = along + 1;
+  Expr *group = along->band.group, *rows = across->band.blocks;
+  facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), group));
+  facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), rows));
+  Expr *turn = coordinate(lowering, "turn", block, group, lowering->region->blocks, true);
+  across->block = coordinate(lowering, band_name(lowering, 1, "block"), turn, constant(lowering, 1), rows, false);
+  Expr *place = simplified(lowering, expr_add(expr_mul(expr_div(turn, rows), group), expr_mod(block, group)));
+  along->block = define(lowering->builder, band_name(lowering, 0, "block"), place, along->band.blocks);
+  assume_below(lowering, along->block, along->band.blocks);
 }
 
 // The blocks of a cluster are neighbours, and then those along the fastest band.
@@ -83,8 +80,8 @@ static void place_block(Lowering *lowering, Expr *block) {
   Expr *stride = constant(lowering, 1), *parts = stride;
   VarSet partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
   lowering->part = constant(lowering, 0);
-  if (region->transposed.count && !partial && region->bands.count == 2 && count == 2) {
-    walk_shorter_side_first(lowering, block);
+  if (region->bands.items[0].group) {
+    place_in_groups(lowering, block);
     return;
   }
   for (int i = 0; i < count; i++) {

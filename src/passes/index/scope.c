@@ -97,6 +97,15 @@ Expr *held_element(Lowering *lowering, const Held *held, Expr *last) {
   return expr_element(lowering->pool, held->array, count, indices);
 }
 
+Expr *counting_state(Lowering *lowering, const Held *deviations) {
+  Map lasts = {.arena = lowering->arena};
+  for (VarSet rest = deviations->in_step; rest; rest &= rest - 1) {
+    const Loop *loop = &lowering->loops[first_loop(rest)];
+    map_put(&lasts, loop->variable, constant(lowering, loop->extent - 1));
+  }
+  return expr_substitute(held_element(lowering, deviations, NULL), &lasts);
+}
+
 Expr *whole_array(Lowering *lowering, Array *array) { return expr_element(lowering->pool, array, 0, NULL); }
 
 const Held *find_held(const Lowering *lowering, const void *key) {

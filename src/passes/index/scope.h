@@ -27,6 +27,7 @@ struct Scope {
 struct Held {
   Array *array;
   VarSet loops;
+  VarSet in_step; // of these, the loops along which deviations share a count
 };
 
 void emit(Lowering *lowering, Stmt statement);
@@ -43,6 +44,8 @@ Scope *enter_else(Lowering *lowering);
 Held *declare_array(Lowering *lowering, Array array, VarSet loops);
 // Its element for the current values of its loops, with `last` as one more index unless that is NULL.
 Expr *held_element(Lowering *lowering, const Held *held, Expr *last);
+// The deviations whose count the current ones go by.
+Expr *counting_state(Lowering *lowering, const Held *deviations);
 Expr *whole_array(Lowering *lowering, Array *array);
 int turns_of(const Lowering *lowering, VarSet loops);
 const Held *find_held(const Lowering *lowering, const void *key);

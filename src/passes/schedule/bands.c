@@ -56,12 +56,17 @@ int tiles_for_bytes(const Draft *draft, int bytes) {
   return tiles;
 }
 
-void walk_in_parts(Draft *draft, Band *band, Expr *threads, int repeat, Expr *blocks_per_sm) {
-  Planner *planner = draft->planner;
-  Expr *others = number(planner, 1);
-  EACH(other, draft->region->bands) {
+Expr *other_blocks(const Region *region, const Band *band) {
+  Expr *others = expr_index(band->tiles->pool, 1);
+  EACH(other, region->bands) {
     if (other != band) others = expr_mul(others, other->blocks);
   }
+  return others;
+}
+
+void walk_in_parts(Draft *draft, Band *band, Expr *threads, int repeat, Expr *blocks_per_sm) {
+  Planner *planner = draft->planner;
+  Expr *others = other_blocks(draft->region, band);
   // All blocks are resident at once, unless that leaves many places empty; then several waves even each other out.
   Expr *places = expr_with_int(OP_MUL, blocks_per_sm, sm_count(planner));
   others = on_sizes(planner, expr_with_int(OP_MAX, others, 1));

@@ -29,11 +29,12 @@ static Expr *threads_for(const Columns *c, int tiles_each, int most) {
   return power_of_two_for(c->planner, divide_up(c->planner, c->column->tiles, number(c->planner, tiles_each)), 1, most);
 }
 
-// Narrow states come in many parts, which one turn should take.
+// Narrow states come in many parts, which one turn should take. So few blocks can afford a fixed layout, whose code is
+// shorter.
 static void merge_parts(const Columns *c) {
-  int lanes = at_most_tiles(c->planner, c->first,
-                            is_known(c->planner, expr_with_int(OP_LE, c->first->tiles, NARROW_STATES)) ? 4 : 8);
-  assign(c, threads_for(c, c->repeat / 2 + 1, USUAL_THREADS / lanes), lanes);
+  bool is_narrow = is_known(c->planner, expr_with_int(OP_LE, c->first->tiles, NARROW_STATES));
+  int lanes = at_most_tiles(c->planner, c->first, is_narrow ? 4 : 8), most = USUAL_THREADS / lanes;
+  assign(c, is_narrow ? number(c->planner, most) : threads_for(c, c->repeat / 2 + 1, most), lanes);
   c->region->threads = number(c->planner, USUAL_THREADS);
   c->region->is_brief = true;
   c->region->summary = "parts merged";
@@ -81,7 +82,11 @@ void lay_out_columns(Draft *draft) {
   }
   assert(c.column);
   int registers = registers_per_tile(draft, c.column->set);
-  c.repeat = knob(planner->options, "repeat", registers > 12 ? 2 : registers > 6 ? 4 : COLUMN_REPEAT);
+  c.repeat = knob(planner->options, "repeat",
+                  registers > 24   ? 1
+                  : registers > 12 ? 2
+                  : registers > 6  ? 4
+                                   : COLUMN_REPEAT);
   region->max_threads = USUAL_THREADS;
   if (reduced_digits(&region->reductions, REDUCE_SCAN))
     give_each_a_thread(&c, c.repeat, USUAL_THREADS / 4, "threads scan down columns");

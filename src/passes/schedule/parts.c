@@ -1,6 +1,8 @@
 // Lays out a region whose blocks each leave a part of a reduction.
 #include "passes/schedule/bands.h"
 
+enum { FEW_STRIPS = 12 };
+
 static bool has_full_store(const Draft *draft) {
   EACH(store, draft->region->stores) {
     if (store->digits & draft->partial) return true;
@@ -48,5 +50,9 @@ void lay_out_partial(Draft *draft) {
     blocks_per_sm = expr_select(expr_with_int(OP_LE, expr_mul(threads, first->threads), 7 * region->max_threads / 8),
                                 number(planner, 3), blocks_per_sm);
   }
+  // Moments take all of an SM's registers, and the launch that merges them could not start early.
+  if (region->reductions.items[0]->combiner == COMBINE_MOMENTS && region->min_blocks == 4)
+    blocks_per_sm =
+        expr_select(expr_with_int(OP_LE, other_blocks(region, reduced), FEW_STRIPS), number(planner, 3), blocks_per_sm);
   walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)), blocks_per_sm);
 }

@@ -122,5 +122,7 @@ void choose_tile(Draft *draft) {
   if (!has_vectors) expand_short_digits(draft);
   find_crossed(draft);
   draft->transposes = !has_vectors && draft->crossed && !draft->blocking && tile_elements(region, ~0ULL) == 1;
-  if (has_vectors && mode == MODE_VECTOR) tile_for_sharing(draft);
+  if (!has_vectors || mode != MODE_VECTOR) return;
+  tile_for_sharing(draft);
+  tile_for_weights(draft);
 }

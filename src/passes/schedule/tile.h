@@ -14,6 +14,8 @@ bool tile_ragged(Draft *draft);
 // The same tile in every mode, whole or not, aligned or not, so that sums are taken in one order.
 bool tile_invariantly(Draft *draft);
 void tile_for_sharing(Draft *draft);
+// The weights of a long sum down columns lie along it. With neighbouring rows, a thread loads those as one vector.
+void tile_for_weights(Draft *draft);
 
 // Sets `draft->crossed` for the tile as it stands.
 void find_crossed(Draft *draft);

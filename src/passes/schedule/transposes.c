@@ -3,6 +3,7 @@
 
 enum {
   TRANSPOSED_SIDE = 64,
+  WIDEST_GROUP = 96, // blocks
   STRIP_REPEAT = 16,
   NARROW_STRIP = 8,
   MOST_TRANSPOSED = 3,
@@ -35,6 +36,12 @@ static void lay_out_square(Draft *draft, Band *along, Band *across, int side) {
   for (int i = 0; i < COUNT_OF(bands); i++) {
     bands[i]->repeat = side / (int)bands[i]->threads->integer;
     bands[i]->blocks = divide_up(planner, bands[i]->tiles, number(planner, side));
+  }
+  // A tile shares sectors with those above and below it, which must come soon enough to find them in L2.
+  Expr *groups = divide_up(planner, along->blocks, number(planner, WIDEST_GROUP));
+  if (draft->region->bands.count == 2 && !draft->partial && !planner->is_rare && !expr_is(groups, 1)) {
+    along->group = divide_up(planner, along->blocks, groups);
+    along->blocks = on_sizes(planner, expr_mul(along->group, groups));
   }
   // Where every lane is busy, fewer blocks keep as much in flight.
   bool is_full = expr_is_const(along->tiles) && along->tiles->integer % side == 0;

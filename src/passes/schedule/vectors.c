@@ -6,6 +6,8 @@
 enum {
   LARGEST_ODD_RUN = 56, // elements in the vectors that a run of three or five takes to come out even
   SCANNED_TILE = 16,
+  LONG_COLUMN = 1024,
+  WEIGHTED_ROWS = 8,
   MOST_RAGGED_PATCHES = 4,
   TRANSPOSED_TILE = 8, // elements each way
 };
@@ -141,6 +143,22 @@ bool tile_vectors(Draft *draft) {
     if (has_neighbour(draft, access)) align_pointer(draft, access, widest_vector(draft, access));
   }
   return true;
+}
+
+void tile_for_weights(Draft *draft) {
+  const Digit *fastest = fastest_digit(draft->leading);
+  if (!fastest || fastest->bit & draft->blocking || draft->region->reductions.count != 1 || draft->leading->is_store ||
+      draft->crossed || tile_elements(draft->region, draft->blocking) > 1)
+    return;
+  EACH(access, draft->accesses) {
+    Digit *along = access->run ? access->order.items[0] : NULL;
+    if (!along || along->is_picked || access->is_major || !(along->bit & draft->blocking) || along->is_atomic ||
+        along->tile > 1 || !expr_is_const(along->extent) || along->extent->integer < LONG_COLUMN ||
+        !expr_is(stride_along(access, along), 1))
+      continue;
+    along->tile = (int)gcd(along->extent->integer, gcd(WEIGHTED_ROWS, widest_vector(draft, access)));
+    align(draft, access);
+  }
 }
 
 bool tile_invariantly(Draft *draft) {
