@@ -45,10 +45,9 @@ static const Region *with_settled_bands(KernelBuilder *builder, const Region *re
     Expr **counts[] = {&band->tiles, &band->threads, &band->blocks};
     for (int i = 0; i < COUNT_OF(counts); i++)
       if (expr_is_const(on_host(builder, *counts[i]))) *counts[i] = on_host(builder, *counts[i]);
-    bool is_fixed =
-        expr_is_const(band->tiles) && expr_is_const(band->threads) && expr_is(band->blocks, 1) && band->is_blocking;
-    while (is_fixed && band->repeat > 1 && (band->repeat - 1) * band->threads->integer >= band->tiles->integer)
-      band->repeat--;
+    bool is_fixed = expr_is_const(band->threads) && expr_is(band->blocks, 1) && band->is_blocking;
+    int64_t most = is_fixed ? facts_interval(builder->variant->facts, on_host(builder, band->tiles)).high : 0;
+    while (is_fixed && band->repeat > 1 && (band->repeat - 1) * band->threads->integer >= most) band->repeat--;
     Expr *covered = expr_mul(band->blocks, expr_with_int(OP_MUL, band->threads, band->repeat));
     band->is_looped = band->is_looped && !expr_is(on_host(builder, expr_at_most(band->tiles, covered)), true);
   }

@@ -50,7 +50,7 @@ void lay_out_partial(Draft *draft) {
     blocks_per_sm = expr_select(expr_with_int(OP_LE, expr_mul(threads, first->threads), 7 * region->max_threads / 8),
                                 number(planner, 3), blocks_per_sm);
   }
-  // Moments take all of an SM's registers, and the launch that merges them could not start early.
+  // Moments are slow to merge, so they come in fewer parts, and leave room for the merging launch to start early.
   if (region->reductions.items[0]->combiner == COMBINE_MOMENTS && region->min_blocks == 4)
     blocks_per_sm =
         expr_select(expr_with_int(OP_LE, other_blocks(region, reduced), FEW_STRIPS), number(planner, 3), blocks_per_sm);

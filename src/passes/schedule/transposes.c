@@ -3,7 +3,7 @@
 
 enum {
   TRANSPOSED_SIDE = 64,
-  WIDEST_GROUP = 96, // blocks
+  WIDEST_GROUP = 512, // blocks
   STRIP_REPEAT = 16,
   NARROW_STRIP = 8,
   MOST_TRANSPOSED = 3,
