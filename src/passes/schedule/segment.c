@@ -127,28 +127,27 @@ static GroupList lone_groups(Planner *planner) {
   return sorted;
 }
 
-static bool leads_to(const GroupList *groups, const Group *from, const Group *to, Map *seen) {
-  if (from == to) return true;
-  if (map_get(seen, from)) return false;
-  map_put(seen, from, (void *)from);
-  EACH(next, *groups) {
-    if (needed_from(from, next) && leads_to(groups, next, to, seen)) return true;
+// Marks the groups that need this one's results, or with `upstream` those whose results it needs, however indirectly.
+static void mark_related(const GroupList *groups, const Group *group, bool upstream, Map *related) {
+  EACH(other, *groups) {
+    if (map_get(related, other) || !(upstream ? needed_from(other, group) : needed_from(group, other))) continue;
+    map_put(related, other, other);
+    mark_related(groups, other, upstream, related);
   }
-  return false;
 }
 
-static bool can_join(Planner *planner, const GroupList *groups, const Group *host, const Group *guest) {
-  if (!host->space || !guest->space || host->sinks.items[0]->is_staged || guest->sinks.items[0]->is_staged)
-    return false;
-  return !leads_to(groups, host, guest, &(Map){.arena = planner->arena}) &&
-         !leads_to(groups, guest, host, &(Map){.arena = planner->arena});
-}
+static bool can_be_joined(const Group *group) { return group->space && !group->sinks.items[0]->is_staged; }
 
 static void join_groups(Planner *planner, GroupList *groups) {
   for (int i = 1; i < groups->count && groups->count <= MOST_JOINED_SINKS; i++) {
     Group *guest = &groups->items[i];
+    if (!can_be_joined(guest)) continue;
+    Map before = {.arena = planner->arena}, after = before;
+    mark_related(groups, guest, true, &before);
+    mark_related(groups, guest, false, &after);
     for (Group *host = groups->items; host < guest; host++) {
-      Space *space = can_join(planner, groups, host, guest) ? joined_space(host->space, guest->sinks.items[0]) : NULL;
+      if (!can_be_joined(host) || map_get(&before, host) || map_get(&after, host)) continue;
+      Space *space = joined_space(host->space, guest->sinks.items[0]);
       if (!space) continue;
       PUSH(planner->arena, &host->sinks, guest->sinks.items[0]);
       host->space = space;
