@@ -13,7 +13,7 @@ from harness.toolchain import ROOT, Toolchain, default_fusec, run
 PROGRAMS = EXAMPLES + CASES
 # One of each kind of schedule, and the programs whose threads exchange the most.
 EXCHANGING = {
-    "reverse": ["softmax", "cast_transpose", "causal_conv1d_silu", "sample_token", "dynamic_slice"],
+    "reverse": ["softmax", "cast_transpose", "causal_conv1d_silu", "sample_token", "dynamic_slice", "particles"],
     "shuffled": ["layer_norm_backward", "column_sum", "hadamard_rotate", "channel_softmax", "route_experts"],
 }
 

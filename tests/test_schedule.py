@@ -53,6 +53,10 @@ def assembler_report(source):
         ("partial_rope_in_place", {"T": 4096, "H": 32}, 1),
         ("quant_both_ways", {"A": 8, "B": 8}, 1),
         ("quant_mxfp4", {"M": 4096, "G": 128}, 1),
+        ("cross_entropy_in_place", {"M": 4096, "V": 128256}, 1),
+        ("merge_attention_states", {"S": 16, "T": 4, "H": 32, "D": 128}, 1),
+        ("sink_softmax", {"H": 64, "T": 1024}, 1),
+        ("splat_covariance", {"N": 2**20}, 1),
         ("layer_norm_backward", {"M": 4096, "N": 768}, 2),
         ("batch_norm_relu", {"B": 64, "H": 28, "W": 28, "C": 256}, 3),
     ],
@@ -76,9 +80,32 @@ def test_an_input_is_loaded_once_and_in_whole_vectors(compiled, name, sizes, ten
     assert re.findall(rf"load\w*<(\d+)>\({tensor}_in", kernel) == ["8"]
 
 
-def test_interleaved_bytes_are_stored_in_whole_vectors(compiled):
-    kernel = kernels(compiled("yuv_to_rgb", *bind(B=4, H=540, W=960)))[0]
-    assert re.findall(r"store<(\d+)>", kernel) == ["16"] * 3
+@pytest.mark.parametrize(
+    ("name", "sizes", "vectors"),
+    [
+        ("yuv_to_rgb", {"B": 4, "H": 540, "W": 960}, 3),
+        ("to_pixels", {"B": 4, "H": 512, "W": 512}, 3),
+        ("splat_covariance", {"N": 2**20}, 9),
+    ],
+)
+def test_interleaved_records_are_stored_in_whole_sectors(compiled, name, sizes, vectors):
+    kernel = kernels(compiled(name, *bind(**sizes)))[0]
+    assert re.findall(r"store\w*<\d+>", kernel) == [f"store_by_warp<{vectors}>"]
+
+
+def test_a_costly_value_is_computed_once_for_all_passes(compiled):
+    kernel = kernels(compiled("sink_softmax", *bind(H=64, T=1000)))[0]
+    assert kernel.count("hyperbolic_tangent(") == 1
+
+
+def test_the_widest_vocabularies_are_read_once(compiled):
+    kernel = kernels(compiled("penalize_min_p", *bind(B=512, V=151936)))[0]
+    assert len(re.findall(r"load\w*<\d+>\(logits_in", kernel)) == 1
+
+
+def test_a_cluster_fences_only_what_another_block_overwrites(compiled):
+    assert "finish_loads" not in compiled("kl_distill", *bind(M=512, V=128256)).read_text()
+    assert "finish_loads" in kernels(compiled("cross_entropy_in_place", *bind(M=512, V=128256)))[0]
 
 
 def test_a_small_operand_does_not_narrow_the_guard(compiled):
@@ -98,4 +125,4 @@ def test_a_choice_between_two_loads_stays_in_registers(compiled):
 
 def test_many_exchanges_share_their_shared_memory(compiled):
     program = "fusion best(x: f32[M, 65536]) -> (v: f32, i: i64) { v, i = topk(x, 40, -1) }"
-    assert max(kernel.count("SHARED(") for kernel in kernels(compiled(program))) == 2
+    assert max(kernel.count("SHARED(") for kernel in kernels(compiled(program))) == 3

@@ -195,29 +195,32 @@ template <class T> struct Sum {
 // barriers of its own.
 template <int AtOnce, int Count, class State>
 __device__ __forceinline__ void merge_each(State *states, void *shared, int stride, int count, int place) {
-  // Threads that share a warp merge there first.
+  // Threads that share a warp merge there first, and then take one slot.
   const bool shares_warp = stride < 32 && (stride & (stride - 1)) == 0 && stride * count % 32 == 0;
-  const int lanes = shares_warp ? 32 / stride : 1;
-  State *const column = (State *)shared + threadIdx.x - place * stride;
+  const int lanes = shares_warp ? 32 / stride : 1, slots = blockDim.x / lanes;
+  const unsigned origin = threadIdx.x - place * stride;
+  State *const column = (State *)shared + (shares_warp ? origin / 32 * stride + origin % 32 : origin);
 #pragma unroll
   for (int first = 0; first < Count; first += AtOnce) {
     const int batch = Count - first < AtOnce ? Count - first : AtOnce;
 #pragma unroll
-    for (int i = 0; i < batch; i++) {
+    for (int i = 0; i < batch; i++)
       if (shares_warp) states[first + i].merge_lanes(stride, lanes);
-      column[i * blockDim.x + place * stride] = states[first + i];
+    if ((place & (lanes - 1)) == 0) {
+#pragma unroll
+      for (int i = 0; i < batch; i++) column[i * slots + (unsigned)place / lanes * stride] = states[first + i];
     }
     __syncthreads();
 #pragma unroll 1
     for (int i = place; i < batch; i += count) {
-      State total = column[i * blockDim.x];
+      State total = column[i * slots];
 #pragma unroll 4
-      for (int other = lanes; other < count; other += lanes) total.merge(column[i * blockDim.x + other * stride]);
-      column[i * blockDim.x] = total;
+      for (int other = 1; other < count / lanes; other++) total.merge(column[i * slots + other * stride]);
+      column[i * slots] = total;
     }
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < batch; i++) states[first + i] = column[i * blockDim.x];
+    for (int i = 0; i < batch; i++) states[first + i] = column[i * slots];
     __syncthreads();
   }
 }
@@ -239,7 +242,7 @@ extern "C" __global__ void __launch_bounds__(256, 4) column_sum_parts(
     const f16 *__restrict__ x, float *__restrict__ y_parts) {
   const int thread = threadIdx.x;
   const int block = blockIdx.x;
-  SHARED(long long[1024], scratch);
+  SHARED(long long[256], scratch);
   release_successor();
   Sum<float> y[8];
   Vector<f16, 8> x_in[4] = {};
@@ -272,19 +275,17 @@ extern "C" __global__ void __launch_bounds__(256) column_sum_merge(
     const float *y_parts, float *y) {
   const int thread = threadIdx.x;
   const int block = blockIdx.x;
-  SHARED(long long[128], scratch);
+  SHARED(long long[16], scratch);
   wait_for_predecessor();
   release_successor();
-  Vector<float, 1> y_parts_in[4] = {};
-  const int thread_y = thread >> 4;
-  const int thread_x = thread & 15;
-  const int first_x = block * 16 + thread_x;
-  #pragma unroll
-  for (int r_y = 0; r_y < 4; r_y++) load<1>(y_parts_in[r_y], 0, &y_parts[thread_y * 64 + r_y * 1024 + first_x]);
+  Vector<float, 1> y_parts_in = {};
+  const int thread_y = thread >> 2;
+  const int thread_x = thread & 3;
+  const int first_x = block * 4 + thread_x;
+  load<1>(y_parts_in, 0, &y_parts[thread_y * 64 + first_x]);
   Sum<float> y_2;
-  #pragma unroll
-  for (int r_y = 0; r_y < 4; r_y++) y_2.add(y_parts_in[r_y][0]);
-  merge_columns<1>(y_2, scratch, 16, 16, thread_y);
+  y_2.add(y_parts_in[0]);
+  merge_columns<1>(y_2, scratch, 4, 64, thread_y);
   if (thread_y == 0) y[first_x] = narrow<float>(y_2.value);
 }
 
@@ -516,11 +517,11 @@ static int column_sum_dispatch(Size x, Size y, Size M, Size N, Size workspace, v
   if (x % 16 == 0) {
     if (!points_to(workspace, {16384}, 256)) return -11;
     if (int status = launch(column_sum_parts, {64, 256}, stream, x, workspace)) return status;
-    return launch(column_sum_merge, {4, 256, 1, /*is_dependent=*/true}, stream, workspace, y);
+    return launch(column_sum_merge, {16, 256, 1, /*is_dependent=*/true}, stream, workspace, y);
   }
   if (!points_to(workspace, {16384}, 256)) return -11;
   if (int status = launch(column_sum_parts2, {64, 512}, stream, x, workspace)) return status;
-  return launch(column_sum_merge, {4, 256, 1, /*is_dependent=*/true}, stream, workspace, y);
+  return launch(column_sum_merge, {16, 256, 1, /*is_dependent=*/true}, stream, workspace, y);
 }
 
 extern "C" int column_sum_query(int64_t M, int64_t N, int64_t y_shape[1], size_t *workspace_bytes) {

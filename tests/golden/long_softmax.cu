@@ -80,13 +80,16 @@ __device__ __forceinline__ void send([[maybe_unused]] Letter<T> &letter, T value
   fusec_emulator::send(&letter, words, sizeof(words), box, rank);
 #elif __CUDA_ARCH__ >= 900
   unsigned target = __cvta_generic_to_shared(&letter), counter = __cvta_generic_to_shared(&box);
-  asm("mapa.shared::cluster.u32 %0, %0, %2; mapa.shared::cluster.u32 %1, %1, %2;" : "+r"(target), "+r"(counter) : "r"(rank));
+  asm("mapa.shared::cluster.u32 %0, %0, %2; mapa.shared::cluster.u32 %1, %1, %2;"
+      : "+r"(target), "+r"(counter)
+      : "r"(rank));
 #pragma unroll
   for (unsigned i = 0; i < sizeof(words); i += alignof(Letter<T>)) {
     if constexpr (alignof(Letter<T>) == 8)
-      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(target + i),
-                   "r"(words[i / 4]), "r"(words[i / 4 + 1]), "r"(counter)
-                   : "memory");
+      asm volatile(
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];" ::"r"(target + i),
+          "r"(words[i / 4]), "r"(words[i / 4 + 1]), "r"(counter)
+          : "memory");
     else
       asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(target + i),
                    "r"(words[i / 4]), "r"(counter)
@@ -115,10 +118,11 @@ __device__ __forceinline__ void await_mail([[maybe_unused]] long long &box, [[ma
   const unsigned address = __cvta_generic_to_shared(&box);
   if (threadIdx.x == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(address) : "memory");
   for (int is_done = 0; !is_done;)
-    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
-                 : "=r"(is_done)
-                 : "r"(address), "r"(parity)
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+        : "=r"(is_done)
+        : "r"(address), "r"(parity)
+        : "memory");
 #endif
 }
 

@@ -10,6 +10,15 @@ template <class T> using Itself = T;
 #define SHARED(Type, name) __shared__ __align__(16) Itself<Type> name
 #endif
 
+// The shuffle shows that all lanes agree, so what follows from it takes none of their registers.
+__device__ __forceinline__ int warp_number() {
+#ifdef FUSEC_EMULATOR
+  return threadIdx.x / 32;
+#else
+  return __shfl_sync(~0u, threadIdx.x / 32, 0);
+#endif
+}
+
 template <class T, bool IsStruct> struct Promoted { using Type = decltype(+T()); };
 template <class T> struct Promoted<T, true> { using Type = float; };
 
@@ -139,16 +148,16 @@ extern "C" __global__ void __launch_bounds__(256, 3) transpose_add_transpose(
 
 // transpose_add (transpose.fus:4): tiles transposed through shared memory, 16 elements per thread.
 // Runs when no other variant does.
-extern "C" __global__ void __launch_bounds__(256, 5) transpose_add_transpose2(
+extern "C" __global__ void __launch_bounds__(256, 1) transpose_add_transpose2(
     const float *__restrict__ b, const float *__restrict__ a, float *__restrict__ y) {
   const int thread = threadIdx.x;
+  const int warp = warp_number();
   const int block = blockIdx.x;
   SHARED(float[64][65], b_tile);
   Vector<float, 1> b_in[8][2] = {};
   const int block_x = block & 7;
   const int t0 = block_x * 64;
-  const int crossed_thread_x = thread >> 5;
-  const int first_x = t0 + crossed_thread_x;
+  const int first_x = t0 + warp;
   const int block_y = block >> 3;
   const int t1 = block_y * 64;
   const int crossed_thread_y = thread & 31;
@@ -159,7 +168,7 @@ extern "C" __global__ void __launch_bounds__(256, 5) transpose_add_transpose2(
     for (int r_y = 0; r_y < 2; r_y++) load<1>(b_in[r_x][r_y], 0, &b[r_x * 2048 + first_x * 256 + r_y * 32 + first_y]);
   }
   Vector<float, 1> a_in[8][2] = {};
-  const int first_y_2 = t1 + crossed_thread_x;
+  const int first_y_2 = t1 + warp;
   const int t2 = first_y_2 * 512;
   const int first_x_2 = t0 + crossed_thread_y;
   #pragma unroll
@@ -170,9 +179,7 @@ extern "C" __global__ void __launch_bounds__(256, 5) transpose_add_transpose2(
   #pragma unroll
   for (int r_x = 0; r_x < 8; r_x++) {
     #pragma unroll
-    for (int r_y = 0; r_y < 2; r_y++) {
-      b_tile[crossed_thread_y + r_y * 32][crossed_thread_x + r_x * 8] = b_in[r_x][r_y][0];
-    }
+    for (int r_y = 0; r_y < 2; r_y++) b_tile[crossed_thread_y + r_y * 32][warp + r_x * 8] = b_in[r_x][r_y][0];
   }
   __syncthreads();
   #pragma unroll
@@ -180,7 +187,7 @@ extern "C" __global__ void __launch_bounds__(256, 5) transpose_add_transpose2(
     #pragma unroll
     for (int r_x = 0; r_x < 2; r_x++) {
       const int t3 = r_x * 32;
-      y[r_y * 4096 + t2 + t3 + first_x_2] = narrow<float>(a_in[r_y][r_x][0] + b_tile[crossed_thread_x + r_y * 8][crossed_thread_y + t3]);
+      y[r_y * 4096 + t2 + t3 + first_x_2] = narrow<float>(a_in[r_y][r_x][0] + b_tile[warp + r_y * 8][crossed_thread_y + t3]);
     }
   }
 }
