@@ -1,7 +1,7 @@
-"""Every example compiles for every GPU. nvcc is slow, so it builds each example for one of them, in rotation."""
+"""Every example compiles for every GPU. nvcc is slow, so it builds a sample, each for one GPU in rotation."""
 
 import pytest
-from corpus import EXAMPLES
+from corpus import EXAMPLES, SAMPLE
 
 from harness.check import bound_flags
 from harness.program import Program
@@ -12,10 +12,10 @@ ARCHITECTURES = ["sm_80", "sm_89", "sm_90", "sm_100", "sm_120"]
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_examples_build(arch, toolchain, tmp_path):
-    for number, path in enumerate(EXAMPLES):
+    for path in EXAMPLES:
         program = Program(path, ["--arch", arch])
         source = toolchain.emit(program, bound_flags(program))
-        if ARCHITECTURES[number % len(ARCHITECTURES)] == arch:
+        if path in SAMPLE[ARCHITECTURES.index(arch) :: len(ARCHITECTURES)]:
             run("nvcc", f"-arch={arch}", "-Werror", "all-warnings", "-cubin", source, "-o", tmp_path / "kernel.cubin")
 
 

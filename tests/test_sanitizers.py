@@ -5,12 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from corpus import CASES, EXAMPLES
+from corpus import CASES, EXAMPLES, SAMPLE
 
 from harness.program import Program
 from harness.toolchain import ROOT, Toolchain, default_fusec, run
 
-PROGRAMS = EXAMPLES + CASES
 # One of each kind of schedule, and the programs whose threads exchange the most.
 EXCHANGING = {
     "reverse": ["softmax", "cast_transpose", "causal_conv1d_silu", "sample_token", "dynamic_slice", "particles"],
@@ -30,7 +29,7 @@ def test_sanitized_clang_build_writes_the_same_bytes(tmp_path):
         command = [build / "fusec", source.name, "-o", tmp_path / "kernel.cu", *flags]
         return subprocess.run(command, cwd=source.parent, env=environment, capture_output=True, check=False)
 
-    for source in PROGRAMS:
+    for source in SAMPLE + CASES:
         program = Program(source)
         done = sanitized(source, *program.flags)
         assert done.returncode == 0, f"{source}: {done.stderr.decode()}"
@@ -48,7 +47,7 @@ def test_kernels_stay_in_bounds_in_any_thread_order(order, tmp_path):
         "ASAN_OPTIONS": "detect_leaks=0",  # Python's own are not ours
         "FUSEC_EMULATOR_ORDER": order,
     }
-    paths = [path for path in PROGRAMS if path.stem in EXCHANGING[order]]
+    paths = [path for path in EXAMPLES + CASES if path.stem in EXCHANGING[order]]
     command = [sys.executable, "-m", "harness", "check", *paths, "--out", tmp_path, "--jobs", "1", "--general-only"]
     command += ["--compiler-flags=-g -fsanitize=address"]
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)

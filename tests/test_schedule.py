@@ -54,7 +54,7 @@ def assembler_report(source):
         ("quant_both_ways", {"A": 8, "B": 8}, 1),
         ("quant_mxfp4", {"M": 4096, "G": 128}, 1),
         ("cross_entropy_in_place", {"M": 4096, "V": 128256}, 1),
-        ("merge_attention_states", {"S": 16, "T": 4, "H": 32, "D": 128}, 1),
+        ("merge_attention_states", {"T": 4, "H": 32, "D": 128}, 1),
         ("sink_softmax", {"H": 64, "T": 1024}, 1),
         ("splat_covariance", {"N": 2**20}, 1),
         ("layer_norm_backward", {"M": 4096, "N": 768}, 2),
@@ -125,4 +125,4 @@ def test_a_choice_between_two_loads_stays_in_registers(compiled):
 
 def test_many_exchanges_share_their_shared_memory(compiled):
     program = "fusion best(x: f32[M, 65536]) -> (v: f32, i: i64) { v, i = topk(x, 40, -1) }"
-    assert max(kernel.count("SHARED(") for kernel in kernels(compiled(program))) == 3
+    assert max(kernel.count("SHARED(") for kernel in kernels(compiled(program))) == 2

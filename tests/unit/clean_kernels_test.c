@@ -148,9 +148,12 @@ static void check_block(Walk *walk, Facts *facts, Map visible, const Block *bloc
       Expr *limit = statement->kind == STMT_THREAD ? walk->step->threads : walk->step->blocks;
       assume_within(facts, expr_index(walk->pool, 0), declare_unknown(walk, target), limit);
     }
+    if (statement->kind == STMT_WARP)
+      assume_within(facts, expr_index(walk->pool, 0), declare_unknown(walk, target),
+                    expr_with_int(OP_FLOOR_DIV, walk->step->threads, WARP));
   }
   EACH(statement, block->statements) {
-    bool is_scalar = statement->kind == STMT_LET || statement->kind == STMT_THREAD || statement->kind == STMT_BLOCK;
+    bool is_scalar = statement->kind == STMT_LET || statement->kind >= STMT_THREAD;
     if (is_scalar && !map_get(&walk->read, statement->target))
       note(walk, statement, statement->target, "nothing reads this scalar");
   }

@@ -151,6 +151,13 @@ static bool starts_early(const Launch *launch, int overlap) {
   return !launch->product && overlap >= (is_brief ? 2 : 3);
 }
 
+static bool has_no_blocks(ScheduledVariant *variant, const Launch *launch) {
+  EACH(region, launch->regions) {
+    if (!expr_is(simplify_expr(variant->facts, expr_substitute((*region)->blocks, &variant->derived)), 0)) return false;
+  }
+  return !launch->product;
+}
+
 static Variant lower_variant(const Program *program, ScheduledVariant *scheduled) {
   Arena *arena = pool_arena(program->graph->pool);
   int overlap = program->options->arch >= 90 ? knob(program->options, "overlap", 2) : 1;
@@ -158,8 +165,9 @@ static Variant lower_variant(const Program *program, ScheduledVariant *scheduled
   Facts *facts = scheduled->facts;
   for (int i = 0; i < scheduled->launches.count; i++) {
     const Launch *launch = &scheduled->launches.items[i];
+    if (has_no_blocks(scheduled, launch)) continue;
     Step step = {.kind = launch->product ? STEP_PRODUCT : STEP_KERNEL,
-                 .reason = i ? launch->reason : NULL,
+                 .reason = variant.steps.count ? launch->reason : NULL,
                  .product = launch->product};
     step.is_dependent = starts_early(launch, overlap);
     bool releases = i + 1 < scheduled->launches.count ? starts_early(launch + 1, overlap) : step.is_dependent;
