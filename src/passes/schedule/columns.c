@@ -47,6 +47,9 @@ static bool hold(const Columns *c, int lanes, bool has_vectors) {
   assign(c, is_fixed ? threads_for(c, c->repeat, most) : number(c->planner, most), lanes);
   c->column->is_looped = false;
   c->region->stays_packed = c->region->loads_late = true;
+  // Left alone, the assembler spills to fit a fourth block. Only a plain region is sure to fit three.
+  if (!is_fixed && has_vectors && c->region->reductions.count == 1 && c->draft->accesses.count == 2)
+    c->region->min_blocks = 3;
   c->region->summary = "columns held by a block";
   return true;
 }
