@@ -92,12 +92,11 @@ def traffic(row: Row, entrant: Entrant) -> int:
     return noted_traffic(row) or sum(x.nbytes for x in [*entrant.sets[0], *entrant.results()])
 
 
-def input_sets(row: Row) -> list[list[Tensor]]:
+def more_input_sets(row: Row, first: Sequence[Tensor]) -> list[list[Tensor]]:
     """Enough of them to defeat the L2 cache, except for small rows, whose inputs are cached in real use too."""
-    first = make_inputs(row.fusion, row.values, "cuda")
     touched = min(sum(x.nbytes for x in first), noted_traffic(row) or math.inf)
     count = 1 if row.kind == "small" else min(CALLS, math.ceil(PAST_L2 / touched))
-    return [first] + [make_inputs(row.fusion, row.values, "cuda", seed) for seed in range(1, count)]
+    return [make_inputs(row.fusion, row.values, "cuda", seed) for seed in range(1, count)]
 
 
 def time_peers(row: Row, peers: Sequence[str], sets: list[list[Tensor]]) -> Values:
@@ -113,11 +112,12 @@ def time_peers(row: Row, peers: Sequence[str], sets: list[list[Tensor]]) -> Valu
 def measure(row: Row, libraries: dict[str, Path], peers: Sequence[str], exactly: bool) -> tuple[Values, list[str]]:
     """The row's bytes and each contestant's microseconds, and the faults found on the way."""
     signal.alarm(600 if peers else 60)
-    sets = input_sets(row)
+    sets = [make_inputs(row.fusion, row.values, "cuda")]
     # Candidates that compiled to the same code share a library, which is measured once, under its first name.
     names = {library: name for name, library in reversed(libraries.items())}
     entrants = {name: Entrant(row, library, sets) for name, library in libraries.items() if names[library] == name}
     faults = find_faults(row, entrants, sets[0], exactly)
+    sets += more_input_sets(row, sets[0])  # only now that the reference has given its memory back
     result: Values = {"kind": row.kind, "bytes": traffic(row, next(iter(entrants.values())))}
     contestants: dict[str, Contestant] = {**entrants}
     times = microseconds(contestants, len(sets))

@@ -36,6 +36,7 @@ class Tolerance:
     has_steps: bool  # the program rounds in mid-course, so a few values on a boundary may fall on either side of it
     relative: float
     absolute: float
+    has_jumps: bool = False  # and by any amount
 
 
 def allowed_error(dtype: torch.dtype, want: Tensor, single_error: Tensor, tolerance: Tolerance) -> Tensor:
@@ -68,7 +69,8 @@ def disagreement(got: Tensor, exact: Tensor, single: Tensor, tolerance: Toleranc
     else:
         want, have = store(exact, got.dtype).long(), got.long()
         wrong, within_a_step = have != want, (have.double() - want.double()).abs() <= 1
-    if not wrong.any() or (tolerance.has_steps and wrong.sum() <= 0.002 * got.numel() and within_a_step.all()):
+    may_be_edges = tolerance.has_jumps or (tolerance.has_steps and within_a_step.all())
+    if not wrong.any() or (wrong.sum() <= 0.002 * got.numel() and may_be_edges):
         return None
     at = tuple(wrong.nonzero()[0].tolist())
     return f"{int(wrong.sum())} of {got.numel()} wrong; at {list(at)} it is {have[at].item()}, not {want[at].item()}"
@@ -88,7 +90,7 @@ class Expected:
         code = self.fusion.program.shared + self.fusion.body
         rounds = bool(re.search(r"\b(to|round|floor|ceil|trunc|sign)\(", code))
         relative, absolute = (float(self.fusion.settings(key).get(name, 0)) for key in ("slack", "absolute"))
-        return Tolerance(rounds or truncates, relative, absolute)
+        return Tolerance(rounds or truncates, relative, absolute, name in self.fusion.notes("jumps"))
 
     def faults(self, results: Sequence[Tensor]) -> list[str]:
         found = []

@@ -5,7 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,29 +35,32 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def launch(fusion: Fusion, library: Path, values: Values, offset: int, device: str) -> None:
-    """Each tensor ends where its allocation does, and outputs and the workspace start uninitialised."""
+def launch(fusion: Fusion, library: Path, values: Values, offset: int, make: Callable[..., Tensor]) -> None:
+    """Each tensor ends where its allocation does, and outputs and the workspace start as `make` leaves them."""
 
     def allocate(shape: Sequence[int], dtype: str) -> Tensor:
-        return torch.empty(offset + torch.Size(shape).numel(), dtype=DTYPES[dtype], device=device)[offset:].view(shape)
+        return make(offset + torch.Size(shape).numel(), dtype=DTYPES[dtype], device="cuda")[offset:].view(shape)
 
     launcher = Launcher(fusion, library, values)
     shapes, workspace_bytes = launcher.query()
     inputs = zip(fusion.tensors, make_inputs(fusion, values, "cpu"), strict=True)
     tensors = {param.name: allocate(value.shape, param.dtype).copy_(value) for param, value in inputs}
     tensors |= {o.name: allocate(shape, o.dtype) for o, shape in zip(fusion.fresh_outputs, shapes, strict=True)}
-    workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device)
+    workspace = make(workspace_bytes, dtype=torch.uint8, device="cuda")
     launcher.prepare({name: pointer_to(tensor) for name, tensor in tensors.items()}, workspace.data_ptr())()
     for output in fusion.outputs:
         tensors[output.name].cpu()  # initcheck reports any element that was left unwritten
 
 
 def launch_all(toolchain: Toolchain, program: Program, flags: list[str]) -> None:
-    library = toolchain.build(toolchain.emit(program, flags))
+    source = toolchain.emit(program, flags)
+    library = toolchain.build(source)
+    # initcheck does not see the stores of cuBLASLt's kernels.
+    make = torch.zeros if "cublasLt" in source.read_text() else torch.empty
     for fusion in program.fusions:
         for values in (fusion.launches("check") + fusion.launches("small"))[: 1 if flags else None]:
             for offset in (0, 1):
-                launch(fusion, library, values, offset, toolchain.device)
+                launch(fusion, library, values, offset, make)
 
 
 def sanitize(tool: str, shard: int) -> bool:
