@@ -85,6 +85,7 @@ static const char *statement_name(const Stmt *statement) {
                                                 "tally",
                                                 "merge",
                                                 "raise",
+                                                "recentre",
                                                 "settle",
                                                 "merge_lanes",
                                                 "post",

@@ -191,6 +191,12 @@ template <class T> struct Sum {
   __device__ __forceinline__ void merge_lanes(int stride, int count) { butterfly(*this, stride, count); }
 };
 
+// The first element of an array of any rank.
+template <class T> __device__ __forceinline__ T *flattened(T &element) { return &element; }
+template <class T, int Count> __device__ __forceinline__ auto flattened(T (&array)[Count]) {
+  return flattened(array[0]);
+}
+
 // Merges each of `Count` states across `count` threads that lie `stride` apart, `AtOnce` of them at a time. It has
 // barriers of its own.
 template <int AtOnce, int Count, class State>
@@ -223,12 +229,6 @@ __device__ __forceinline__ void merge_each(State *states, void *shared, int stri
     for (int i = 0; i < batch; i++) states[first + i] = column[i * slots];
     __syncthreads();
   }
-}
-
-// The first element of an array of any rank.
-template <class T> __device__ __forceinline__ T *flattened(T &element) { return &element; }
-template <class T, int Count> __device__ __forceinline__ auto flattened(T (&array)[Count]) {
-  return flattened(array[0]);
 }
 
 template <int AtOnce, class States>

@@ -49,11 +49,15 @@ __device__ __forceinline__ void release_successor() {
 // Opens the two mailboxes that rounds of mail take turns with, and tells the cluster so.
 __device__ __forceinline__ void open_mailboxes([[maybe_unused]] long long (&boxes)[2]) {
 #ifdef FUSEC_EMULATOR
-  if (threadIdx.x < 2) fusec_emulator::open_mailbox(boxes[threadIdx.x]);
+  if (threadIdx.x == 0)
+    for (long long &box : boxes) fusec_emulator::open_mailbox(box);
   fusec_emulator::cluster_arrive();
 #elif __CUDA_ARCH__ >= 900
-  if (threadIdx.x < 2)
-    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"((unsigned)__cvta_generic_to_shared(boxes + threadIdx.x)));
+  // By one thread, because synccheck loses count of mailboxes that lanes open side by side.
+  if (threadIdx.x == 0)
+    for (long long &box : boxes)
+      asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"((unsigned)__cvta_generic_to_shared(&box)));
+  __syncwarp();
   asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
 }

@@ -215,6 +215,8 @@ template <class T> struct Moments {
     all_squares.merge_lanes(stride, lanes);
     total.merge_lanes(stride, lanes);
     *this = about(pivot.value, drift.value, all_squares.value, total.value);
+    // This pivot is always too high, so the reciprocal's error would not average out over a row's warps.
+    if constexpr (sizeof(T) == 4) mean = pivot.value + divide_with_inverse(drift.value, count, rcp(count));
   }
 };
 
@@ -224,6 +226,7 @@ template <class T> struct Deviations {
   T pivot = 0;
   Sum<T> drift, squares;
   int count = 0;
+  int due = 64; // the count at which to recentre
 
   __device__ __forceinline__ void add(T x, const Deviations &last) {
     if (last.count == 0) pivot = x;
@@ -231,7 +234,29 @@ template <class T> struct Deviations {
     drift.add(x - pivot);
     squares.add_product(x - pivot, x - pivot);
   }
+  __device__ __forceinline__ void move_pivot_to_mean(T elements) {
+    const T moved = pivot + mul(drift.value, (T)rcp((float)elements)), step = moved - pivot, before = drift.value;
+    drift.add_product(-step, elements);
+    squares.add_product(-step, before + drift.value);
+    pivot = moved;
+  }
   __device__ __forceinline__ Moments<T> moments(const Deviations &last) const {
     return Moments<T>::about(pivot, drift.value, squares.value, (T)last.count);
   }
 };
+
+// The first element of an array of any rank.
+template <class T> __device__ __forceinline__ T *flattened(T &element) { return &element; }
+template <class T, int Count> __device__ __forceinline__ auto flattened(T (&array)[Count]) {
+  return flattened(array[0]);
+}
+
+// Over a long run the drift from a chance element grows, and loses digits. These deviations are in step.
+template <class States> __device__ __forceinline__ void recentre(States &states) {
+  constexpr int size = sizeof(states) / sizeof(*flattened(states));
+  auto &last = flattened(states)[size - 1];
+  if (last.count < last.due) return;
+#pragma unroll
+  for (int i = 0; i < size; i++) flattened(states)[i].move_pivot_to_mean(last.count);
+  last.due = 4 * min(last.count, 1 << 28);
+}

@@ -67,12 +67,6 @@ __device__ __forceinline__ void merge_each(State *states, void *shared, int stri
   }
 }
 
-// The first element of an array of any rank.
-template <class T> __device__ __forceinline__ T *flattened(T &element) { return &element; }
-template <class T, int Count> __device__ __forceinline__ auto flattened(T (&array)[Count]) {
-  return flattened(array[0]);
-}
-
 template <int AtOnce, class States>
 __device__ __forceinline__ void merge_columns(States &states, void *shared, int stride, int count, int place) {
   merge_each<AtOnce, sizeof(states) / sizeof(*flattened(states))>(flattened(states), shared, stride, count, place);

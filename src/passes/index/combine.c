@@ -58,6 +58,16 @@ Task start_reduction(Lowering *lowering, Expr *reduce) {
   return (Task){.reduce = reduce, .states = states, .loops = kept_loops(lowering, reduce) | reduction->over};
 }
 
+void end_turn(Lowering *lowering, const TaskList *tasks) {
+  EACH(task, *tasks) {
+    if (!task->states || task->states->array->kind != ARRAY_DEVIATIONS) continue;
+    Held in_step = {task->states->array, task->states->loops & ~task->states->in_step, 0};
+    Scope *before = enter_loops(lowering, in_step.loops);
+    emit_call(lowering, CALL_RECENTRE, held_element(lowering, &in_step, NULL), NULL);
+    lowering->scope = before;
+  }
+}
+
 static const Held *settled(Lowering *lowering, const Task *task) {
   if (task->states->array->kind != ARRAY_DEVIATIONS) return task->states;
   const Held *moments = declare_array(lowering, states_of(lowering, task->reduce), task->states->loops);

@@ -11,3 +11,5 @@ void declare_carry(Lowering *lowering, Expr *scan);
 void emit_scan(Lowering *lowering, Expr *scan);
 // The first thing that a block of a cluster does.
 void open_mailboxes(Lowering *lowering);
+// What the tasks' states need after each turn of a loop over chunks.
+void end_turn(Lowering *lowering, const TaskList *tasks);

@@ -152,7 +152,7 @@ static Ranged narrow_division(Hoister *hoister, Expr *e) {
     Expr *quotient = expr_binary(OP_QUOTIENT, a.e, param);
     if (is_quotient) return (Ranged){quotient, 0, a.high};
     Ranged b = from_host(hoister, divisor);
-    return (Ranged){expr_sub(a.e, expr_mul(quotient, b.e)), 0, fmin(a.high, b.high - 1)};
+    return (Ranged){expr_sub(a.e, expr_mul(quotient, as_type(b.e, TYPE_INDEX32))), 0, fmin(a.high, b.high - 1)};
   }
   Ranged b = narrow(hoister, divisor, INFINITY);
   Type type = a.e->type == TYPE_INDEX || b.e->type == TYPE_INDEX ? TYPE_INDEX : TYPE_INDEX32;

@@ -84,6 +84,7 @@ void emit_tasks(Lowering *lowering, const TaskList *tasks) {
     Scope *before = enter_loops(lowering, 1ULL << loop);
     prefetch_rows(lowering, &roots);
     emit_tasks(lowering, &inside);
+    end_turn(lowering, &inside);
     lowering->scope = before;
   }
 }

@@ -4,6 +4,7 @@
 
 #include "passes/schedule/bands.h"
 
+enum { MOST_MAILED_BYTES = 96 }; // from each of 256 warps, which takes half of the shared memory
 enum { WIDEST_BLOCK = 512, CLUSTER_THREADS = 256, FEW_ROWS = 64, WORKING_REGISTERS = 32, INVARIANT_REPEAT = 4 };
 
 typedef struct {
@@ -329,6 +330,33 @@ static bool suits_cluster(const Rows *rows) {
   return true;
 }
 
+// The bytes that each warp of a cluster mails in one round, at most, and twice that if there are several.
+static int mailed_bytes(const Rows *rows) {
+  Planner *planner = rows->planner;
+  ExprList all = store_expressions(planner->arena, &rows->region->stores);
+  Map rounds_behind = {.arena = planner->arena}, counted = rounds_behind;
+  int *bytes = NEW_ARRAY(planner->arena, int, all.count + 1), most = 0;
+  EACH(e, all) {
+    int *round = NEW(planner->arena, int);
+    for (int i = 0; i < (*e)->count; i++) {
+      const int *earlier = map_get(&rounds_behind, (*e)->args[i]);
+      if (earlier && *earlier > *round) *round = *earlier;
+    }
+    map_put(&rounds_behind, *e, round);
+    if ((*e)->op != OP_REDUCE || !(reduction_of(*e)->over & rows->row->set)) continue;
+    const Reduction *reduction = reduction_of(*e);
+    bool is_wide = type_bytes(reduction->type) > 4 || reduction->combiner == COMBINE_ARGMAX ||
+                   reduction->combiner == COMBINE_ARGMIN;
+    int states = tile_elements(rows->region, variables_in(&planner->digit_use, *e) & ~reduction->over);
+    if (!map_get(&counted, first_field(*e)))
+      bytes[*round] += states * state_fields(reduction->combiner) * (is_wide ? 8 : 4);
+    map_put(&counted, first_field(*e), *e);
+    if (bytes[*round] > most) most = bytes[*round];
+    ++*round;
+  }
+  return bytes[1] ? 2 * most : most;
+}
+
 void lay_out_rows(Draft *draft) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
@@ -347,7 +375,8 @@ void lay_out_rows(Draft *draft) {
         is_partial(store) && store->digits & rows.row->set && rows.outer && rows.outer->set & draft->partial;
   }
   rows.registers = registers_per_tile(draft, rows.row->set);
-  rows.largest_cluster = suits_cluster(&rows) ? largest_cluster(planner) : 1;
+  rows.largest_cluster =
+      suits_cluster(&rows) && mailed_bytes(&rows) <= MOST_MAILED_BYTES ? largest_cluster(planner) : 1;
   lay_out_inner_bands(&rows);
   rows.width = on_sizes(planner, expr_with_int(OP_MUL, rows.row->tiles, rows.inner));
   bool is_read_again = is_needed_again(draft, rows.row->set);
