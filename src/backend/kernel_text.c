@@ -39,7 +39,7 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_MERGE] = "$t.merge({$*});",
     [CALL_RAISE] = "$t.raise($0);",
     [CALL_RECENTRE] = "recentre($t);",
-    [CALL_SETTLE] = "$t = $0.moments($1);",
+    [CALL_SETTLE] = "$t = moments_of($*);",
     [CALL_MERGE_LANES] = "$t.merge_lanes($*);",
     [CALL_POST] = "post($t, $*);",
     [CALL_COLLECT] = "collect($t, $*);",

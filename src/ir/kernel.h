@@ -44,7 +44,7 @@ typedef enum {
   CALL_MERGE,                // state; another state's fields
   CALL_RAISE,                // softmax state; a maximum that covers the elements to come
   CALL_RECENTRE,             // deviations that are in step
-  CALL_SETTLE,               // moments; deviations, those that count for them
+  CALL_SETTLE,               // moments; deviations, and perhaps those that count for them
   CALL_MERGE_LANES,          // state; stride, count
   CALL_POST,                 // state; shared memory, count
   CALL_COLLECT,              // state; shared memory, count, the thread's place

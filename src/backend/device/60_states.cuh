@@ -221,13 +221,14 @@ template <class T> struct Moments {
 };
 
 // One thread's moments, as deviations from its first element: exact for a mean far from zero, in three operations.
-// States that take their elements in step share the count of the `last` of them. Any other is its own last.
+// States that take their elements in step share the count of the `last` of them.
 template <class T> struct Deviations {
   T pivot = 0;
   Sum<T> drift, squares;
   int count = 0;
   int due = 64; // the count at which to recentre
 
+  __device__ __forceinline__ void add(T x) { add(x, *this); }
   __device__ __forceinline__ void add(T x, const Deviations &last) {
     if (last.count == 0) pivot = x;
     count = last.count + 1;
@@ -240,10 +241,15 @@ template <class T> struct Deviations {
     squares.add_product(-step, before + drift.value);
     pivot = moved;
   }
-  __device__ __forceinline__ Moments<T> moments(const Deviations &last) const {
-    return Moments<T>::about(pivot, drift.value, squares.value, (T)last.count);
-  }
 };
+
+template <class T>
+__device__ __forceinline__ Moments<T> moments_of(const Deviations<T> &own, const Deviations<T> &last) {
+  return Moments<T>::about(own.pivot, own.drift.value, own.squares.value, (T)last.count);
+}
+template <class T> __device__ __forceinline__ Moments<T> moments_of(const Deviations<T> &own) {
+  return moments_of(own, own);
+}
 
 // The first element of an array of any rank.
 template <class T> __device__ __forceinline__ T *flattened(T &element) { return &element; }

@@ -54,7 +54,7 @@ Task start_reduction(Lowering *lowering, Expr *reduce) {
     array.node.name = "deviations";
   }
   Held *states = declare_array(lowering, array, kept_loops(lowering, reduce));
-  states->in_step = loops_in_step(lowering, reduce) & states->loops;
+  if (array.kind == ARRAY_DEVIATIONS) states->in_step = loops_in_step(lowering, reduce) & states->loops;
   return (Task){.reduce = reduce, .states = states, .loops = kept_loops(lowering, reduce) | reduction->over};
 }
 

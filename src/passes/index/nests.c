@@ -63,7 +63,7 @@ static void add_element(Lowering *lowering, const Reduction *reduction, const He
   Expr *state = held_element(lowering, states, NULL), *value = fields[0];
   bool has_position = reduction->combiner == COMBINE_ARGMAX || reduction->combiner == COMBINE_ARGMIN;
   Expr *second = has_position ? expr_convert(fields[1], states->array->position) : NULL;
-  if (states->array->kind == ARRAY_DEVIATIONS) second = counting_state(lowering, states);
+  if (states->in_step) second = counting_state(lowering, states);
   if (value->type != states->array->type)
     emit_call(lowering, CALL_TALLY, state, value->args[0], NULL);
   else if (reduction->merges && !has_position && state_fields(reduction->combiner) > 1)

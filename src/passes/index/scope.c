@@ -98,6 +98,7 @@ Expr *held_element(Lowering *lowering, const Held *held, Expr *last) {
 }
 
 Expr *counting_state(Lowering *lowering, const Held *deviations) {
+  if (!deviations->in_step) return NULL;
   Map lasts = {.arena = lowering->arena};
   for (VarSet rest = deviations->in_step; rest; rest &= rest - 1) {
     const Loop *loop = &lowering->loops[first_loop(rest)];

@@ -44,7 +44,7 @@ Scope *enter_else(Lowering *lowering);
 Held *declare_array(Lowering *lowering, Array array, VarSet loops);
 // Its element for the current values of its loops, with `last` as one more index unless that is NULL.
 Expr *held_element(Lowering *lowering, const Held *held, Expr *last);
-// The deviations whose count the current ones go by.
+// The deviations whose count the current ones go by; NULL when that is their own.
 Expr *counting_state(Lowering *lowering, const Held *deviations);
 Expr *whole_array(Lowering *lowering, Array *array);
 int turns_of(const Lowering *lowering, VarSet loops);
