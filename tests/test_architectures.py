@@ -32,3 +32,19 @@ def test_nvcc_starts_every_state_in_an_array_of_arrays(toolchain, tmp_path):
     run("nvcc", "-arch=sm_90", "-ptx", source, "-o", tmp_path / "kernel.ptx")
     assert "product[4][4];" in source.read_text()
     assert "ld.global.nc.v4" in (tmp_path / "kernel.ptx").read_text().split(".entry")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "arch", "flags", "helper"),
+    [
+        ("cross_entropy_in_place", "sm_100", ["--bind", "V=128256"], "await_mail"),
+        ("cross_entropy_in_place", "sm_120", ["--bind", "V=128256"], "await_mail"),
+        ("to_pixels", "sm_80", ["--bind", "H=512", "--bind", "W=512"], "store_by_warp"),
+        ("nerf_encoding", "sm_89", [], "of_huge_angle"),
+    ],
+)
+def test_nvrtc_builds_the_helpers_of_large_sizes(name, arch, flags, helper, toolchain):
+    source = toolchain.emit(Program(ROOT / f"examples/engines/{name}.fus"), ["--arch", arch, "--cubin", *flags])
+    assert helper in source.read_text()
+    [cubin] = source.parent.glob("*.cubin")
+    assert cubin.read_bytes().startswith(b"\x7fELF")

@@ -210,7 +210,7 @@ static bool store_by_warp(const Transfer *transfer) {
   const Run *run = transfer->run;
   int length = run->stop - run->start, vectors = length / run->width, used;
   ExprList distinct = conditions_in(transfer, 0, length, &used);
-  if (vectors < 2 || vectors > lowering->region->traded_vectors || used < length || distinct.count > 1 ||
+  if (vectors < 2 || vectors > lowering->region->traded_vectors || used < length || distinct.count != 1 ||
       run->width * type_bytes(run->buffer->storage) != VECTOR_BYTES)
     return false;
   Scope *before = enter_if(lowering, distinct.items[0]);
