@@ -5,7 +5,6 @@
 
 enum {
   SMALL_ELEMENTS = 1 << 19,
-
   EXCHANGE_BYTES = 1024,
   STATIC_SHARED_BYTES = 32 * 1024, // a kernel may declare 48 KB, of which column merges take up to 16
 };
