@@ -17,7 +17,7 @@ from harness.check import bound_flags
 from harness.isolation import cores
 from harness.launcher import Launcher, pointer_to
 from harness.program import Fusion, Program, Values, find_programs
-from harness.toolchain import Toolchain, default_fusec
+from harness.toolchain import Toolchain, calls_library, default_fusec
 from harness.torch_ops import DTYPES
 
 TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
@@ -56,7 +56,7 @@ def launch_all(toolchain: Toolchain, program: Program, flags: list[str]) -> None
     source = toolchain.emit(program, flags)
     library = toolchain.build(source)
     # initcheck does not see the stores of cuBLASLt's kernels.
-    make = torch.zeros if "cublasLt" in source.read_text() else torch.empty
+    make = torch.zeros if calls_library(source) else torch.empty
     for fusion in program.fusions:
         for values in (fusion.launches("check") + fusion.launches("small"))[: 1 if flags else None]:
             for offset in (0, 1):

@@ -46,6 +46,10 @@ def code_digest(source: Path) -> str:
     return digest(re.sub(r"^\s*//.*\n", "", source.read_text(), flags=re.M))
 
 
+def calls_library(source: Path) -> bool:
+    return "cublasLt" in source.read_text()
+
+
 @dataclass
 class Toolchain:
     fusec: Path
@@ -83,7 +87,7 @@ class Toolchain:
         if not library.exists():
             partial = library.with_suffix(f".{threading.get_native_id()}")
             flags = [f"-arch={os.environ.get('CUDA_ARCH', 'sm_90')}", "-O3", "-shared", "-Xcompiler", "-fPIC"]
-            libraries = ["-lcublasLt"] if "cublasLt" in source.read_text() else []
+            libraries = ["-lcublasLt"] if calls_library(source) else []
             run("nvcc", *flags, *self.compiler_flags, source, "-o", partial, *libraries)
             partial.replace(library)
         return library

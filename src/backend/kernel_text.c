@@ -121,7 +121,7 @@ static const char *element_type(Printer *printer, const Array *array) {
   case ARRAY_VALUES: return type;
   default: break;
   }
-  if (array->combiner == COMBINE_ARGMAX || array->combiner == COMBINE_ARGMIN)
+  if (finds_position(array->combiner))
     type = arena_printf(printer->arena, "%s, %s", type, device_type(array->position));
   return arena_printf(printer->arena, "%s<%s>", state_types[array->combiner], type);
 }

@@ -215,3 +215,9 @@ int expr_list_find(const ExprList *list, const Expr *e) {
 void expr_list_add_once(ExprList *list, Expr *e) {
   if (expr_list_find(list, e) < 0) PUSH(e->pool->arena, list, e);
 }
+
+ExprList expr_parts(Expr *e) {
+  ExprList parts = {0};
+  expr_collect(e, &(Map){.arena = pool_arena(e->pool)}, &parts);
+  return parts;
+}

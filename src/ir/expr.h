@@ -130,6 +130,8 @@ int expr_compare(const Expr *a, const Expr *b);
 Expr *expr_substitute(Expr *e, Map *replacements);
 // Appends each subexpression that `seen` lacks, operands first.
 void expr_collect(Expr *e, Map *seen, ExprList *found);
+// Every subexpression, operands first.
+ExprList expr_parts(Expr *e);
 // Where `e` is in the list, or -1.
 int expr_list_find(const ExprList *list, const Expr *e);
 void expr_list_add_once(ExprList *list, Expr *e);

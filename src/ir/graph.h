@@ -98,8 +98,12 @@ typedef struct {
   TensorList tensors; // each after those that it reads
 } Graph;
 
+static inline bool finds_position(Combiner combiner) {
+  return combiner == COMBINE_ARGMAX || combiner == COMBINE_ARGMIN;
+}
+
 static inline Type tensor_field_type(const Tensor *tensor, int field) {
-  bool is_position = field == 1 && (tensor->combiner == COMBINE_ARGMAX || tensor->combiner == COMBINE_ARGMIN);
+  bool is_position = field == 1 && finds_position(tensor->combiner);
   return is_position ? TYPE_I64 : tensor->type;
 }
 

@@ -112,7 +112,7 @@ static const Value *extreme(Context *c, const Call *call, Reduction reduction, C
     if (has_dimension(reduction.dimensions, d))
       require(c, at_least_int(shape.at[d], 1), "'%s' needs at least one element, but the extent %s is 0", call->name,
               extent_text(c, shape.at[d]));
-  bool gives_position = combiner == COMBINE_ARGMAX || combiner == COMBINE_ARGMIN;
+  bool gives_position = finds_position(combiner);
   Type type = type_of(reduction.input);
   combine(c, &reduction, combiner, gives_position && type == TYPE_BOOL ? TYPE_I32 : type);
   return result_of(c, &reduction, read_field(c, &reduction, gives_position));

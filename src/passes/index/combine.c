@@ -28,7 +28,7 @@ static Array states_of(Lowering *lowering, Expr *reduce) {
                  .kind = ARRAY_STATES,
                  .type = reduction->type,
                  .combiner = reduction->combiner};
-  if (array.combiner == COMBINE_ARGMAX || array.combiner == COMBINE_ARGMIN)
+  if (finds_position(array.combiner))
     array.position = !reduction->merges && fits_32_bits(lowering->builder, reduction->elements) ? TYPE_I32 : TYPE_I64;
   if (is_count(reduce) && fits_32_bits(lowering->builder, reduction->elements)) array.type = TYPE_I32;
   return array;

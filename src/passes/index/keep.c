@@ -19,29 +19,23 @@ static int instructions(Op op) {
 // The parts of the roots that are computed for each element, short of loads, reductions and what is kept already.
 // A part that is in `stops` is listed, but not entered.
 static ExprList computed_parts(Lowering *lowering, ExprList roots, VarSet loops, const Map *stops) {
-  ExprList parts = {0};
+  ExprList parts = {0}, waiting = {0};
+  EACH(root, roots) PUSH(lowering->arena, &waiting, *root);
   Map seen = {.arena = lowering->arena};
-  while (roots.count) {
-    Expr *e = roots.items[--roots.count];
+  while (waiting.count) {
+    Expr *e = waiting.items[--waiting.count];
     if (e->op == OP_REDUCE) e = first_field(e);
     if (e->on_host || !e->count || e->op == OP_LOAD || map_get(&seen, e) || map_get(&lowering->kept, e)) continue;
     map_put(&seen, e, e);
     if (e->op == OP_REDUCE && find_held(lowering, e)) continue;
     if (e->op != OP_REDUCE && e->type != TYPE_INDEX && loops_in(lowering, e) == loops) PUSH(lowering->arena, &parts, e);
-    for (int i = 0; i < e->count && !map_get(stops, e); i++) PUSH(lowering->arena, &roots, e->args[i]);
+    for (int i = 0; i < e->count && !map_get(stops, e); i++) PUSH(lowering->arena, &waiting, e->args[i]);
   }
   return parts;
 }
 
-static ExprList copy_of(Lowering *lowering, const ExprList *list) {
-  return (ExprList){arena_copy(lowering->arena, list->items, sizeof(Expr *) * (size_t)list->count), list->count,
-                    list->count};
-}
-
 static int cost_of(Lowering *lowering, Expr *value, VarSet loops) {
-  ExprList root = {0};
-  PUSH(lowering->arena, &root, value);
-  ExprList parts = computed_parts(lowering, root, loops, &(Map){.arena = lowering->arena});
+  ExprList parts = computed_parts(lowering, (ExprList){&value, 1, 1}, loops, &(Map){.arena = lowering->arena});
   int cost = 0;
   EACH(part, parts) cost += instructions((*part)->op);
   return cost;
@@ -74,7 +68,7 @@ void keep_shared_values(Lowering *lowering, const TaskList *batch) {
   ExprList now = computed_parts(lowering, roots_of(lowering, batch), loops, &stops);
   EACH(part, now) map_put(&stops, *part, *part);
   EACH(task, *batch) map_put(&stops, task->reduce, task->reduce);
-  ExprList later = computed_parts(lowering, copy_of(lowering, &lowering->roots), loops, &stops);
+  ExprList later = computed_parts(lowering, lowering->roots, loops, &stops);
   int values = turns_of(lowering, loops), kept = 0;
   EACH(part, later) {
     int cost = map_get(&stops, *part) && type_bytes((*part)->type) == 4 ? cost_of(lowering, *part, loops) : 0;

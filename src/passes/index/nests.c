@@ -61,7 +61,7 @@ static void enter_shared_masks(Lowering *lowering, const TaskList *tasks) {
 
 static void add_element(Lowering *lowering, const Reduction *reduction, const Held *states, Expr **fields) {
   Expr *state = held_element(lowering, states, NULL), *value = fields[0];
-  bool has_position = reduction->combiner == COMBINE_ARGMAX || reduction->combiner == COMBINE_ARGMIN;
+  bool has_position = finds_position(reduction->combiner);
   Expr *second = has_position ? expr_convert(fields[1], states->array->position) : NULL;
   if (states->in_step) second = counting_state(lowering, states);
   if (value->type != states->array->type)

@@ -130,8 +130,7 @@ static Expr *result_of(Lowering *lowering, Expr *reduce) {
   Expr result = *held_element(lowering, held, NULL);
   result.op = OP_RESULT;
   result.field = reduce->field;
-  bool is_position =
-      reduce->field && (held->array->combiner == COMBINE_ARGMAX || held->array->combiner == COMBINE_ARGMIN);
+  bool is_position = reduce->field && finds_position(held->array->combiner);
   result.type = is_position ? held->array->position : held->array->type;
   return expr_convert(expr_intern(lowering->pool, result), reduce->type);
 }

@@ -120,8 +120,7 @@ void emit_load(Lowering *lowering, const Run *run) {
 void emit_prefetch(Lowering *lowering, const Run *run, Expr *first, Expr *next) {
   Expr *own = simplified(lowering, expr_with_int(OP_ADD, run->base, run->start)),
        *offset = with_value(lowering->facts, own, first, next);
-  ExprList parts = {0};
-  expr_collect(expr_select(for_some_use(lowering, run), offset, own), &(Map){.arena = lowering->arena}, &parts);
+  ExprList parts = expr_parts(expr_select(for_some_use(lowering, run), offset, own));
   EACH(part, parts) {
     if ((*part)->op >= OP_READ || offset == own) return;
   }

@@ -28,8 +28,7 @@ static bool blurs(const Expr *e) { return e->op == OP_EXP || (e->op >= OP_SIN &&
 
 // Notes the reads in `e`. `steps` gets each subexpression whose value reaches a step.
 static void note_uses(Chooser *chooser, Expr *e, bool meets_step, Map *steps) {
-  ExprList all = {0};
-  expr_collect(e, &(Map){.arena = chooser->arena}, &all);
+  ExprList all = expr_parts(e);
   if (meets_step) map_put(steps, e, e);
   if (e->op == OP_READ) use_of(chooser, e->tensor)->reads++;
   for (int i = all.count - 1; i >= 0; i--) {

@@ -61,14 +61,8 @@ static bool fence(Space *space, VarSet row) {
   return true;
 }
 
-static ExprList parts_of(Space *space, Expr *e) {
-  ExprList parts = {0};
-  expr_collect(e, &(Map){.arena = space->planner->arena}, &parts);
-  return parts;
-}
-
-static bool follows_reduction(Space *space, Expr *e, VarSet over) {
-  ExprList parts = parts_of(space, e);
+static bool follows_reduction(Expr *e, VarSet over) {
+  ExprList parts = expr_parts(e);
   EACH(part, parts) {
     if ((*part)->op != OP_REDUCE) continue;
     if (!over || (reduction_of(*part)->kind == REDUCE_BLOCKING && reduction_of(*part)->over == over)) return true;
@@ -82,12 +76,11 @@ static bool is_read_first(Space *space, Expr *index, Expr *written, const Buffer
   VarSet row = reduced_digits(&space->reductions, REDUCE_BLOCKING);
   if (!row || digits_in(space, index) & row || digits_in(space, written) & ~row) return false;
   EACH(store, space->stores) {
-    if (store->buffer == buffer && !follows_reduction(space, store->value, row)) return false;
+    if (store->buffer == buffer && !follows_reduction(store->value, row)) return false;
   }
   ExprList all = store_expressions(space->planner->arena, &space->stores);
   EACH(e, all) {
-    if ((*e)->op == OP_LOAD && buffer_of_load(*e) == buffer->overwrites && follows_reduction(space, *e, 0))
-      return false;
+    if ((*e)->op == OP_LOAD && buffer_of_load(*e) == buffer->overwrites && follows_reduction(*e, 0)) return false;
   }
   return true;
 }

@@ -345,8 +345,7 @@ static int mailed_bytes(const Rows *rows) {
     map_put(&rounds_behind, *e, round);
     if ((*e)->op != OP_REDUCE || !(reduction_of(*e)->over & rows->row->set)) continue;
     const Reduction *reduction = reduction_of(*e);
-    bool is_wide = type_bytes(reduction->type) > 4 || reduction->combiner == COMBINE_ARGMAX ||
-                   reduction->combiner == COMBINE_ARGMIN;
+    bool is_wide = type_bytes(reduction->type) > 4 || finds_position(reduction->combiner);
     int states = tile_elements(rows->region, variables_in(&planner->digit_use, *e) & ~reduction->over);
     if (!map_get(&counted, first_field(*e)))
       bytes[*round] += states * state_fields(reduction->combiner) * (is_wide ? 8 : 4);

@@ -213,10 +213,8 @@ static Expr *staged(Planner *planner, const Sink *sink, Expr *value, Type storag
   return read_in_order(planner, tensor_in(planner, buffer), 0);
 }
 
-static bool reads_a_tensor(Planner *planner, Expr *e) {
-  Map seen = {.arena = planner->arena};
-  ExprList all = {0};
-  expr_collect(e, &seen, &all);
+static bool reads_a_tensor(Expr *e) {
+  ExprList all = expr_parts(e);
   EACH(part, all) {
     if ((*part)->op == OP_READ) return true;
   }
@@ -227,7 +225,7 @@ void stage_sink(Planner *planner, Sink *sink) {
   sink->value = staged(planner, sink, sink->value, sink->buffer->storage);
   if (sink->condition) sink->condition = staged(planner, sink, sink->condition, TYPE_BOOL);
   for (int d = 0; d < sink->buffer->rank; d++)
-    if (reads_a_tensor(planner, sink->target[d]))
+    if (reads_a_tensor(sink->target[d]))
       sink->target[d] =
           expr_convert(staged(planner, sink, expr_convert(sink->target[d], TYPE_I64), TYPE_I64), TYPE_INDEX);
   sink->is_staged = true;

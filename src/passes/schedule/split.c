@@ -56,8 +56,7 @@ static void find_direction(Space *space, Candidate *candidate) {
           ? fastest->extent->integer * type_bytes(read->buffer->storage) < SHORT_RUN || fastest->extent->integer % 8
           : fastest->extent->op == OP_FLOOR_DIV;
   Combiner combiner = candidate->reduction->combiner;
-  if (!candidate->is_along_columns && is_interleaved && is_short && combiner != COMBINE_ARGMAX &&
-      combiner != COMBINE_ARGMIN) {
+  if (!candidate->is_along_columns && is_interleaved && is_short && !finds_position(combiner)) {
     candidate->is_along_columns = true;
     candidate->spare = fastest;
   }
