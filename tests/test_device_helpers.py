@@ -56,7 +56,7 @@ def kernels():
     """Each kernel's name, its input and output types, and element i of its output."""
     for name in FUNCTIONS:
         yield name, "float", "float", f"{name}(a[i])"
-    for name in [*EXACT, "divide", "fast_divide", "float_floor_div"]:
+    for name in [*EXACT, "divide", "fast_divide", "float_floor_div", "fractional_power"]:
         yield name, "float", "float", f"{name}(a[i], b[i])"
     for name in INTEGER_OPERATIONS:
         yield f"{name}32", "int", "int", f"{name}(a[i], b[i])"
@@ -199,6 +199,16 @@ def test_function_is_accurate(apply, name):
     allowed = units + (0.6 * x.abs().nan_to_num().clamp(max=104) if name in EXPONENTIALS else 0)
     assert_close(got, exact, allowed, x, smallest=F32.tiny if name == "sigmoid" else F32.tiny * F32.eps)
     ends = (x == 0) | x.isinf()
+    assert_same(got[ends], exact[ends], x[ends])
+
+
+@pytest.mark.parametrize("power", [-3.9, -0.75, 0.01, 1 / 2.4, 1.5, 2.2, 3.9])
+def test_a_fractional_power_is_accurate(apply, power):
+    x = spread_floats()
+    y = torch.full_like(x, power)
+    got, exact = apply("fractional_power", x, y), x.double() ** y.double()
+    assert_close(got, exact, torch.where(x.abs() < F32.tiny, 64, 10), x)
+    ends = (x == 0) | (x == 1) | x.isinf()
     assert_same(got[ends], exact[ends], x[ends])
 
 

@@ -244,10 +244,17 @@ static Code index_sum(const Printer *p, const Expr *e) {
 
 // Operations
 
+static bool is_fractional_power(const Expr *e) {
+  if (e->op != OP_POW || e->type != TYPE_F32 || !expr_is_const(e->args[1])) return false;
+  double power = e->args[1]->real;
+  return fabs(power) < 4 && power != trunc(power);
+}
+
 static Code function_call(const Printer *p, const Expr *e) {
   Type type = e->type == TYPE_BOOL ? e->args[0]->type : e->type;
   const Functions *row = &functions[e->op];
   const char *name = type == TYPE_F32 ? row->f32 : type == TYPE_F64 ? row->f64 : row->integer;
+  if (is_fractional_power(e)) name = "fractional_power";
   assert(name);
   bool has_mixed_operands = e->op == OP_PHILOX || e->op == OP_QUOTIENT || e->op == OP_BIASED;
   bool folds = e->op >= OP_ADD && e->op <= OP_MAX;

@@ -371,6 +371,11 @@ template <class T> struct Max {
         value = __int_as_float(ranked(__reduce_max_sync(~0u, rank)));
         return;
       }
+    } else if constexpr (sizeof(T) == 4) {
+      if (count == 32) {
+        value = __reduce_max_sync(~0u, value);
+        return;
+      }
     }
 #endif
     butterfly(*this, stride, count);

@@ -35,6 +35,15 @@ __device__ __forceinline__ float logarithm_of_one_plus(float x) {
   return fabsf(x) < 0.125f ? near : far;
 }
 
+// x ** y, for a y within 4 of 0 that is no whole number. The exponent of x stays apart, so that no digit is lost to it.
+__device__ __forceinline__ float fractional_power(float x, float y) {
+  const int exponent = max(-126, min((__float_as_int(fabsf(x)) - 0x3f400000) >> 23, 126));
+  const float rest = mul(x == -infinity() ? -x : x, __int_as_float((127 - exponent) << 23));
+  const float biased = fmaf(fminf(fmaxf(mul((float)exponent, y), -240.0f), 240.0f), 0.5f, 12582912.0f);
+  const float root = __uint_as_float((__float_as_uint(biased) + 127) << 23);
+  return mul(mul(ex2(fmaf(y, lg2(rest), fmaf(y, (float)exponent, mul(biased - 12582912.0f, -2.0f)))), root), root);
+}
+
 // One step of Newton's method makes the roots of squares exact. It gives NaN at 0 and at infinity.
 __device__ __forceinline__ float square_root(float x) {
   const float inverse = inverse_sqrt(x), estimate = mul(x, inverse);

@@ -102,6 +102,11 @@ template <class T> struct Max {
         value = __int_as_float(ranked(__reduce_max_sync(~0u, rank)));
         return;
       }
+    } else if constexpr (sizeof(T) == 4) {
+      if (count == 32) {
+        value = __reduce_max_sync(~0u, value);
+        return;
+      }
     }
 #endif
     butterfly(*this, stride, count);
@@ -152,6 +157,19 @@ template <class T, class Position, bool Largest> struct ArgBest {
     butterfly(*this, stride, count);
   }
 };
+
+// Adds values whose positions follow each other.
+template <class Position, bool Largest, int Count>
+__device__ __forceinline__ void add_best(ArgBest<float, Position, Largest> &state, const float (&values)[Count],
+                                         Itself<Position> first) {
+  float best = Largest ? -infinity() : infinity();
+  int place = Count - 1;
+#pragma unroll
+  for (int i = 0; i < Count; i++) best = Largest ? maximum(best, values[i]) : minimum(best, values[i]);
+#pragma unroll
+  for (int i = Count - 2; i >= 0; i--) place = values[i] == best || is_nan(values[i]) ? i : place;
+  state.add(best, first + place);
+}
 
 template <class T, class Position> using ArgMax = ArgBest<T, Position, true>;
 
@@ -235,8 +253,12 @@ template <class T> struct Deviations {
     drift.add(x - pivot);
     squares.add_product(x - pivot, x - pivot);
   }
+  // The pivot has no bits far below the spread: sums of 16-bit elements would round them off the same way every time.
   __device__ __forceinline__ void move_pivot_to_mean(T elements) {
-    const T moved = pivot + mul(drift.value, (T)rcp((float)elements)), step = moved - pivot, before = drift.value;
+    const float share = rcp((float)elements), variance = mul((float)squares.value, share);
+    const T coarse = fminf(mul(mul(variance, inverse_sqrt(variance)), 0x1p12f), 0x1p90f);
+    const T mean = pivot + mul(drift.value, (T)share), moved = variance > 0 ? mean + coarse - coarse : pivot;
+    const T step = moved - pivot, before = drift.value;
     drift.add_product(-step, elements);
     squares.add_product(-step, before + drift.value);
     pivot = moved;
