@@ -21,7 +21,7 @@ Context *context_new(Library *library, Pool *pool) {
   Context *c = NEW(arena, Context);
   *c = (Context){.arena = arena, .pool = pool, .library = library};
   c->constants = c->required = c->guessed = c->signs = c->broadcast_parts = (Map){.arena = arena};
-  c->labels = c->weakly_named = (Map){.arena = arena};
+  c->labels = c->weakly_named = c->binds = (Map){.arena = arena};
   c->graph = NEW(arena, Graph);
   c->graph->pool = pool;
   c->frame = NEW(arena, Frame);

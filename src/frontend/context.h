@@ -31,6 +31,7 @@ typedef struct {
   ExprList *free_names; // non-NULL in `fusec simplify`, where an unknown name is a new integer
   Map constants;        // name -> Value
   Map required, guessed;
+  Map binds;           // variable -> the constant that --bind gives it
   Map signs;           // the expressions that are known not to be negative
   Map broadcast_parts; // Expr -> the ExprList of extents that it is the broadcast of
   Map labels;          // Expr -> what messages call it

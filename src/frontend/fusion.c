@@ -94,6 +94,7 @@ static void apply_bind(Builder *builder, Assignment bind, Map *used_binds) {
   if (scalar && scalar->storage == TYPE_I32 && integer != (int32_t)integer)
     fail(c, "this does not fit in '%s', an i32", name);
   Expr *condition = equal(find_name(c, name)->number, value->number);
+  map_put(&c->binds, find_name(c, name)->number, value->number);
   c->at = declaration->location;
   require(c, condition, "%s == %s does not hold (this build has --bind %s=%s)", name, extent_text(c, value->number),
           name, extent_text(c, value->number));

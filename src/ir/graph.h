@@ -37,6 +37,13 @@ typedef enum {
   COMBINE_SOFTMAX, // the maximum m, and the sum of exp(body - m), which is 0 where m is -inf
 } Combiner;
 
+// Whether a tensor goes through memory.
+typedef enum {
+  CUT_IF_NEEDED,
+  CUT_FIRST, // in place of any of the reductions that it stacks, which would each take a launch
+  CUT_ALWAYS,
+} Cut;
+
 // For each index of the domain, which axes 0 to rank - 1 name, `value` goes to `target` in the base.
 typedef struct {
   Tensor *base;
@@ -63,6 +70,7 @@ struct Tensor {
   const Param *param;
   Combiner combiner;
   Expr *counts_if; // NULL, or the condition under which an element takes part in a reduction
+  Cut cut;
   int scan_axis;
   Update *update;
   // A sum written as a matrix product: `body` is the product of two reads, rounded to `operand_storage` already.

@@ -22,7 +22,7 @@ typedef struct {
 // Each ends with a NULL name, and `builtin_tables` with NULL.
 extern const Builtin arithmetic_builtins[], elementwise_builtins[], reduction_builtins[], view_builtins[],
     reshape_builtins[], padding_builtins[], piece_builtins[], making_builtins[], gather_builtins[], ordering_builtins[],
-    bit_builtins[], matrix_builtins[], sequence_builtins[], inspection_builtins[];
+    topk_builtins[], bit_builtins[], matrix_builtins[], sequence_builtins[], inspection_builtins[];
 extern const Builtin *const builtin_tables[];
 
 // The first argument, as a tensor.

@@ -1,8 +1,6 @@
-// Operations that follow the order of a dimension or of its values: cumsum, topk and searchsorted.
-#include <inttypes.h>
+// Operations that follow the order of a dimension or of its values: cumsum and searchsorted.
 
 #include "frontend/ops/builtin.h"
-#include "ir/evaluate.h"
 
 enum { SEARCH_BITS = 32 };
 
@@ -17,69 +15,6 @@ static const Value *run_cumsum(Context *c, const Call *call) {
   scan->scan_axis = dimension;
   const Value *result = tensor_value(c, scan, NO_STORAGE);
   return dtype ? converted(c, result, dtype->storage) : result;
-}
-
-// Turns the bits of a float into an integer of the same order, and back.
-static Expr *flip_negatives(Expr *bits) {
-  return choose(negative(bits), fold_with_int(OP_BIT_XOR, bits, type_highest(bits->type)), bits);
-}
-
-// `topk` counts NaN as the largest value even when it looks for the smallest, where `argmin` would pick it first.
-static const Value *integer_keys(Context *c, const Value *input) {
-  Shape shape = shape_of(input), axes = axes_of(c, shape.rank);
-  Expr *x = element(c, input, &axes), *key = flip_negatives(expr_bits(OP_TO_BITS, x, x->type));
-  return make_map(c, &shape,
-                  choose(expr_unary(OP_IS_NAN, x), expr_integer(c->pool, key->type, type_highest(key->type)), key));
-}
-
-// Whether a round's element comes after the winner of the round before.
-static Expr *comes_after(Context *c, const Tensor *round, Tensor *previous) {
-  Shape kept = axes_of(c, round->rank);
-  Expr *value = round->body, *winner = expr_read(c->pool, previous, 0, kept.at);
-  Expr *is_later = less(expr_read(c->pool, previous, 1, kept.at), convert(expr_axis(c->pool, round->rank), TYPE_I64));
-  Expr *is_worse = round->combiner == COMBINE_ARGMAX ? less(value, winner) : less(winner, value);
-  Expr *after = either(is_worse, both(equal(value, winner), is_later));
-  if (!type_is_float(value->type)) return after;
-  Expr *after_nan = either(expr_unary(OP_NOT, expr_unary(OP_IS_NAN, value)), is_later);
-  return either(after, both(expr_unary(OP_IS_NAN, winner), after_nan));
-}
-
-static const Value *empty_topk(Context *c, const Value *input, int dimension) {
-  Shape shape = with_item(shape_of(input), dimension, expr_index(c->pool, 0));
-  const Value *values = make_map(c, &shape, expr_integer(c->pool, type_of(input), 0));
-  return pair_value(c, values, make_map(c, &shape, expr_integer(c->pool, TYPE_I64, 0)), true);
-}
-
-static const Value *run_topk(Context *c, const Call *call) {
-  const Value *input = input_of(c, call);
-  if (!input->tensor->rank) fail(c, "'topk' needs a tensor with at least one dimension");
-  int64_t k = as_constant_integer(c, call->args[1], "the 'k' of 'topk'");
-  if (k < 0 || k > MAX_PIECES) fail(c, "the 'k' of 'topk' must be from 0 to %d", MAX_PIECES);
-  Shape shape = shape_of(input);
-  int dimension = call->args[2] ? as_dimension(c, call->args[2], shape.rank) : shape.rank - 1;
-  bool is_largest = as_flag(c, call->args[3], true, "largest");
-  as_flag(c, call->args[4], true, "sorted");
-  require(c, at_least_int(shape.at[dimension], k),
-          "'topk' needs %" PRId64 " elements, which is more than the extent %s", k,
-          extent_text(c, shape.at[dimension]));
-  if (!k) return empty_topk(c, input, dimension);
-
-  Type type = type_of(input);
-  const Value *keys = !is_largest && type_is_float(type) ? integer_keys(c, input) : input;
-  Shape kept = without_item(shape, dimension), axes = axes_of(c, kept.rank);
-  ValueList values = {0}, indices = {0};
-  for (Tensor *previous = NULL; values.count < k;) {
-    Tensor *round = make_reduction(c, is_largest ? COMBINE_ARGMAX : COMBINE_ARGMIN, keys, 1U << dimension,
-                                   type == TYPE_BOOL ? TYPE_I32 : type_of(keys));
-    if (previous) round->counts_if = comes_after(c, round, previous);
-    Expr *key = expr_read(c->pool, round, 0, axes.at);
-    Expr *value = keys == input ? convert(key, type) : expr_bits(OP_FROM_BITS, flip_negatives(key), type);
-    append_value(c, &values, make_stored_map(c, &kept, value, input->storage));
-    append_value(c, &indices, make_map(c, &kept, expr_read(c->pool, round, 1, axes.at)));
-    previous = round;
-  }
-  const Value *top = stacked(c, values, dimension);
-  return pair_value(c, top, stacked(c, indices, dimension), true);
 }
 
 typedef struct {
@@ -149,7 +84,7 @@ static const Value *run_searchsorted(Context *c, const Call *call) {
 
 const Builtin ordering_builtins[] = {
     {"cumsum", "input dim * dtype?", run_cumsum, 0},
-    {"topk", "input k dim? largest? sorted?", run_topk, 0},
+
     {"searchsorted", "sorted_sequence input * out_int32? right? side?", run_searchsorted, 0},
     {0},
 };

@@ -18,15 +18,34 @@ static void forget(Planner *planner, const Tensor *tensor) {
   }
 }
 
+// Whether the body reads `tensor`, through at most `depth` others.
+static bool is_made_of(const Tensor *whole, const Tensor *tensor, int depth) {
+  ExprList parts = whole->kind == TENSOR_MAP ? expr_parts(whole->body) : (ExprList){0};
+  EACH(part, parts) {
+    if ((*part)->op != OP_READ) continue;
+    if ((*part)->tensor == tensor || (depth && is_made_of((*part)->tensor, tensor, depth - 1))) return true;
+  }
+  return false;
+}
+
+static Tensor *best_cut(const Space *space) {
+  EACH(read, space->reads) {
+    Tensor *stack = (*read)->tensor;
+    if (stack->cut == CUT_FIRST && !is_stored(space->planner, stack) && is_made_of(stack, space->obstacle, 1))
+      return stack;
+  }
+  return space->obstacle;
+}
+
 static void plan_alone(Planner *planner, Sink *sink) {
   Space *space = space_of_sink(planner, sink);
   if (inline_tensors(space) && (space->obstacle = blocks_column_sums(space)))
     space->why = "has rows too long to keep beside their column sums";
-  Tensor *changed = space->obstacle;
+  Tensor *changed = space->obstacle ? best_cut(space) : NULL;
   if (changed) {
     assert(!is_stored(planner, changed));
     store_tensor(planner, changed,
-                 arena_printf(planner->arena, "%s %s", describe_tensor(planner, changed), space->why));
+                 arena_printf(planner->arena, "%s %s", describe_tensor(planner, space->obstacle), space->why));
   } else {
     changed = split_reduction(space);
   }
@@ -192,6 +211,9 @@ static void break_cycle(Planner *planner, const GroupList *groups) {
 }
 
 GroupList segment(Planner *planner) {
+  EACH(tensor, planner->graph->tensors) {
+    if ((*tensor)->cut == CUT_ALWAYS) store_tensor(planner, *tensor, "a long row's `topk` is found in steps");
+  }
   add_output_sinks(planner);
   add_library_calls(planner);
   sort_by_work(planner);
