@@ -35,6 +35,7 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_KEEP_PACKED] = "keep_packed($t);",
     [CALL_ADD] = "$t.add($*);",
     [CALL_ADD_PRODUCT] = "$t.add_product($*);",
+    [CALL_ADD_BEST] = "add_best($t, $0, $1);",
     [CALL_TALLY] = "tally($t, $0);",
     [CALL_MERGE] = "$t.merge({$*});",
     [CALL_RAISE] = "$t.raise($0);",

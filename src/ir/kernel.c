@@ -82,6 +82,7 @@ static const char *statement_name(const Stmt *statement) {
                                                 "keep_packed",
                                                 "add",
                                                 "add_product",
+                                                "add_best",
                                                 "tally",
                                                 "merge",
                                                 "raise",

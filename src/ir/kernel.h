@@ -40,6 +40,7 @@ typedef enum {
   CALL_KEEP_PACKED,          // vectors
   CALL_ADD,                  // state; an element's fields
   CALL_ADD_PRODUCT,          // state; two factors
+  CALL_ADD_BEST,             // state; values, the position of the first
   CALL_TALLY,                // state; whether an element counts
   CALL_MERGE,                // state; another state's fields
   CALL_RAISE,                // softmax state; a maximum that covers the elements to come

@@ -1,7 +1,7 @@
 #include "passes/index/keep.h"
 
 // In instructions for each element. A value that costs the SM some of its blocks must save more.
-enum { LEAST_COST = 10, LEAST_CROWDING_COST = 12, MOST_KEPT = 64, WORKING_REGISTERS = 40 };
+enum { LEAST_COST = 10, LEAST_CROWDING_COST = 12, MANY_USES = 3, MOST_KEPT = 64, WORKING_REGISTERS = 40 };
 
 static int instructions(Op op) {
   switch (op) {
@@ -63,7 +63,7 @@ static void make_room(Kernel *kernel, int registers) {
 void keep_shared_values(Lowering *lowering, const TaskList *batch) {
   VarSet loops = batch->items[0].loops;
   int room = lowering->region->kept_values;
-  if (!room || lowering->chunk_loops || lowering->shuffles || turns_of(lowering, loops) > MOST_KEPT) return;
+  if (!room || lowering->chunk_loops || turns_of(lowering, loops) > MOST_KEPT) return;
   Map stops = {.arena = lowering->arena};
   ExprList now = computed_parts(lowering, roots_of(lowering, batch), loops, &stops);
   EACH(part, now) map_put(&stops, *part, *part);
@@ -71,11 +71,14 @@ void keep_shared_values(Lowering *lowering, const TaskList *batch) {
   ExprList later = computed_parts(lowering, lowering->roots, loops, &stops);
   int values = turns_of(lowering, loops), kept = 0;
   EACH(part, later) {
-    int cost = map_get(&stops, *part) && type_bytes((*part)->type) == 4 ? cost_of(lowering, *part, loops) : 0;
-    bool has_room = kept + values <= room;
+    if (!map_get(&stops, *part) || (*part)->type == TYPE_BOOL) continue;
+    int uses = 0, registers = values * type_bytes((*part)->type) / 4;
+    EACH(user, later) uses += expr_list_find(&(ExprList){(*user)->args, (*user)->count, (*user)->count}, *part) >= 0;
+    int cost = cost_of(lowering, *part, loops) * (uses >= MANY_USES ? uses : registers == values);
+    bool has_room = kept + registers <= room;
     if (has_room ? cost < LEAST_COST : kept || cost < LEAST_CROWDING_COST) continue;
     keep(lowering, *part, loops);
-    kept += values;
-    if (!has_room) make_room(lowering->builder->kernel, values + WORKING_REGISTERS);
+    kept += registers;
+    if (!has_room) make_room(lowering->builder->kernel, registers + WORKING_REGISTERS);
   }
 }

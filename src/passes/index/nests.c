@@ -1,5 +1,7 @@
 #include "passes/index/nests.h"
 
+#include "passes/index/accumulate.h"
+
 static void add_roots(Lowering *lowering, const Task *task, ExprList *roots) {
   if (task->write) PUSH(lowering->arena, roots, task->write->value);
   for (int i = 0; task->reduce && i < task->reduce->count; i++) PUSH(lowering->arena, roots, task->reduce->args[i]);
@@ -15,10 +17,6 @@ ExprList roots_of(Lowering *lowering, const TaskList *tasks) {
   ExprList roots = {0};
   EACH(task, *tasks) add_roots(lowering, task, &roots);
   return roots;
-}
-
-static bool is_softmax(const Task *task) {
-  return task->reduce && reduction_of(task->reduce)->combiner == COMBINE_SOFTMAX && !reduction_of(task->reduce)->merges;
 }
 
 static bool is_lone_element(const Run *run) { return run->uses.count == 1 && !run->uses.items[0].loops; }
@@ -59,53 +57,6 @@ static void enter_shared_masks(Lowering *lowering, const TaskList *tasks) {
   enter_if(lowering, joined(lowering->pool, OP_AND, &shared));
 }
 
-static void add_element(Lowering *lowering, const Reduction *reduction, const Held *states, Expr **fields) {
-  Expr *state = held_element(lowering, states, NULL), *value = fields[0];
-  bool has_position = finds_position(reduction->combiner);
-  Expr *second = has_position ? expr_convert(fields[1], states->array->position) : NULL;
-  if (states->in_step) second = counting_state(lowering, states);
-  if (value->type != states->array->type)
-    emit_call(lowering, CALL_TALLY, state, value->args[0], NULL);
-  else if (reduction->merges && !has_position && state_fields(reduction->combiner) > 1)
-    emit_call(lowering, CALL_MERGE, state, value, fields[1], reduction->combiner == COMBINE_MOMENTS ? fields[2] : NULL,
-              NULL);
-  else if (reduction->combiner == COMBINE_SUM && value->op == OP_MUL && type_is_float(value->type) && !value->on_host &&
-           !map_get(&lowering->kept, value))
-    emit_call(lowering, CALL_ADD_PRODUCT, state, value->args[0], value->args[1], NULL);
-  else
-    emit_call(lowering, CALL_ADD, state, value, second, NULL);
-}
-
-static void add_elements(Lowering *lowering, Expr *reduce, const Held *states) {
-  const Reduction *reduction = reduction_of(reduce);
-  for (int i = 0; i < reduce->count; i += reduction->arity) {
-    if (expr_is(reduce->args[i], false)) continue;
-    Scope *before = enter_if(lowering, reduce->args[i]);
-    add_element(lowering, reduction, states, reduce->args + i + 1);
-    lowering->scope = before;
-  }
-}
-
-// One rescaling serves a whole vector: first its maximum, then its sum.
-static void add_to_softmax(Lowering *lowering, const Task *task, VarSet inner) {
-  Array peak = {.node.name = "peak", .kind = ARRAY_STATES, .type = task->reduce->type, .combiner = COMBINE_MAX};
-  Held *held = declare_array(lowering, peak, 0);
-  Scope *before = enter_loops(lowering, inner);
-  add_elements(lowering, task->reduce, held);
-  lowering->scope = before;
-  Expr *value = expr_intern(lowering->pool, (Expr){.op = OP_RESULT, .type = peak.type, .node = &held->array->node});
-  emit_call(lowering, CALL_RAISE, held_element(lowering, task->states, NULL), value, NULL);
-  enter_loops(lowering, inner);
-  add_elements(lowering, task->reduce, task->states);
-  lowering->scope = before;
-}
-
-static void assign(Lowering *lowering, Expr *element, Expr *value) {
-  Stmt statement = {.kind = STMT_ASSIGN, .target = element};
-  PUSH(lowering->arena, &statement.operands, in_registers(lowering, value));
-  emit(lowering, statement);
-}
-
 static void compute(Lowering *lowering, const Task *task, const Held *values) {
   const Run *run = task->run;
   if (task->reduce) {
@@ -114,13 +65,14 @@ static void compute(Lowering *lowering, const Task *task, const Held *values) {
     Expr *element = task->write->element;
     Scope *before = enter_if(lowering, task->write->condition);
     if (array_of(element)->kind != ARRAY_STORED)
-      assign(lowering, element, task->write->value);
+      emit_assignment(lowering, element, task->write->value);
     else
       emit_call(lowering, CALL_STORE_ONE, NULL, whole_array(lowering, array_of(element)), element->args[0],
                 task->write->value, NULL);
     lowering->scope = before;
   } else if (values) {
-    EACH(use, run->uses) assign(lowering, held_element(lowering, values, place_in_run(lowering, run, use)), use->value);
+    EACH(use, run->uses)
+    emit_assignment(lowering, held_element(lowering, values, place_in_run(lowering, run, use)), use->value);
   } else {
     const Use *use = run->uses.items;
     Scope *before = enter_if(lowering, use->condition);
@@ -142,12 +94,15 @@ static VarSet inner_loops(Lowering *lowering, const TaskList *tasks) {
 }
 
 static void emit_vector(Lowering *lowering, const TaskList *tasks, const Held **values, VarSet inner) {
-  if (is_softmax(tasks->items)) {
-    add_to_softmax(lowering, tasks->items, inner);
-    return;
+  bool *is_done = NEW_ARRAY(lowering->arena, bool, tasks->count), are_all_done = true;
+  for (int i = 0; i < tasks->count; i++) {
+    is_done[i] = tasks->items[i].reduce && add_vector(lowering, &tasks->items[i], inner);
+    are_all_done &= is_done[i];
   }
+  if (are_all_done) return;
   Scope *before = enter_loops(lowering, inner);
-  for (int i = 0; i < tasks->count; i++) compute(lowering, &tasks->items[i], values[i]);
+  for (int i = 0; i < tasks->count; i++)
+    if (!is_done[i]) compute(lowering, &tasks->items[i], values[i]);
   lowering->scope = before;
 }
 

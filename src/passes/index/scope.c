@@ -17,6 +17,12 @@ void emit_call(Lowering *lowering, Call call, Expr *target, ...) {
   emit(lowering, statement);
 }
 
+void emit_assignment(Lowering *lowering, Expr *element, Expr *value) {
+  Stmt statement = {.kind = STMT_ASSIGN, .target = element};
+  PUSH(lowering->arena, &statement.operands, in_registers(lowering, value));
+  emit(lowering, statement);
+}
+
 void enter_block(Lowering *lowering, Block *block) {
   Scope *outer = lowering->scope, *scope = NEW(lowering->arena, Scope);
   *scope = (Scope){.outer = outer,
@@ -47,7 +53,7 @@ Scope *enter_loops(Lowering *lowering, VarSet loops) {
   return before;
 }
 
-static bool already_holds(const Scope *scope, const Expr *condition) {
+bool already_holds(const Scope *scope, const Expr *condition) {
   return scope && (expr_list_find(&scope->holds, condition) >= 0 || already_holds(scope->outer, condition));
 }
 

@@ -33,10 +33,12 @@ struct Held {
 void emit(Lowering *lowering, Stmt statement);
 // The operands end with NULL.
 void emit_call(Lowering *lowering, Call call, Expr *target, ...);
+void emit_assignment(Lowering *lowering, Expr *element, Expr *value);
 void enter_block(Lowering *lowering, Block *block);
 // Each of these enters some scopes, and gives the one to go back to.
 Scope *enter_loops(Lowering *lowering, VarSet loops);
 Scope *enter_if(Lowering *lowering, Expr *condition);
+bool already_holds(const Scope *scope, const Expr *condition);
 // Straight after an `if`.
 Scope *enter_else(Lowering *lowering);
 

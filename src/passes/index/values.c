@@ -205,6 +205,15 @@ static Expr *decided(Facts *facts, Expr *e, int depth) {
   return expr_rebuild(e, e->count, args);
 }
 
+// A choice between a + b and b - a is one multiply-add, with the same bits. NULL for any other choice.
+static Expr *as_signed_sum(Expr *adds, Expr *sum, Expr *difference) {
+  if (sum->op != OP_ADD || difference->op != OP_SUB || !type_is_float(sum->type) || sum->count != 2) return NULL;
+  Expr *b = difference->args[0], *a = difference->args[1];
+  if (!(sum->args[0] == a && sum->args[1] == b) && !(sum->args[0] == b && sum->args[1] == a)) return NULL;
+  Expr *sign = expr_select(adds, expr_real(a->pool, a->type, 1), expr_real(a->pool, a->type, -1));
+  return expr_op(OP_FMA, 3, (Expr *[]){a, sign, b});
+}
+
 static Expr *lower_selection(const Walk *walk, Expr *e, const Point *point) {
   Lowering *lowering = walk->lowering;
   Expr *args[3] = {lower(walk, e->args[0], point)};
@@ -216,6 +225,8 @@ static Expr *lower_selection(const Walk *walk, Expr *e, const Point *point) {
     facts_assume(facts, i == 1 ? args[0] : expr_unary(OP_NOT, args[0]));
     args[i] = decided(facts, args[i], 2);
   }
+  Expr *butterfly = lowering->shuffles ? as_signed_sum(args[0], args[1], args[2]) : NULL;
+  if (butterfly) return butterfly;
   return simplified(lowering, expr_rebuild(e, 3, args));
 }
 

@@ -64,6 +64,14 @@ Accesses list_accesses(Planner *planner, const DigitList *digits, const StoreLis
   return accesses;
 }
 
+bool holds_a_load(Expr *index) {
+  ExprList parts = expr_parts(index);
+  EACH(part, parts) {
+    if ((*part)->op == OP_LOAD || (*part)->op == OP_REDUCE) return true;
+  }
+  return false;
+}
+
 // A scattered store costs more than a scattered load, which the caches soften.
 static double weight(const Access *access) {
   return access->bytes * (access->is_store ? 4.5 : 1) * (access->run ? 1 : 0.01);

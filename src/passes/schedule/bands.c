@@ -56,6 +56,21 @@ int tiles_for_bytes(const Draft *draft, int bytes) {
   return tiles;
 }
 
+bool is_needed_again(const Draft *draft, VarSet row) {
+  EACH(store, draft->region->stores) {
+    if (store->digits & row) return true;
+  }
+  ExprList all = store_expressions(draft->planner->arena, &draft->region->stores);
+  Map follows = {.arena = draft->planner->arena}; // what depends on a reduction along the row
+  EACH(e, all) {
+    bool is_along_row = (*e)->op == OP_REDUCE && reduction_of(*e)->over & row, is_later = false;
+    for (int i = 0; i < (*e)->count; i++) is_later |= map_get(&follows, (*e)->args[i]) != NULL;
+    if (is_along_row && is_later) return true;
+    if (is_along_row || is_later) map_put(&follows, *e, *e);
+  }
+  return false;
+}
+
 Expr *other_blocks(const Region *region, const Band *band) {
   Expr *others = expr_index(band->tiles->pool, 1);
   EACH(other, region->bands) {

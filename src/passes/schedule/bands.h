@@ -20,6 +20,8 @@ void walk(Planner *planner, Band *band, Expr *threads, int repeat, Expr *blocks)
 int registers_per_tile(const Draft *draft, VarSet along);
 // How many tiles of the major loads a thread needs, to have this many bytes in flight.
 int tiles_for_bytes(const Draft *draft, int bytes);
+// Whether the elements along these digits are used after a reduction over them.
+bool is_needed_again(const Draft *draft, VarSet row);
 // The product of the blocks of all bands but this one.
 Expr *other_blocks(const Region *region, const Band *band);
 // Has a fixed number of blocks walk a band that partial reductions run along.

@@ -3,7 +3,14 @@
 
 #include "passes/schedule/bands.h"
 
-enum { COLUMN_REPEAT = 8, SHORT_COLUMN = 32, NARROW_STATES = 1024, MOST_REGISTERS = 128 };
+enum {
+  COLUMN_REPEAT = 8,
+  SHORT_COLUMN = 32,
+  MANY_SUMS = 16,
+  NARROW_STATES = 1024,
+  MOST_REGISTERS = 128,
+  PARTS_PER_SM = 8
+};
 
 typedef struct {
   Draft *draft;
@@ -54,8 +61,8 @@ static bool hold(const Columns *c, int lanes, bool has_vectors) {
   return true;
 }
 
-static void stream(const Columns *c, int lanes) {
-  assign(c, number(c->planner, USUAL_THREADS / lanes), lanes);
+static void stream(const Columns *c, Expr *threads, int lanes) {
+  assign(c, threads, lanes);
   // Many sums per thread leave the assembler no room for loads in flight, unless it is told to take it.
   if (tile_elements(c->region, ~0ULL) > COLUMN_REPEAT) c->region->registers = MOST_REGISTERS;
   c->region->summary = "columns streamed by a block";
@@ -65,13 +72,18 @@ static void reduce(const Columns *c) {
   Planner *planner = c->planner;
   bool is_fixed = expr_is_const(c->column->tiles), has_vectors = tile_elements(c->region, ~0ULL) > 1;
   if (planner->options->batch_invariant) {
-    stream(c, 8);
+    stream(c, number(planner, USUAL_THREADS / 8), 8);
   } else if (ask(planner, expr_with_int(OP_LE, c->column->tiles, is_fixed ? c->repeat : SHORT_COLUMN))) {
     give_each_a_thread(c, is_fixed ? c->repeat : (c->repeat + 1) / 2, flexible_threads(c->draft),
                        "short columns, a thread each");
   } else {
     int lanes = at_most_tiles(planner, c->first, knob(planner->options, "lanes", has_vectors ? 8 : WARP));
-    if (!hold(c, lanes, has_vectors)) stream(c, lanes);
+    // Merging costs about as much for each sum as a few of its elements do.
+    int sums = tile_elements(c->region, ~c->draft->blocking);
+    if (is_fixed && sums > MANY_SUMS && !is_needed_again(c->draft, c->column->set))
+      stream(c, threads_for(c, MANY_SUMS, USUAL_THREADS / lanes), lanes);
+    else if (!hold(c, lanes, has_vectors))
+      stream(c, number(planner, USUAL_THREADS / lanes), lanes);
   }
 }
 
@@ -97,4 +109,8 @@ void lay_out_columns(Draft *draft) {
     merge_parts(&c);
   else
     reduce(&c);
+  // With a block for each of its values, a sum along a later band would leave as many parts as it has elements.
+  Band *last = region->bands.items + region->bands.count - 1;
+  if (last != c.first && !last->is_blocking && last->set & draft->partial)
+    walk_in_parts(draft, last, number(planner, 1), 1, number(planner, PARTS_PER_SM));
 }

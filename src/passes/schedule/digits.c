@@ -1,7 +1,7 @@
 // Makes digits, and splits them until indices are affine.
 #include "passes/schedule/space.h"
 
-enum { MOST_PIECES = 8, MOST_SPLIT_DIGITS = MAX_DIGITS - MAX_RANK };
+enum { MOST_PIECES = 8, MOST_PHASES = 4, MOST_SPLIT_DIGITS = MAX_DIGITS - MAX_RANK };
 
 VarSet digits_in(const Space *space, Expr *e) { return variables_in(&space->planner->digit_use, e); }
 
@@ -181,7 +181,15 @@ bool refine(Space *space, Expr *e, Map *seen) {
     if (refine(space, e->args[i], seen)) return true;
   if ((e->op == OP_FLOOR_DIV || e->op == OP_MOD) && e->type == TYPE_INDEX && e->args[1]->on_host)
     return refine_division(space, e->args[0], e->args[1]);
-  return e->op == OP_SELECT && is_index_comparison(e->args[0]) && refine_comparison(space, e->args[0]);
+  if (e->op != OP_SELECT) return false;
+  if (is_index_comparison(e->args[0])) return refine_comparison(space, e->args[0]);
+  // The zeros between an upsampled image's pixels.
+  ExprList parts = operands_of(OP_AND, e->args[0]);
+  EACH(part, parts) {
+    VarSet set = digits_in(space, *part);
+    if (is_index_comparison(*part) && !(set & (set - 1)) && can_own(space, set, MOST_PHASES)) own(space, set);
+  }
+  return false;
 }
 
 // The number of values that `axis` takes, if it is a mixed-radix number in digits that `used` lacks.

@@ -27,8 +27,12 @@ Expr *inline_reduction(Inliner *inliner, Expr *read);
 // Field `field` of the tensor's reduction over `axes`, of which the inner ones are made of the digits in `over`.
 Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const *axes, VarSet over, int field);
 
-// What a sum, product, maximum or minimum makes of two elements.
+// Whether it is a sum, product, maximum or minimum of all its elements.
+bool is_binary(const Tensor *tensor);
+// What such a reduction makes of two elements.
 Expr *combined(const Tensor *tensor, Expr *a, Expr *b);
+// The read of a reduction over a few elements, in terms of those; or NULL.
+Expr *written_out(Space *space, const Expr *read);
 // The read, in terms of a reduction that is as long as the `free` digits; or NULL.
 Expr *without_extras(Space *space, Expr *read, VarSet free);
 

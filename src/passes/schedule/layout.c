@@ -6,6 +6,7 @@
 enum {
   SMALL_ELEMENTS = 1 << 19,
   EXCHANGE_BYTES = 1024,
+  MOST_TAPS = 9,
   STATIC_SHARED_BYTES = 32 * 1024, // a kernel may declare 48 KB, of which column merges take up to 16
 };
 
@@ -218,6 +219,28 @@ int shared_room(const Launch *launch) {
   return bytes;
 }
 
+// Whether a load runs along a reduction that the stores run across.
+static bool loads_along_columns(const Draft *draft) {
+  if (!draft->leading || !draft->leading->run || draft->leading->order.items[0]->bit & draft->blocking) return false;
+  EACH(access, draft->accesses) {
+    if (access->is_major && access->run && access->order.items[0]->bit & draft->blocking) return true;
+  }
+  return false;
+}
+
+// A few elements are no work for threads to share, where those are better spent on long sums or on whole vectors.
+static void own_short_reductions(Draft *draft) {
+  Expr *taps = volume(draft->planner, &draft->region->digits, draft->blocking);
+  if (draft->region->fenced || !expr_is_const(taps) || taps->integer > MOST_TAPS) return;
+  if (!draft->partial && !loads_along_columns(draft)) return;
+  EACH(digit, draft->region->digits) {
+    if ((*digit)->bit & draft->blocking && ((*digit)->is_atomic || (*digit)->is_picked || (*digit)->may_be_empty))
+      return;
+  }
+  EACH(digit, draft->region->digits)(*digit)->is_owned |= ((*digit)->bit & draft->blocking) != 0;
+  draft->blocking = 0;
+}
+
 void schedule_region(Planner *planner, Region *region, const Launch *beside, bool is_followed) {
   Draft draft = {.planner = planner,
                  .region = region,
@@ -230,6 +253,7 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
       reduced_digits(&region->reductions, REDUCE_BLOCKING) | reduced_digits(&region->reductions, REDUCE_SCAN);
   draft.blocking |= region->fenced;
   draft.partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
+  own_short_reductions(&draft);
   ExprList all = store_expressions(planner->arena, &region->stores);
   EACH(e, all) {
     if ((*e)->op == OP_REDUCE && reduction_of(*e)->kind == REDUCE_CHAIN)

@@ -55,4 +55,8 @@ void lay_out_partial(Draft *draft) {
     blocks_per_sm =
         expr_select(expr_with_int(OP_LE, other_blocks(region, reduced), FEW_STRIPS), number(planner, 3), blocks_per_sm);
   walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)), blocks_per_sm);
+  // A window's loads fill the registers, though few of them come from memory.
+  if (has_full_store(draft) && reduced->repeat == 1 && reduced->is_looped && planner->mode == MODE_VECTOR &&
+      reduced + 1 == first + region->bands.count)
+    region->rows_ahead = on_sizes(planner, expr_mul(reduced->blocks, reduced->threads));
 }

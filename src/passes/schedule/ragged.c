@@ -7,12 +7,6 @@ enum {
   MOST_STAGED_BYTES = 10, // per element, over all staged tensors
 };
 
-static bool holds_a_load(const Expr *e) {
-  for (int i = 0; i < e->count && !e->on_host; i++)
-    if (holds_a_load(e->args[i])) return true;
-  return e->op == OP_LOAD || e->op == OP_REDUCE;
-}
-
 // What depends on a shifted digit must also depend on what shifts it: a column's sum needs one column in every row.
 static bool keeps_shift(Draft *draft, const Digit *digit, VarSet shifters) {
   EACH(store, draft->region->stores) {

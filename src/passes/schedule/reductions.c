@@ -4,7 +4,7 @@
 
 #include "passes/schedule/inliner.h"
 
-enum { MOST_UNROLLED = 16, MOST_RESULTS = 64, LARGEST_PACK = 8, CACHED_ELEMENTS = 65536 };
+enum { MOST_REPEATS = 16, MOST_RESULTS = 64, MOST_CHANNELS = 4, LARGEST_PACK = 8, CACHED_ELEMENTS = 65536 };
 
 static Expr *linear_index(Planner *planner, int count, Expr *const *indices, Expr *const *extents) {
   Expr *index = number(planner, 0);
@@ -108,13 +108,6 @@ static bool match(Space *space, const Tensor *tensor, VarSet offered, Expr **axe
   return true;
 }
 
-static bool is_binary(const Tensor *tensor) { return tensor->combiner <= COMBINE_MIN && !tensor->counts_if; }
-
-Expr *combined(const Tensor *tensor, Expr *a, Expr *b) {
-  static const Op on_numbers[] = {OP_ADD, OP_MUL, OP_MAX, OP_MIN}, on_booleans[] = {OP_OR, OP_AND, OP_OR, OP_AND};
-  return expr_binary((tensor->type == TYPE_BOOL ? on_booleans : on_numbers)[tensor->combiner], a, b);
-}
-
 // A consumer that packs several elements into each of its own has too few digits to match. This is the same reduction
 // over such packs, which does; or NULL.
 static Tensor *over_packs(Space *space, const Tensor *tensor, VarSet free) {
@@ -141,31 +134,6 @@ static Tensor *over_packs(Space *space, const Tensor *tensor, VarSet free) {
     return added;
   }
   return NULL;
-}
-
-// A few elements are written out, which leaves the kernel free of the reduction's shape.
-static Expr *unrolled(Space *space, Tensor *tensor, Expr **axes) {
-  Planner *planner = space->planner;
-  int end = tensor->rank + tensor->inner_rank;
-  int64_t total = 1;
-  for (int axis = tensor->rank; axis < end; axis++) {
-    Expr *extent = on_sizes(planner, tensor->extents[axis]);
-    if (!expr_is_const(extent) || extent->integer > MOST_UNROLLED || (total *= extent->integer) > MOST_UNROLLED)
-      return NULL;
-  }
-  if (!total || !is_binary(tensor)) return NULL;
-  Expr *result = NULL;
-  for (int64_t i = 0; i < total; i++) {
-    int64_t rest = i;
-    for (int axis = end - 1; axis >= tensor->rank; axis--) {
-      int64_t extent = on_sizes(planner, tensor->extents[axis])->integer;
-      axes[axis] = number(planner, rest % extent);
-      rest /= extent;
-    }
-    Expr *element = at_axes(space, tensor->body, end, axes);
-    result = result ? combined(tensor, result, element) : element;
-  }
-  return result;
 }
 
 static VarSet blocking_digits(const Space *space) {
@@ -209,7 +177,9 @@ static Expr *inline_scan(Inliner *inliner, Expr *read) {
     Digit *digit = *each;
     if (digit->variable != read->args[tensor->scan_axis] || digit->extent != extent || digit->bit & others) continue;
     if (digit->is_owned || digit->is_picked || blocking_digits(space) & ~digit->bit || !nests(space, digit->bit)) break;
-    if (reduced_digits(&space->reductions, REDUCE_PARTIAL) || inliner->active & ~digits_in(space, read)) break;
+    VarSet unused = inliner->active & ~digits_in(space, read);
+    if (reduced_digits(&space->reductions, REDUCE_PARTIAL) || (unused && !can_own(space, unused, MOST_CHANNELS))) break;
+    own(space, unused);
     digit->is_atomic = true;
     return reduction_at(space, tensor, REDUCE_SCAN, read->args, digit->bit, 0);
   }
@@ -256,7 +226,7 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
   if (map_get(&inliner->planner->links, tensor)) {
     if (!expr_is(on_sizes(inliner->planner, tensor->extents[tensor->rank]), 1))
       return with_own_digits(inliner, read, axes, REDUCE_CHAIN);
-    return unrolled(space, tensor, axes);
+    return written_out(space, read);
   }
 
   VarSet free = inliner->active & ~digits_in(space, read), over = 0;
@@ -265,12 +235,12 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
     // Along the other digits it is computed again, which is cheap only for a block that walks these anyway.
     VarSet others = free & ~over & ~owned_digits(space);
     bool is_walked = !(over & ~blocking_digits(space));
-    if (others && !is_walked && can_own(space, others, MOST_UNROLLED)) own(space, others);
+    if (others && !is_walked && can_own(space, others, MOST_REPEATS)) own(space, others);
     if (is_walked || !(others & ~owned_digits(space)))
       return reduction_at(space, tensor, REDUCE_BLOCKING, axes, over, read->field);
   }
-  Expr *sum = is_merger ? NULL : unrolled(space, tensor, axes);
-  if (sum) return sum;
+  Expr *few = is_merger ? NULL : written_out(space, read);
+  if (few) return few;
   Tensor *packed = is_merger ? NULL : over_packs(space, tensor, free);
   if (packed) return expr_read(read->pool, packed, 0, read->args);
   Expr *shorter = is_merger ? NULL : without_extras(space, read, free);

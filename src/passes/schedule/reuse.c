@@ -1,7 +1,11 @@
 // Widens a thread's tile along digits that its loads or costly values do not depend on.
+#include <limits.h>
+
 #include "passes/schedule/tile.h"
 
 enum {
+  SCALAR_ROWS = 8,
+  MOST_ROWS = 9,
   LONG_RUN_BYTES = 512,    // DRAM does not care what comes next
   MOST_REUSED_BYTES = 192, // that a thread loads
 };
@@ -13,11 +17,18 @@ static double cost_of(const Expr *e) {
   return e->op >= OP_DIV && e->op <= OP_SIGMOID && e->op != OP_FMA && !e->on_host ? 0.5 : 0;
 }
 
-static bool is_window_of(Planner *planner, const Access *first, const Access *second, const Digit *digit) {
-  Expr *stride = stride_along(first, digit);
-  if (first->is_store || second->is_store || first->buffer != second->buffer || !stride || expr_is(stride, 0))
+static bool is_window_of(const Draft *draft, const Access *first, const Access *second, const Digit *digit) {
+  Planner *planner = draft->planner;
+  if (first->is_store || second->is_store || first->buffer != second->buffer || !(first->digits & digit->bit))
     return false;
-  return on_sizes(planner, expr_sub(second->offset, first->offset)) == on_sizes(planner, stride);
+  Expr *stride = stride_along(first, digit);
+  if (stride) return on_sizes(planner, expr_sub(second->offset, first->offset)) == on_sizes(planner, stride);
+  // An index that is clamped or reflected at the edges.
+  Facts *facts = facts_with_digits(planner->variant.facts, &draft->region->digits);
+  Expr *next = expr_with_int(OP_ADD, digit->variable, 1);
+  facts_assume(facts, expr_less(next, digit->extent));
+  return with_value(facts, first->offset, digit->variable, next) == simplify_expr(facts, second->offset) ||
+         with_value(facts, second->offset, digit->variable, next) == simplify_expr(facts, first->offset);
 }
 
 typedef struct {
@@ -56,7 +67,7 @@ static Reuse reuse_along(Draft *draft, const ExprList *all, Digit *digit) {
   EACH(first, draft->accesses) {
     reuse.is_from_memory |= returns_late(draft, first, digit);
     for (int i = 0; first->is_major && i < draft->accesses.count; i++) {
-      if (!is_window_of(planner, first, &draft->accesses.items[i], digit)) continue;
+      if (!is_window_of(draft, first, &draft->accesses.items[i], digit)) continue;
       int bytes = type_bytes(first->buffer->storage);
       reuse.shared += bytes;
       reuse.growing -= bytes * tile_elements(region, first->digits);
@@ -87,7 +98,7 @@ static bool take_rows(Digit *digit, int rows) {
 
 static bool can_take_rows(const Draft *draft, const Digit *digit) {
   return digit->tile == 1 && !digit->is_picked && !digit->is_atomic && !digit->is_inner &&
-         !(digit->bit & (draft->blocking | draft->partial)) && digit != fastest_digit(draft->leading);
+         !(digit->bit & draft->blocking) && digit != fastest_digit(draft->leading);
 }
 
 static bool runs_along_rows(const Draft *draft) {
@@ -101,15 +112,23 @@ static bool tile_for_reuse(Draft *draft) {
   EACH(digit, draft->region->digits) {
     if (!can_take_rows(draft, *digit)) continue;
     Reuse reuse = reuse_along(draft, &all, *digit);
-    if (reuse.shared >= best.shared) best = reuse;
+    // The loop over a sum's parts already shares what does not depend on them.
+    if (reuse.shared >= best.shared && (reuse.is_window || !((*digit)->bit & draft->partial))) best = reuse;
   }
   if (!best.digit || (draft->blocking && draft->leading->is_store && !runs_along_rows(draft))) return false;
   // The caches serve a small operand almost for free, so it takes a lot of it to pay for more registers.
   double ratio = best.shared / bytes_per_element(draft);
   int rows = best.is_from_memory || ratio >= 3 ? 4 : ratio >= (best.is_window ? 0.7 : 1.2) ? 2 : 1;
+  // With no vectors, the rows are all that a thread has in flight.
+  if (best.is_window && tile_elements(draft->region, ~0ULL) == 1) rows = SCALAR_ROWS;
   if (draft->blocking) rows = ratio >= 3 ? 4 : ratio >= 1.2 && runs_along_rows(draft) ? 2 : 1;
   while (rows > 1 && rows * best.growing > (draft->blocking ? MOST_REUSED_BYTES / 2 : MOST_REUSED_BYTES)) rows /= 2;
   while (rows > 1 && rows * tile_elements(draft->region, ~0ULL) > LARGEST_TILE / (draft->blocking ? 1 : 2)) rows /= 2;
+  // What is shared along a short digit is then loaded only once.
+  int64_t all_rows = expr_is_const(best.digit->extent) ? best.digit->extent->integer : INT_MAX;
+  if (rows == 4 && draft->blocking && all_rows <= MOST_ROWS && !runs_along_rows(draft) &&
+      all_rows * tile_elements(draft->region, ~0ULL) <= LARGEST_TILE)
+    rows = (int)all_rows;
   if (!take_rows(best.digit, best.shared > 0 ? knob(draft->planner->options, "reuse", rows) : rows)) return false;
   best.digit->is_expanded = best.is_window;
   return true;

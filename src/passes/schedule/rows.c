@@ -21,21 +21,6 @@ typedef struct {
   int largest_cluster;
 } Rows;
 
-static bool is_needed_again(const Draft *draft, VarSet row) {
-  EACH(store, draft->region->stores) {
-    if (store->digits & row) return true;
-  }
-  ExprList all = store_expressions(draft->planner->arena, &draft->region->stores);
-  Map follows = {.arena = draft->planner->arena}; // what depends on a reduction along the row
-  EACH(e, all) {
-    bool is_along_row = (*e)->op == OP_REDUCE && reduction_of(*e)->over & row, is_later = false;
-    for (int i = 0; i < (*e)->count; i++) is_later |= map_get(&follows, (*e)->args[i]) != NULL;
-    if (is_along_row && is_later) return true;
-    if (is_along_row || is_later) map_put(&follows, *e, *e);
-  }
-  return false;
-}
-
 // A group that is reduced within a row, such as a block of a quantiser, shares a warp.
 static void lay_out_inner_bands(Rows *rows) {
   Planner *planner = rows->planner;
@@ -374,6 +359,11 @@ void lay_out_rows(Draft *draft) {
         is_partial(store) && store->digits & rows.row->set && rows.outer && rows.outer->set & draft->partial;
   }
   rows.registers = registers_per_tile(draft, rows.row->set);
+  // What a butterfly gives is kept in place of what was loaded, and is no longer packed.
+  EACH(digit, rows.row->digits) {
+    if ((*digit)->is_picked && tile_elements(region, ~0ULL) > rows.registers)
+      rows.registers = tile_elements(region, ~0ULL);
+  }
   rows.largest_cluster =
       suits_cluster(&rows) && mailed_bytes(&rows) <= MOST_MAILED_BYTES ? largest_cluster(planner) : 1;
   lay_out_inner_bands(&rows);

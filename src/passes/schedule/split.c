@@ -82,7 +82,8 @@ static bool pays(Planner *planner, const Candidate *c) {
   int forced = knob(planner->options, "split", 0);
   if (forced || planner->options->batch_invariant) return forced == 2 && !planner->options->batch_invariant;
   Expr *is_short = expr_with_int(OP_LE, c->width, c->is_along_columns ? SHORT_COLUMN : SHORT_ROW);
-  if (is_known(planner, is_short)) return false;
+  if (is_known(planner, is_short) || is_known(planner, expr_with_int(OP_LE, c->reduction->elements, WARP)))
+    return false;
   if (c->is_along_columns) {
     // Split, it can share a pass over the rows with the fusion's other outputs.
     if (c->spare) return true;

@@ -5,8 +5,9 @@ enum {
   MOST_EXPANDED_PICKS = 8,
   LONGEST_RECORDS = 512,   // bytes per thread
   MOST_ROW_REGISTERS = 48, // per tile
-  SHORT_RAGGED = 256,      // elements per row, of which many lie in its two cut vectors
-  HEAVY_COLUMNS = 8,       // per thread, with several states each
+  MOST_CROSSED_REGISTERS = 160,
+  SHORT_RAGGED = 256, // elements per row, of which many lie in its two cut vectors
+  HEAVY_COLUMNS = 8,  // per thread, with several states each
 };
 
 bool is_whole(const Digit *digit) { return expr_is(digit->extent, digit->tile) && !digit->shift; }
@@ -83,7 +84,8 @@ static bool is_too_wide(const Draft *draft) {
   if (!fastest) return false;
   if (!draft->blocking && fastest->shift)
     return is_known(draft->planner, expr_with_int(OP_LE, fastest->extent, SHORT_RAGGED));
-  if (!draft->blocking) return spans_long_records(draft, fastest);
+  if (!draft->blocking)
+    return spans_long_records(draft, fastest) || (draft->crossed && loaded_registers(draft) > MOST_CROSSED_REGISTERS);
   if (has_other_shift(draft)) return true;
   if (fastest->bit & draft->blocking) return draft->leading->is_store && loaded_registers(draft) > MOST_ROW_REGISTERS;
   Planner *planner = draft->planner;
@@ -93,6 +95,16 @@ static bool is_too_wide(const Draft *draft) {
       expr_list_add_once(&per_column, first_field(*e));
   }
   return per_column.count > 1 && fastest->tile >= HEAVY_COLUMNS;
+}
+
+// Written out, all but the outermost elements of a vector are seen to be clear of a window's clamped or wrapped edges.
+static void expand_for_edges(Draft *draft) {
+  Digit *fastest = fastest_digit(draft->leading);
+  if (!fastest || draft->region->reductions.count) return;
+  EACH(access, draft->accesses) {
+    if (!access->is_store && access->is_major && access->digits & fastest->bit && !stride_along(access, fastest))
+      fastest->is_expanded |= !holds_a_load(access->offset);
+  }
 }
 
 static bool try_vectors(Draft *draft, Mode mode, int bytes) {
@@ -122,7 +134,11 @@ void choose_tile(Draft *draft) {
   if (!has_vectors) expand_short_digits(draft);
   find_crossed(draft);
   draft->transposes = !has_vectors && draft->crossed && !draft->blocking && tile_elements(region, ~0ULL) == 1;
-  if (!has_vectors || mode != MODE_VECTOR) return;
-  tile_for_sharing(draft);
-  tile_for_weights(draft);
+  if (has_vectors && mode == MODE_VECTOR) {
+    tile_for_sharing(draft);
+    tile_for_weights(draft);
+    expand_for_edges(draft);
+  } else if (!has_vectors && mode != MODE_VECTOR && !planner->is_rare && !region->reductions.count) {
+    tile_for_sharing(draft);
+  }
 }
