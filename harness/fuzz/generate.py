@@ -30,8 +30,10 @@ def grow(g: Builder) -> None:
 def choose_output(g: Builder, value: Value) -> Output:
     taken = {output.name for output in g.draft.outputs}
     alike = [v.name for v in g.values if v.name[0] == "x" and (v.shape, v.kind) == (value.shape, value.kind)]
-    if (free := [name for name in alike if name not in taken]) and g.chance(0.35):
-        return Output(g.choice(free), value.name, "")
+    free = [name for name in alike if name not in taken]
+    assigned = [name for name in free for s in g.draft.statements if s.text.startswith(f"{value} = {name};")]
+    if free and g.chance(0.8 if assigned else 0.35):
+        return Output(g.choice(assigned or free), value.name, "")
     kind = g.choice(list(TYPES)) if value.is_exact and g.chance(0.15) else value.kind
     is_strided = value.rank > 0 and g.chance(0.08)
     return Output(f"y{len(taken)}", value.name, "strided " * is_strided + g.choice(TYPES[kind]))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from harness.fuzz.builder import ANY, FLOATS, INTEGERS, NUMBERS, TYPES, Builder, Value
-from harness.fuzz.draft import Effect
+from harness.fuzz.draft import Effect, Unsuitable
 
 ROUNDS, MOVES, DECIDES = Effect.ROUNDS, Effect.MOVES, Effect.DECIDES
 SMOOTH = """sin({a}); cos({a}); tanh({a}); erf({a}); sigmoid({a}); square({a}); silu({a}); gelu({a}); softplus({a});
@@ -122,9 +122,17 @@ def normalize(g: Builder) -> None:
     g.add(ROUNDS, g.choice(choices))
 
 
+def reduce_both_ways(g: Builder) -> None:
+    a = g.pick(FLOATS, 2)
+    columns = tuple(range(g.randrange(a.rank - 1), a.rank - 1))
+    choices = [f"({a} - {a}.amax(-1, keepdim=True)).mean({columns})", f"{a}.mean({columns}) - {a}.amax()"]
+    g.add(ROUNDS, g.choice(choices))
+
+
 def scan(g: Builder) -> None:
     a = g.pick(min_rank=1)
-    g.add(ROUNDS, f"cumsum({a}, {g.dim(a)})")
+    dim = g.dim(a)
+    g.add(ROUNDS, g.choice([f"cumsum({a}, {dim})", f"cumsum({a}.flip({dim}), {dim}).flip({dim})"]))
 
 
 def slice_text(g: Builder, extent: int) -> str:
@@ -158,6 +166,29 @@ def assign_slice(g: Builder) -> None:
     old = g.add(MOVES, f"{a}[{index}]")
     new = g.choice(["0", f"-{old}", str(g.like(a, old.shape))])
     g.add(MOVES, f"$ = {a}; $[{index}] = {new}")
+
+
+def assign_slices(g: Builder) -> None:
+    """Several assignments to an input, which it can then take in place. They often are disjoint, or nearly fill it."""
+    a = g.choice([value for value in g.values if value.name[0] == "x"])
+    if not a.rank or a.kind == "bool":
+        raise Unsuitable("no slices")
+    dim = g.randrange(a.rank)
+    half, edge = a.shape[dim] // 2, g.randint(0, a.shape[dim])
+    pieces = g.choice([
+        [f":{half}", f"{half}:{2 * half}"], ["0::2", "1::2"], ["0::3", "1::3", "2::3"], [f":{edge}", f"{edge}:"],
+        ["0", "1", "2"], ["1:-1", "0", "-1"], ["1:", ":-1"], ["1:-1"],
+    ])  # fmt: skip
+    pieces = g.sample(pieces, len(pieces)) if g.chance(0.3) else pieces
+    margins = [g.choice(["", "", "", ", ..., 1:", ", ..., :-1"]) if dim < a.rank - 1 else "" for _ in pieces]
+    margins = margins if g.chance(0.5) else margins[:1] * len(pieces)
+    indices = [":, " * dim + piece + margin for piece, margin in zip(pieces, margins, strict=True)]
+
+    def source(index: str) -> str:
+        old = f"{g.choice([a.name, '$'])}[{index if g.chance(0.6) else g.choice(indices)}]"
+        return g.choice([f"-{old}", f"-{old}", f"{old}.abs()", f"{old}.flip(-1)", f"{old}.amax(-1, keepdim=True)", "1"])
+
+    g.add(MOVES, "; ".join([f"$ = {a}", *(f"$[{index}] = {source(index)}" for index in indices)]))
 
 
 def reshape(g: Builder) -> None:
@@ -214,6 +245,8 @@ def join(g: Builder) -> None:
     if name == "cat" and g.chance(0.5):
         shape[dim] = g.extent()
     pieces = [a, *(g.like(a, shape) for _ in range(g.randint(1, 2)))]
+    if a.kind == "float" and g.chance(0.25):
+        pieces = [g.add(ROUNDS, f"softmax({piece}, -1)") for piece in pieces]
     g.add(MOVES, f"{name}([{', '.join(map(str, g.sample(pieces, len(pieces))))}], {dim})")
 
 
@@ -292,6 +325,6 @@ def loop(g: Builder) -> None:
 
 WEIGHTS: dict[Callable[[Builder], None], int] = {
     smooth: 18, select: 3, step: 2, integer: 6, mask: 5, convert: 3, reinterpret: 1, reduce: 12, rank: 3, normalize: 6,
-    scan: 1, take_slice: 8, assign_slice: 3, reshape: 8, permute: 7, rearrange: 8, pad: 4, join: 4, butterfly: 2,
-    make: 2, gather: 2, scatter: 2, noise: 1, product: 2, loop: 1,
+    reduce_both_ways: 2, scan: 2, take_slice: 8, assign_slice: 3, assign_slices: 4, reshape: 8, permute: 7,
+    rearrange: 8, pad: 4, join: 4, butterfly: 2, make: 2, gather: 2, scatter: 2, noise: 1, product: 2, loop: 1,
 }  # fmt: skip

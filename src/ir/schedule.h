@@ -37,6 +37,7 @@ typedef struct {
   bool is_leading;   // the outermost of its axis, so that it may overshoot behind a mask
   bool may_be_empty; // its extent may be 0 while the region has work to do
   bool is_atomic;    // it cannot be split or expanded: a scan or a chain runs along it
+  bool is_mirrored;  // its axis runs backwards, for a scan from the end
   bool is_owned;     // one thread holds all of its values
   bool is_picked;    // its two values are exchanged, within a thread or between lanes
 

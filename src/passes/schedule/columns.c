@@ -73,6 +73,11 @@ static void reduce(const Columns *c) {
   bool is_fixed = expr_is_const(c->column->tiles), has_vectors = tile_elements(c->region, ~0ULL) > 1;
   if (planner->options->batch_invariant) {
     stream(c, number(planner, USUAL_THREADS / 8), 8);
+  } else if (c->draft->has_whole_columns) {
+    bool is_held = is_needed_again(c->draft, c->column->set);
+    give_each_a_thread(c, is_held ? (int)c->column->tiles->integer : c->repeat, flexible_threads(c->draft),
+                       "short columns, a thread each");
+    c->region->stays_packed = is_held;
   } else if (ask(planner, expr_with_int(OP_LE, c->column->tiles, is_fixed ? c->repeat : SHORT_COLUMN))) {
     give_each_a_thread(c, is_fixed ? c->repeat : (c->repeat + 1) / 2, flexible_threads(c->draft),
                        "short columns, a thread each");

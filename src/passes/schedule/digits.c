@@ -87,6 +87,21 @@ void own(Space *space, VarSet set) {
   }
 }
 
+VarSet owned_digits(const Space *space) {
+  VarSet set = 0;
+  EACH(digit, space->digits) set |= (*digit)->is_owned ? (*digit)->bit : 0;
+  return set;
+}
+
+void replace_digit(Space *space, const Digit *digit, Expr *value) {
+  Map replacements = {.arena = space->planner->arena};
+  map_put(&replacements, digit->variable, value);
+  EACH(member, space->members) {
+    for (int axis = 0; axis < member->sink->rank; axis++)
+      member->axes[axis] = expr_substitute(member->axes[axis], &replacements);
+  }
+}
+
 // The digit becomes `high * low_extent + low`.
 static void split(Space *space, int position, Expr *high_extent, Expr *low_extent) {
   Planner *planner = space->planner;
@@ -100,13 +115,7 @@ static void split(Space *space, int position, Expr *high_extent, Expr *low_exten
   for (int i = space->digits.count - 1; i > position + 1; i--) space->digits.items[i] = space->digits.items[i - 1];
   space->digits.items[position] = high;
   space->digits.items[position + 1] = low;
-
-  Map replacements = {.arena = planner->arena};
-  map_put(&replacements, old->variable, expr_add(expr_mul(high->variable, low->extent), low->variable));
-  EACH(member, space->members) {
-    for (int axis = 0; axis < member->sink->rank; axis++)
-      member->axes[axis] = expr_substitute(member->axes[axis], &replacements);
-  }
+  replace_digit(space, old, expr_add(expr_mul(high->variable, low->extent), low->variable));
 }
 
 // The position of the digit that a term is a multiple of, if that digit can be split; or -1.
@@ -146,6 +155,21 @@ static bool refine_division(Space *space, Expr *numerator, Expr *divisor) {
   return false;
 }
 
+static bool is_index_comparison(const Expr *e) {
+  return e->op >= OP_LT && e->op <= OP_NE && e->args[0]->type == TYPE_INDEX;
+}
+
+Expr *edge_of(const Space *space, const Expr *comparison, Expr **compared) {
+  if (!is_index_comparison(comparison) || comparison->op > OP_LE) return NULL;
+  Expr *difference = simplify_expr(space->facts, expr_sub(comparison->args[0], comparison->args[1]));
+  Expr *bound = host_terms(difference), *term = simplify_expr(space->facts, expr_sub(difference, bound));
+  Expr *sign = host_factor(term);
+  if (!expr_is(sign, 1) && !expr_is(sign, -1)) return NULL;
+  *compared = device_factor(term);
+  bool includes_bound = (comparison->op == OP_LE) == expr_is(sign, 1);
+  return on_sizes(space->planner, expr_with_int(OP_ADD, expr_unary(OP_NEG, expr_mul(bound, sign)), includes_bound));
+}
+
 // A concatenation of equal pieces is one more short digit. A thread takes all of them, so the selection folds.
 static bool refine_comparison(Space *space, Expr *comparison) {
   Planner *planner = space->planner;
@@ -155,23 +179,13 @@ static bool refine_comparison(Space *space, Expr *comparison) {
     own(space, set);
     return false;
   }
-  Expr *difference = simplify_expr(space->facts, expr_sub(comparison->args[0], comparison->args[1]));
-  Expr *bound = host_terms(difference), *term = simplify_expr(space->facts, expr_sub(difference, bound));
-  int position = splittable(space, term);
-  Expr *sign = host_factor(term);
-  if (position < 0 || !(expr_is(sign, 1) || expr_is(sign, -1)) || comparison->op > OP_LE) return false;
-  // The first value on the far side of the comparison.
-  bool includes_bound = (comparison->op == OP_LE) == expr_is(sign, 1);
-  Expr *edge = on_sizes(planner, expr_with_int(OP_ADD, expr_unary(OP_NEG, expr_mul(bound, sign)), includes_bound));
-  if (!is_proper_factor(planner, edge)) return false;
+  Expr *compared = NULL, *edge = edge_of(space, comparison, &compared);
+  int position = edge ? splittable(space, compared) : -1;
+  if (position < 0 || !is_proper_factor(planner, edge)) return false;
   Expr *pieces = exact_quotient(planner->variant.facts, space->digits.items[position]->extent, edge);
   if (!pieces || !expr_is_const(pieces) || pieces->integer < 2 || pieces->integer > MOST_PIECES) return false;
   split(space, position, pieces, edge);
   return true;
-}
-
-static bool is_index_comparison(const Expr *e) {
-  return e->op >= OP_LT && e->op <= OP_NE && e->args[0]->type == TYPE_INDEX;
 }
 
 bool refine(Space *space, Expr *e, Map *seen) {
@@ -214,7 +228,9 @@ static Expr *radix_range(Space *space, Expr *axis, VarSet *used) {
 bool covers_exactly(Space *space, const Member *member) {
   VarSet used = 0;
   for (int axis = 0; axis < member->sink->rank; axis++) {
-    Expr *range = radix_range(space, simplify_expr(space->facts, member->axes[axis]), &used);
+    Expr *index = simplify_expr(space->facts, member->axes[axis]), *range = radix_range(space, index, &used);
+    Expr *mirrored = expr_with_int(OP_SUB, expr_sub(member->sink->domain[axis], index), 1);
+    if (!range) range = radix_range(space, simplify_expr(space->facts, mirrored), &used);
     // The space's own facts take it to have work, which would hide that only this member has.
     if (!range || !is_known(space->planner, expr_at_most(member->sink->domain[axis], range))) return false;
   }

@@ -1,5 +1,7 @@
 #include "passes/schedule/in_place.h"
 
+#include "passes/schedule/updates.h"
+
 enum { MOST_OWNED = 16 };
 
 // Appends `e` at each value of the owned digits from `first` on.
@@ -30,29 +32,13 @@ static bool stays_in_thread(Space *space, Expr *read, Expr *written) {
   return true;
 }
 
-static bool is_disjoint(Space *space, const Expr *read, const Member *member) {
-  Space twin = {.planner = space->planner, .next_bit = 0};
-  Map others = {.arena = space->planner->arena};
-  EACH(digit, space->digits) {
-    Digit *other = add_digit(&twin, (*digit)->extent, false);
-    other->may_be_empty = (*digit)->may_be_empty;
-    map_put(&others, (*digit)->variable, other->variable);
-  }
-  Facts *facts = facts_with_digits(space->facts, &twin.digits);
-  for (int d = 0; d < read->count; d++)
-    if (prove(facts, expr_binary(OP_NE, read->args[d], expr_substitute(member->target[d], &others)))) return true;
-  return false;
-}
-
 // Has one block take a whole short row, if the space's reductions and butterflies allow.
 static bool fence(Space *space, VarSet row) {
-  VarSet owned = 0;
   EACH(digit, space->digits) {
     if ((*digit)->may_be_empty || ((*digit)->is_picked && !((*digit)->bit & row))) return false;
-    owned |= (*digit)->is_owned ? (*digit)->bit : 0;
   }
   EACH(reduction, space->reductions) {
-    if ((*reduction)->kind != REDUCE_BLOCKING || ((*reduction)->over ^ row) & ~owned) return false;
+    if ((*reduction)->kind != REDUCE_BLOCKING || ((*reduction)->over ^ row) & ~owned_digits(space)) return false;
   }
   if (space->fenced) return space->fenced == row;
   if (!ask(space->planner, expr_with_int(OP_LE, volume(space->planner, &space->digits, row), LONGEST_FENCED_ROW)))
@@ -85,7 +71,22 @@ static bool is_read_first(Space *space, Expr *index, Expr *written, const Buffer
   return true;
 }
 
+// Whether threads past the end of the sink work for another, and have targets there that others really write.
+static bool has_false_writers(Space *space, const Member *member) {
+  const Sink *sink = member->sink;
+  bool may_repeat = sink->pieces > 1;
+  for (int d = 0; d < sink->buffer->rank; d++) may_repeat |= reads_a_tensor(sink->target[d]);
+  for (int axis = 0; may_repeat && space->members.count > 1 && axis < sink->rank; axis++) {
+    Expr *index = member->axes[axis];
+    if (!prove(space->facts,
+               expr_and(expr_at_most(number(space->planner, 0), index), expr_less(index, sink->domain[axis]))))
+      return true;
+  }
+  return false;
+}
+
 static bool is_private(Space *space, const Expr *read, const Member *member) {
+  if (has_false_writers(space, member)) return false;
   // Along a digit that the store lacks, other threads read the same element. They have done so once a reduction along
   // it is complete.
   VarSet spanned =
@@ -101,14 +102,19 @@ static bool is_private(Space *space, const Expr *read, const Member *member) {
   return true;
 }
 
+bool is_overwritten_read(const Expr *read, const Sink *sink) {
+  return read->tensor->kind == TENSOR_INPUT && read->tensor->param == sink->buffer->param;
+}
+
 bool keeps_in_place_reads_private(Space *space) {
   EACH(member, space->members) {
     const Buffer *buffer = member->sink->buffer;
     if (!buffer || !buffer->overwrites) continue;
     EACH(each, space->reads) {
       const Expr *read = *each;
-      if (read->tensor->kind != TENSOR_INPUT || read->tensor->param != buffer->param) continue;
-      if (!is_private(space, read, member) && !is_disjoint(space, read, member)) return false;
+      if (!is_overwritten_read(read, member->sink) || misses(space->planner, space->facts, member->sink, read->args))
+        continue;
+      if (!is_private(space, read, member)) return false;
     }
   }
   return true;

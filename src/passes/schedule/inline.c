@@ -125,6 +125,15 @@ static bool holds_all_read(Space *space, const Tensor *tensor, const ExprList *r
   return true;
 }
 
+// Whether the reads together take no more elements than there are, as those of a pooling do.
+static bool reads_each_once(Space *space, const Tensor *tensor, const ExprList *reads) {
+  Planner *planner = space->planner;
+  Expr *elements = number(planner, 1);
+  for (int d = 0; d < tensor->rank; d++) elements = expr_mul(elements, tensor->extents[d]);
+  Expr *taken = expr_with_int(OP_MUL, volume(planner, &space->digits, ~0ULL), reads->count);
+  return reads->count <= MOST_HELD && is_known(planner, expr_at_most(taken, elements));
+}
+
 static void inline_tensor(Inliner *inliner, Tensor *tensor) {
   ExprList *reads = map_get(&inliner->wanted, tensor);
   if (!reads) return;
@@ -133,7 +142,7 @@ static void inline_tensor(Inliner *inliner, Tensor *tensor) {
   EACH(read, *reads) copies += !map_get(&inliner->bodies, *read);
   if (copies > CHEAP_COPIES && !is_loaded(inliner, tensor) && !is_stored(inliner->planner, tensor) &&
       (int64_t)(copies - 1) * (tensor_cost(inliner->planner, tensor) - 1) > MOST_REPEATED_COST &&
-      !holds_all_read(inliner->space, tensor, reads))
+      !reads_each_once(inliner->space, tensor, reads) && !holds_all_read(inliner->space, tensor, reads))
     obstruct(inliner, tensor, "would be computed too many times over");
   for (int i = 0; i < reads->count; i++) {
     // What planning puts in a tensor's place takes its turn too.

@@ -41,6 +41,21 @@ static void pair_owned_digits(const Space *host, VarSet taken, const Space *gues
   }
 }
 
+// A host that packs several elements into each of its own gives the guest only one of them. This gives it all, as a new
+// digit, and gives that digit's bit.
+static VarSet fill_gaps(Space *host, const Digit *own, Map *solution) {
+  Expr *value = map_get(solution, own->variable);
+  if (!value || host->next_bit >= MAX_DIGITS) return 0;
+  value = simplify_expr(host->facts, value);
+  int64_t place = constant_term(value);
+  Expr *first = simplify_expr(host->facts, expr_with_int(OP_SUB, value, place));
+  int64_t pack = first->on_host ? 1 : facts_divisor(host->facts, first);
+  if (pack < 2 || pack > MOST_OWNED || place < 0 || place >= pack) return 0;
+  const Digit *extra = add_digit(host, number(host->planner, pack), false);
+  map_put(solution, own->variable, expr_add(first, extra->variable));
+  return extra->bit;
+}
+
 // The host with the guest added so that the two reads coincide, not inlined yet; or NULL.
 static Space *aligned_at(const Space *host, Expr *host_read, const Space *guest, const Expr *guest_read) {
   Map solution = {.arena = host->planner->arena};
@@ -63,6 +78,7 @@ static Space *aligned_at(const Space *host, Expr *host_read, const Space *guest,
     added |= extra->bit;
     map_put(&solution, (*digit)->variable, extra->variable);
   }
+  EACH(digit, guest->digits) added |= fill_gaps(space, *digit, &solution);
   if (added && !can_own(space, added, 2 * MOST_OWNED)) return NULL;
   own(space, added);
   Member member = guest->members.items[0];

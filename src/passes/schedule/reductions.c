@@ -66,6 +66,10 @@ Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const
                                            .args = operands});
 }
 
+static Expr *from_the_end(const Digit *digit) {
+  return expr_with_int(OP_SUB, expr_sub(digit->extent, digit->variable), 1);
+}
+
 // Finds neighbouring digits of `free` with this many values in all, and takes them. Gives their number, or NULL.
 static Expr *take_digits(Space *space, VarSet *free, Expr *extent) {
   Planner *planner = space->planner;
@@ -77,7 +81,7 @@ static Expr *take_digits(Space *space, VarSet *free, Expr *extent) {
       const Digit *digit = space->digits.items[i];
       if (!(digit->bit & *free)) continue;
       product = on_sizes(planner, expr_mul(product, digit->extent));
-      index = expr_add(expr_mul(index, digit->extent), digit->variable);
+      index = expr_add(expr_mul(index, digit->extent), digit->is_mirrored ? from_the_end(digit) : digit->variable);
       taken |= digit->bit;
       if (product != extent) continue;
       *free &= ~taken;
@@ -159,12 +163,6 @@ static bool nests(const Space *space, VarSet over) {
   return true;
 }
 
-static VarSet owned_digits(const Space *space) {
-  VarSet set = 0;
-  EACH(digit, space->digits) set |= (*digit)->is_owned ? (*digit)->bit : 0;
-  return set;
-}
-
 static Expr *inline_scan(Inliner *inliner, Expr *read) {
   Space *space = inliner->space;
   Tensor *tensor = read->tensor;
@@ -175,6 +173,14 @@ static Expr *inline_scan(Inliner *inliner, Expr *read) {
     return at_axes(space, tensor->body, tensor->rank, read->args);
   EACH(each, space->digits) {
     Digit *digit = *each;
+    Expr *mirrored = simplify_expr(space->facts, from_the_end(digit));
+    if (mirrored == read->args[tensor->scan_axis] && digit->extent == extent && !digit->is_atomic && !digit->is_inner &&
+        !digit->is_owned && !digit->is_picked) {
+      // For a sum from the end, everything else runs backwards.
+      replace_digit(space, digit, mirrored);
+      digit->is_mirrored = digit->is_atomic = inliner->starts_over = true;
+      return NULL;
+    }
     if (digit->variable != read->args[tensor->scan_axis] || digit->extent != extent || digit->bit & others) continue;
     if (digit->is_owned || digit->is_picked || blocking_digits(space) & ~digit->bit || !nests(space, digit->bit)) break;
     VarSet unused = inliner->active & ~digits_in(space, read);

@@ -21,9 +21,10 @@ typedef struct {
   int vector_bytes;        // at most
   int shared_room;
   bool shares_launch;
-  bool is_lesser;  // beside the fusion's other regions
-  bool transposes; // through shared memory
-  bool is_small;   // so little work that latency rules
+  bool is_lesser;         // beside the fusion's other regions
+  bool transposes;        // through shared memory
+  bool is_small;          // so little work that latency rules
+  bool has_whole_columns; // a thread takes all of a column of a few dozen elements
   bool aligns_only_stores;
   bool picks_in_thread; // no picked digit may lie across lanes
 } Draft;

@@ -384,10 +384,14 @@ void lay_out_rows(Draft *draft) {
   Expr *blocks_per_sm =
       on_sizes(planner, expr_div(number(planner, is_light ? 2 * WIDEST_BLOCK : WIDEST_BLOCK), region->threads));
   if (knob(planner->options, "waves", 0)) blocks_per_sm = number(planner, knob(planner->options, "waves", 0));
-  walk_in_parts(draft, rows.outer, rows.outer->threads, 1, blocks_per_sm);
+  // Short rows come several at a time, to keep enough loads in flight.
+  int held = rows.row->repeat * rows.registers * (is_light ? 2 : 1);
+  int at_once = expr_is_const(rows.width) && planner->mode == MODE_VECTOR && held <= 8 ? held <= 4 ? 4 : 2 : 1;
+  walk_in_parts(draft, rows.outer, rows.outer->threads, knob(planner->options, "reuse", at_once), blocks_per_sm);
   region->max_threads = WIDEST_BLOCK;
   region->min_blocks = expr_is_const(blocks_per_sm) ? (int)blocks_per_sm->integer : 1;
-  region->rows_ahead = on_sizes(planner, expr_mul(rows.outer->blocks, rows.outer->threads));
+  region->rows_ahead =
+      on_sizes(planner, expr_with_int(OP_MUL, expr_mul(rows.outer->blocks, rows.outer->threads), rows.outer->repeat));
   region->evicts_early = true;
   region->summary = "blocks loop over rows, and keep column sums";
 }

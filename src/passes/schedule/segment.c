@@ -4,8 +4,10 @@
 
 #include "passes/schedule/in_place.h"
 #include "passes/schedule/join.h"
+#include "passes/schedule/pieces.h"
 #include "passes/schedule/products.h"
 #include "passes/schedule/split.h"
+#include "passes/schedule/updates.h"
 
 enum { MOST_JOINED_SINKS = 128, VISITING = -1, UNVISITED = -2 };
 
@@ -38,23 +40,33 @@ static Tensor *best_cut(const Space *space) {
 }
 
 static void plan_alone(Planner *planner, Sink *sink) {
-  Space *space = space_of_sink(planner, sink);
-  if (inline_tensors(space) && (space->obstacle = blocks_column_sums(space)))
-    space->why = "has rows too long to keep beside their column sums";
-  Tensor *changed = space->obstacle ? best_cut(space) : NULL;
-  if (changed) {
-    assert(!is_stored(planner, changed));
-    store_tensor(planner, changed,
-                 arena_printf(planner->arena, "%s %s", describe_tensor(planner, space->obstacle), space->why));
-  } else {
-    changed = split_reduction(space);
+  TensorList cuts = {0};
+  while (!sink->space) {
+    Space *space = space_of_sink(planner, sink);
+    if (inline_tensors(space) && (space->obstacle = blocks_column_sums(space)))
+      space->why = "has rows too long to keep beside their column sums";
+    if (sink->masked && (space->obstacle || space->reductions.count || !keeps_in_place_reads_private(space))) {
+      write_slice_by_slice(planner, sink);
+      return;
+    }
+    if (!space->obstacle && cut_between_pieces(space)) continue;
+    Tensor *changed = space->obstacle ? best_cut(space) : split_reduction(space, cuts.count > 0);
+    if (space->obstacle) {
+      assert(!is_stored(planner, changed));
+      store_tensor(planner, changed,
+                   arena_printf(planner->arena, "%s %s", describe_tensor(planner, space->obstacle), space->why));
+      if (changed->kind == TENSOR_REDUCE) PUSH(planner->arena, &cuts, changed);
+    } else if (changed) {
+      // No block can hold both a row and a column, but it can hold a row and add it to its part of the columns.
+      EACH(cut, cuts) inline_again(planner, *cut);
+      cuts.count = 0;
+    } else if (keeps_in_place_reads_private(space)) {
+      sink->space = space;
+    } else {
+      stage_sink(planner, sink);
+    }
+    if (changed) forget(planner, changed);
   }
-  if (changed)
-    forget(planner, changed);
-  else if (keeps_in_place_reads_private(space))
-    sink->space = space;
-  else
-    stage_sink(planner, sink);
 }
 
 static void plan_each_alone(Planner *planner) {
@@ -62,7 +74,9 @@ static void plan_each_alone(Planner *planner) {
     is_settled = true;
     for (int i = 0; i < planner->sinks.count; i++) {
       Sink *sink = planner->sinks.items[i];
-      for (; !sink->space && !sink->call; is_settled = false) plan_alone(planner, sink);
+      if (sink->space || sink->call) continue;
+      plan_alone(planner, sink);
+      is_settled = false;
     }
   }
 }
@@ -81,7 +95,7 @@ static bool feeds(const Sink *writer, const Group *group) {
     if (sink_writes(writer, *buffer)) return true;
   }
   EACH(sink, group->sinks) {
-    if ((*sink)->after == writer) return true;
+    if ((*sink)->buffer == writer->buffer && (*sink)->turn == writer->turn + 1) return true;
   }
   return false;
 }
@@ -94,12 +108,21 @@ static const Sink *needed_from(const Group *earlier, const Group *later) {
   return NULL;
 }
 
+static bool reads_what_is_written(const Group *group, const Sink *sink) {
+  const Space *space = group->space;
+  if (!has_buffer(&group->reads, sink->buffer->overwrites)) return false;
+  for (int i = 0; space && i < space->reads.count; i++) {
+    const Expr *read = space->reads.items[i];
+    if (is_overwritten_read(read, sink) && !misses(space->planner, space->facts, sink, read->args)) return true;
+  }
+  return !space;
+}
+
 // The sink of `later` that overwrites what `earlier` reads, or NULL.
 static Sink *overwriter(const Group *earlier, const Group *later) {
   EACH(sink, later->sinks) {
     const Buffer *buffer = (*sink)->buffer;
-    if (earlier != later && buffer && buffer->overwrites && has_buffer(&earlier->reads, buffer->overwrites))
-      return *sink;
+    if (earlier != later && buffer && buffer->overwrites && reads_what_is_written(earlier, *sink)) return *sink;
   }
   return NULL;
 }
@@ -157,6 +180,13 @@ static void mark_related(const GroupList *groups, const Group *group, bool upstr
 
 static bool can_be_joined(const Group *group) { return group->space && !group->sinks.items[0]->is_staged; }
 
+static bool writes(const Group *group, const Buffer *buffer) {
+  EACH(sink, group->sinks) {
+    if (buffer && (*sink)->buffer == buffer) return true;
+  }
+  return false;
+}
+
 static void join_groups(Planner *planner, GroupList *groups) {
   for (int i = 1; i < groups->count && groups->count <= MOST_JOINED_SINKS; i++) {
     Group *guest = &groups->items[i];
@@ -166,6 +196,7 @@ static void join_groups(Planner *planner, GroupList *groups) {
     mark_related(groups, guest, false, &after);
     for (Group *host = groups->items; host < guest; host++) {
       if (!can_be_joined(host) || map_get(&before, host) || map_get(&after, host)) continue;
+      if (writes(host, guest->sinks.items[0]->buffer)) continue;
       Space *space = joined_space(host->space, guest->sinks.items[0]);
       if (!space) continue;
       PUSH(planner->arena, &host->sinks, guest->sinks.items[0]);

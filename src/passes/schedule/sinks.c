@@ -3,11 +3,20 @@
 #include <string.h>
 
 #include "passes/schedule/index_add.h"
+#include "passes/schedule/updates.h"
 
 Sink *add_sink(Planner *planner, Sink sink) {
   Sink *added = arena_copy(planner->arena, &sink, sizeof sink);
   PUSH(planner->arena, &planner->sinks, added);
   return added;
+}
+
+static void remove_sink(Planner *planner, const Sink *removed) {
+  int kept = 0;
+  EACH(sink, planner->sinks) {
+    if (*sink != removed) planner->sinks.items[kept++] = *sink;
+  }
+  planner->sinks.count = kept;
 }
 
 bool sink_writes(const Sink *sink, const Buffer *buffer) {
@@ -85,6 +94,12 @@ void store_tensor(Planner *planner, Tensor *tensor, const char *reason) {
   map_put(&planner->reasons, tensor, (void *)reason);
 }
 
+void inline_again(Planner *planner, const Tensor *tensor) {
+  map_put(&planner->stored, tensor, NULL);
+  for (int i = planner->sinks.count - 1; i >= 0; i--)
+    if (planner->sinks.items[i]->defines == tensor) remove_sink(planner, planner->sinks.items[i]);
+}
+
 const char *describe_tensor(const Planner *planner, const Tensor *tensor) {
   const char *kind = tensor->kind == TENSOR_REDUCE ? "reduction" : tensor->kind == TENSOR_SCAN ? "scan" : "value";
   if (tensor->node.name) return arena_printf(planner->arena, "`%s`", tensor->node.name);
@@ -141,12 +156,15 @@ static Sink *write_tensor(Planner *planner, Buffer *buffer, Tensor *tensor, int 
   const Update *update = tensor->update;
   Sink *before = write_tensor(planner, buffer, update->base, 0, reason);
   if (is_empty(planner, update->rank, update->domain)) return before;
-  Sink sink = {.rank = update->rank, .buffer = buffer, .value = update->value, .after = before, .reason = reason};
+  Sink sink = {.rank = update->rank, .buffer = buffer, .value = update->value, .reason = reason};
   if (!reason) sink.reason = arena_printf(planner->arena, "`%s` is written in several steps", buffer->node.name);
   memcpy(sink.domain, update->domain, sizeof update->domain);
   memcpy(sink.target, update->target, sizeof update->target);
-  if (update->adds_along >= 0) add_in_order(planner, tensor, &sink);
-  return add_sink(planner, sink);
+  if (update->adds_along >= 0)
+    add_in_order(planner, tensor, &sink);
+  else
+    sink.pieces = 1;
+  return add_update(planner, sink, before);
 }
 
 Buffer *buffer_holding(Planner *planner, Tensor *tensor, int field) {
@@ -188,6 +206,23 @@ static bool earlier_state_is_read(Planner *planner, const Tensor *last) {
   return false;
 }
 
+static void write_output(Planner *planner, Buffer *buffer, Tensor *value) {
+  bool is_in_place = buffer->overwrites && first_base(value)->param == buffer->param;
+  Expr *mask = is_in_place ? dense_mask(planner, value) : NULL;
+  Sink *sink = mask ? write_all(planner, buffer, read_in_order(planner, value, 0), NULL) : NULL;
+  if (sink) {
+    sink->condition = mask;
+    sink->masked = value;
+  } else {
+    write_tensor(planner, buffer, value, 0, NULL);
+  }
+}
+
+void write_slice_by_slice(Planner *planner, const Sink *sink) {
+  remove_sink(planner, sink);
+  write_tensor(planner, sink->buffer, sink->masked, 0, NULL);
+}
+
 void add_output_sinks(Planner *planner) {
   Buffer **buffers = NEW_ARRAY(planner->arena, Buffer *, planner->graph->outputs.count);
   for (int i = 0; i < planner->graph->outputs.count; i++) {
@@ -201,7 +236,7 @@ void add_output_sinks(Planner *planner) {
       fields_of(planner, value)[0] = buffer;
   }
   for (int i = 0; i < planner->graph->outputs.count; i++)
-    write_tensor(planner, buffers[i], planner->graph->outputs.items[i].value, 0, NULL);
+    write_output(planner, buffers[i], planner->graph->outputs.items[i].value);
 }
 
 static Expr *staged(Planner *planner, const Sink *sink, Expr *value, Type storage) {
@@ -213,7 +248,7 @@ static Expr *staged(Planner *planner, const Sink *sink, Expr *value, Type storag
   return read_in_order(planner, tensor_in(planner, buffer), 0);
 }
 
-static bool reads_a_tensor(Expr *e) {
+bool reads_a_tensor(Expr *e) {
   ExprList all = expr_parts(e);
   EACH(part, all) {
     if ((*part)->op == OP_READ) return true;

@@ -13,7 +13,10 @@ struct Sink {
   Expr *target[MAX_AXES], *value;
   Expr *condition; // NULL for always
   Tensor *defines; // the stored tensor that this computes, or NULL
-  Sink *after;     // an earlier write to the same buffer
+  Tensor *masked;  // the assignments in place that this makes at once, under its condition; or NULL
+  Sink *before;    // the previous write to the same buffer, or NULL
+  int turn;        // it follows the writes to its buffer that have the turn before
+  int pieces;      // the assignments that it stands for, which no index_add counts as
   bool is_staged;  // it only copies from the workspace
   const char *reason;
 
@@ -29,11 +32,14 @@ struct Sink {
 };
 
 void add_output_sinks(Planner *planner);
+// Replaces a sink that has `masked` with one for each assignment.
+void write_slice_by_slice(Planner *planner, const Sink *sink);
 Sink *add_sink(Planner *planner, Sink sink);
 bool sink_writes(const Sink *sink, const Buffer *buffer);
 
 Tensor *add_tensor(Planner *planner, Tensor tensor);
 Buffer *workspace_buffer(Planner *planner, const char *name, Type storage, int rank, Expr *const *shape);
+bool reads_a_tensor(Expr *e);
 // A read of a tensor at its own axes.
 Expr *read_in_order(Planner *planner, Tensor *tensor, int field);
 // A tensor that stands for what a buffer holds.
@@ -43,6 +49,8 @@ Tensor *tensor_in(Planner *planner, Buffer *buffer);
 bool is_stored(const Planner *planner, const Tensor *tensor);
 // Makes it so: the fusion is cut here.
 void store_tensor(Planner *planner, Tensor *tensor, const char *reason);
+// Takes back a cut that no sink has been planned with yet.
+void inline_again(Planner *planner, const Tensor *tensor);
 // Where a stored tensor's field is. The first use adds the sink that writes it.
 Buffer *buffer_holding(Planner *planner, Tensor *tensor, int field);
 // The narrowest type that is known to hold a value exactly.

@@ -47,6 +47,11 @@ int kept_rank(const Sink *sink);
 // Whether a thread can hold all of these digits' values, and with those that it owns already no more than `most`.
 bool can_own(const Space *space, VarSet set, int most);
 void own(Space *space, VarSet set);
+VarSet owned_digits(const Space *space);
+// In the members' axes.
+void replace_digit(Space *space, const Digit *digit, Expr *value);
+// For an order between a size and some index, which goes to `compared`: the index's first value past it. Else NULL.
+Expr *edge_of(const Space *space, const Expr *comparison, Expr **compared);
 // Splits one digit so that a quotient, remainder or comparison in `e` will vanish. False when there is none.
 bool refine(Space *space, Expr *e, Map *seen);
 // Whether the member's axes, which may overshoot, take each value once as the digits do.

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "passes/schedule/accesses.h"
+#include "passes/schedule/inliner.h"
 
 enum {
   SHORT_ROW = 32768,  // elements that one block reduces faster than a second launch would start
@@ -18,9 +19,10 @@ typedef struct {
   Reduction *reduction;
   Expr *rows, *width;
   bool is_along_columns;
-  bool is_plain;      // nothing else is reduced with it, and its result is not broadcast back
-  bool is_lesser;     // it reads little, beside the rest of the fusion
-  bool is_alone;      // the fusion has one output
+  bool is_plain;  // nothing else is reduced with it, and its result is not broadcast back
+  bool is_lesser; // it reads little, beside the rest of the fusion
+  bool is_alone;  // the fusion has one output
+  bool saves_a_pass;
   const Digit *spare; // a short fastest digit, which the first launch leaves unreduced
 } Candidate;
 
@@ -62,13 +64,17 @@ static void find_direction(Space *space, Candidate *candidate) {
   }
 }
 
+static Expr *inner_volume(Planner *planner, const Tensor *tensor) {
+  Expr *elements = number(planner, 1);
+  for (int d = 0; d < tensor->inner_rank; d++) elements = expr_mul(elements, tensor->extents[tensor->rank + d]);
+  return on_sizes(planner, elements);
+}
+
 // Whether the fusion does more with its columns than to reduce them.
 static bool walks_rows(Planner *planner, const Candidate *c) {
   EACH(each, planner->graph->tensors) {
     const Tensor *tensor = *each;
-    Expr *reduced = number(planner, 1);
-    for (int d = 0; d < tensor->inner_rank; d++) reduced = expr_mul(reduced, tensor->extents[tensor->rank + d]);
-    if (tensor->kind == TENSOR_REDUCE && on_sizes(planner, reduced) != c->width) return true;
+    if (tensor->kind == TENSOR_REDUCE && inner_volume(planner, tensor) != c->width) return true;
   }
   EACH(output, planner->graph->outputs) {
     Expr *elements = number(planner, 1);
@@ -82,8 +88,9 @@ static bool pays(Planner *planner, const Candidate *c) {
   int forced = knob(planner->options, "split", 0);
   if (forced || planner->options->batch_invariant) return forced == 2 && !planner->options->batch_invariant;
   Expr *is_short = expr_with_int(OP_LE, c->width, c->is_along_columns ? SHORT_COLUMN : SHORT_ROW);
-  if (is_known(planner, is_short) || is_known(planner, expr_with_int(OP_LE, c->reduction->elements, WARP)))
-    return false;
+  if (is_known(planner, expr_with_int(OP_LE, c->reduction->elements, WARP))) return false;
+  if (c->saves_a_pass && c->is_along_columns && c->is_plain) return true;
+  if (is_known(planner, is_short)) return false;
   if (c->is_along_columns) {
     // Split, it can share a pass over the rows with the fusion's other outputs.
     if (c->spare) return true;
@@ -156,12 +163,47 @@ static void add_partial_sink(Planner *planner, Tensor *whole, Tensor *partial) {
   map_put(&planner->replaced, whole, added);
 }
 
-Tensor *split_reduction(Space *space) {
+static bool keeps_last_dimension(const Tensor *reduction) {
+  const Expr *read = reduction->body;
+  return read->op == OP_READ && read->count && read->args[read->count - 1] == expr_axis(read->pool, 0);
+}
+
+// Beside a reduction of its columns, a whole matrix is reduced column by column first, so that one pass serves both.
+static bool reduce_columns_first(Planner *planner, Tensor *whole) {
+  int last = whole->inner_rank - 1;
+  if (whole->rank || last < 1 || !is_binary(whole)) return false;
+  Tensor columns = *whole, rest = *whole;
+  Map axes = {.arena = planner->arena};
+  for (int axis = 0; axis <= last; axis++) {
+    columns.extents[(axis + 1) % (last + 1)] = whole->extents[axis];
+    map_put(&axes, expr_axis(planner->pool, axis), expr_axis(planner->pool, (axis + 1) % (last + 1)));
+  }
+  columns.rank = 1;
+  columns.inner_rank = last;
+  columns.body = expr_substitute(whole->body, &axes);
+  columns.is_product = rest.is_product = false;
+  bool has_company = false;
+  EACH(each, planner->graph->tensors) {
+    const Tensor *other = *each;
+    has_company |= other->kind == TENSOR_REDUCE && other->rank == 1 && other->extents[0] == columns.extents[0] &&
+                   inner_volume(planner, other) == inner_volume(planner, &columns) && keeps_last_dimension(other);
+  }
+  if (!has_company) return false;
+  Tensor *first = add_tensor(planner, columns);
+  store_tensor(planner, first,
+               arena_printf(planner->arena, "%s is reduced by columns first", describe_tensor(planner, whole)));
+  rest.inner_rank = 1;
+  rest.extents[0] = columns.extents[0];
+  rest.body = read_in_order(planner, first, 0);
+  map_put(&planner->replaced, whole, add_tensor(planner, rest));
+  return true;
+}
+
+Tensor *split_reduction(Space *space, bool saves_a_pass) {
   Planner *planner = space->planner;
-  VarSet blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING), owned = 0, stored = 0;
-  Candidate candidate = {.reduction = outermost_reduction(space, blocking)};
+  VarSet blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING), owned = owned_digits(space), stored = 0;
+  Candidate candidate = {.reduction = outermost_reduction(space, blocking), .saves_a_pass = saves_a_pass};
   if (!candidate.reduction || reduced_digits(&space->reductions, REDUCE_SCAN)) return NULL;
-  EACH(digit, space->digits) owned |= (*digit)->is_owned ? (*digit)->bit : 0;
   EACH(store, space->stores) stored |= store->digits;
   candidate.rows = volume(planner, &space->digits, ~blocking & ~owned);
   candidate.width = volume(planner, &space->digits, blocking);
@@ -171,6 +213,7 @@ Tensor *split_reduction(Space *space) {
   find_direction(space, &candidate);
   Tensor *tensor = map_get(&space->reduced_tensors, candidate.reduction);
   if (tensor->rank + 2 > MAX_RANK || !pays(planner, &candidate)) return NULL;
-  add_partial_sink(planner, tensor, candidate.spare ? sparing(space, &candidate, tensor) : tensor);
+  if (!reduce_columns_first(planner, tensor))
+    add_partial_sink(planner, tensor, candidate.spare ? sparing(space, &candidate, tensor) : tensor);
   return tensor;
 }

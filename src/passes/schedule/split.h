@@ -3,5 +3,6 @@
 
 #include "passes/schedule/space.h"
 
-// Splits one of the space's reductions if that pays, and gives its tensor; otherwise NULL.
-Tensor *split_reduction(Space *space);
+// Splits one of the space's reductions if that pays, and gives its tensor; otherwise NULL. `saves_a_pass` says that
+// reductions were cut off to make room for it.
+Tensor *split_reduction(Space *space, bool saves_a_pass);

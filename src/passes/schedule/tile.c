@@ -1,13 +1,23 @@
 // Chooses what one thread holds: vectors along memory, and neighbours that share loads or costly values.
 #include "passes/schedule/tile.h"
 
+#include <stdlib.h>
+
+#include "passes/schedule/bands.h"
+
 enum {
   MOST_EXPANDED_PICKS = 8,
   LONGEST_RECORDS = 512,   // bytes per thread
   MOST_ROW_REGISTERS = 48, // per tile
   MOST_CROSSED_REGISTERS = 160,
-  SHORT_RAGGED = 256, // elements per row, of which many lie in its two cut vectors
-  HEAVY_COLUMNS = 8,  // per thread, with several states each
+  MOST_PLANAR_REGISTERS = 128,
+  MOST_COLUMN_REGISTERS = 64,
+  SHORTEST_WHOLE_COLUMN = 8,
+  LONGEST_WHOLE_COLUMN = 64,
+  FEWEST_WHOLE_COLUMNS = 1 << 17,
+  MOST_COMPARED = 256, // accesses, pair by pair
+  SHORT_RAGGED = 256,  // elements per row, of which many lie in its two cut vectors
+  HEAVY_COLUMNS = 8,   // per thread, with several states each
 };
 
 bool is_whole(const Digit *digit) { return expr_is(digit->extent, digit->tile) && !digit->shift; }
@@ -55,6 +65,29 @@ static int loaded_registers(const Draft *draft) {
     if (!access->is_store) bytes += tile_elements(draft->region, access->digits) * type_bytes(access->buffer->storage);
   }
   return bytes / 4;
+}
+
+// The same without the loads that a neighbour's vector mostly covers, as a window's does.
+static int distinct_registers(const Draft *draft) {
+  int bytes = 0;
+  EACH(access, draft->accesses) {
+    bool is_covered = access->is_store;
+    for (const Access *other = draft->accesses.items; other < access && !is_covered; other++) {
+      if (other->buffer != access->buffer || other->digits != access->digits) continue;
+      Expr *gap = on_sizes(draft->planner, expr_sub(access->offset, other->offset));
+      is_covered = expr_is_const(gap) && llabs(gap->integer) < spanned_run(access);
+    }
+    if (!is_covered) bytes += tile_elements(draft->region, access->digits) * type_bytes(access->buffer->storage);
+  }
+  return bytes / 4;
+}
+
+// Whether a thread that takes whole vectors from many planes would run out of registers.
+static bool is_crowded(const Draft *draft) {
+  const Digit *fastest = fastest_digit(draft->leading);
+  return fastest && fastest->tile > 1 && !draft->blocking && !draft->crossed &&
+         draft->accesses.count <= MOST_COMPARED && loaded_registers(draft) > MOST_PLANAR_REGISTERS &&
+         distinct_registers(draft) > MOST_PLANAR_REGISTERS;
 }
 
 // Whether a thread takes several long records, as it may to store a few of their results together.
@@ -113,6 +146,26 @@ static bool try_vectors(Draft *draft, Mode mode, int bytes) {
   return mode == MODE_VECTOR ? tile_vectors(draft) : mode == MODE_RAGGED && tile_ragged(draft);
 }
 
+// A few dozen channels cost more to merge between threads than to reduce, so vectors narrow until one thread holds all.
+static void try_whole_columns(Draft *draft) {
+  Planner *planner = draft->planner;
+  const Digit *fastest = fastest_digit(draft->leading);
+  const DigitList *digits = &draft->region->digits;
+  Expr *length = volume(planner, digits, draft->blocking);
+  if (!fastest || fastest->bit & draft->blocking || draft->partial || draft->crossed || !expr_is_const(length) ||
+      length->integer <= SHORTEST_WHOLE_COLUMN || length->integer > LONGEST_WHOLE_COLUMN ||
+      tile_elements(draft->region, draft->blocking) > 1 ||
+      draft->region->reductions.items[0]->kind != REDUCE_BLOCKING || knob(planner->options, "lanes", 0) ||
+      estimate(planner, volume(planner, digits, ~draft->blocking)) < FEWEST_WHOLE_COLUMNS)
+    return;
+  int widest = draft->vector_bytes, held = is_needed_again(draft, draft->blocking) ? (int)length->integer : 1;
+  for (int bytes = widest; bytes >= 4 && try_vectors(draft, MODE_VECTOR, bytes); bytes /= 2) {
+    draft->has_whole_columns = held * registers_per_tile(draft, draft->blocking) <= MOST_COLUMN_REGISTERS;
+    if (draft->has_whole_columns) return;
+  }
+  try_vectors(draft, MODE_VECTOR, widest);
+}
+
 void choose_tile(Draft *draft) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
@@ -130,10 +183,14 @@ void choose_tile(Draft *draft) {
   bool has_vectors = try_vectors(draft, mode, draft->vector_bytes);
   if (has_vectors && !forced && !region->staged.count && is_too_wide(draft))
     has_vectors = try_vectors(draft, mode, VECTOR_BYTES / 2);
+  while (has_vectors && !forced && mode == MODE_VECTOR && draft->vector_bytes > 4 && is_crowded(draft))
+    has_vectors = try_vectors(draft, mode, draft->vector_bytes / 2);
+  if (has_vectors && mode == MODE_VECTOR && draft->region->reductions.count) try_whole_columns(draft);
   planner->mode_was_used |= has_vectors;
   if (!has_vectors) expand_short_digits(draft);
   find_crossed(draft);
   draft->transposes = !has_vectors && draft->crossed && !draft->blocking && tile_elements(region, ~0ULL) == 1;
+  if (draft->has_whole_columns) return;
   if (has_vectors && mode == MODE_VECTOR) {
     tile_for_sharing(draft);
     tile_for_weights(draft);
