@@ -72,6 +72,9 @@ def kernels():
     for real in ("float", "double"):
         yield f"{real} to 32", real, "int", "to_i32(a[i])"
         yield f"{real} to 64", real, "long long", "to_i64(a[i])"
+    for helper in ("to_byte", "nearest_byte"):
+        for sign in ("signed", "unsigned"):
+            yield f"{helper} {sign}", "float", "int", f"{helper}<{sign} char>(a[i])"
     yield "magic_div", "long long", "long long", "magic_div((int)a[i], b[i])"
     yield "philox", "long long", "int", "philox(a[0], a[1], a[2], i)"
 
@@ -189,6 +192,14 @@ def test_floats_saturate_to_integers(apply, real, width):
     limit = 2 ** (width - 1)
     want = [0 if math.isnan(x) else int(min(max(x, -limit), limit - 1)) for x in values.tolist()]
     assert apply(f"{real} to {width}", values, dtype=getattr(torch, f"int{width}")).tolist() == want
+
+
+@pytest.mark.parametrize(("sign", "low"), [("signed", -128), ("unsigned", 0)])
+@pytest.mark.parametrize(("helper", "rounded"), [("to_byte", torch.trunc), ("nearest_byte", torch.round)])
+def test_floats_saturate_to_bytes(apply, helper, rounded, sign, low):
+    values = torch.cat([specials().float(), torch.arange(-300, 300, 0.25)])
+    want = rounded(values).nan_to_num(0).clamp(low, low + 255).int()
+    assert apply(f"{helper} {sign}", values, dtype=torch.int32).tolist() == want.tolist()
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

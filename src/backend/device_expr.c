@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "ir/evaluate.h"
+
 // How tightly printed code binds. Shifts and bitwise operators share a level, and parenthesise any other operator.
 typedef enum { CONDITIONAL, LOGICAL, BITWISE, COMPARISON, SUM, PRODUCT, UNARY, PRIMARY } Level;
 
@@ -328,14 +330,47 @@ static Code shuffle(const Printer *p, const Expr *e) {
 
 // Conversions
 
+typedef struct {
+  int64_t low, high;
+} Bounds;
+
+// Whether a clamp's operand on this side is a whole number that lets 0 pass, which is what NaN converts to.
+static bool is_whole_bound(const Expr *clamp, int side) {
+  if ((clamp->op != OP_MIN && clamp->op != OP_MAX) || clamp->count != 2 || !expr_is_const(clamp->args[side]))
+    return false;
+  double bound = clamp->args[side]->real * (clamp->op == OP_MIN ? 1 : -1);
+  return bound >= 0 && bound <= INT32_MAX && bound == trunc(bound);
+}
+
+// The operand of the rounding under some clamps, whose bounds go to `range`; or NULL.
+static const Expr *before_rounding(const Printer *p, const Expr *a, Bounds *range) {
+  if (a->type != TYPE_F32 || spelling(p, a)) return NULL;
+  if (a->op == OP_ROUND) return a->args[0];
+  for (int side = 0; side < 2; side++) {
+    if (!is_whole_bound(a, side)) continue;
+    int64_t bound = (int64_t)a->args[side]->real;
+    if (a->op == OP_MIN && bound < range->high) range->high = bound;
+    if (a->op == OP_MAX && bound > range->low) range->low = bound;
+    return before_rounding(p, a->args[1 - side], range);
+  }
+  return NULL;
+}
+
+// Rounding and converting are one instruction, which also saturates to a byte.
 static Code float_to_integer(const Printer *p, const Expr *a, Type storage) {
   bool wide = type_bytes(type_computed_as(storage)) == 8;
-  Code whole = !wide && a->type == TYPE_F32 && a->op == OP_ROUND && !spelling(p, a)
-                   ? call(p, "__float2int_rn", print(p, a->args[0]))
-                   : call(p, wide ? "to_i64" : "to_i32", print(p, a));
-  if (!types[storage].highest) return whole;
-  return CODE(p, PRIMARY, "min(max(%s, %s), %s)", whole.text, integer_literal(p, types[storage].lowest, wide).text,
-              integer_literal(p, types[storage].highest, wide).text);
+  const Bounds whole = {type_lowest(storage), type_highest(storage)};
+  Bounds range = whole;
+  const Expr *unrounded = wide ? NULL : before_rounding(p, a, &range);
+  if (!unrounded) range = whole;
+  Code operand = print(p, unrounded ? unrounded : a);
+  bool is_clamped = range.low != whole.low || range.high != whole.high;
+  if (type_bytes(storage) == 1 && a->type == TYPE_F32 && !is_clamped)
+    return CODE(p, PRIMARY, "%s<%s>(%s)", unrounded ? "nearest_byte" : "to_byte", device_type(storage), operand.text);
+  Code code = call(p, unrounded ? "__float2int_rn" : wide ? "to_i64" : "to_i32", operand);
+  if (!types[storage].highest && !is_clamped) return code;
+  return CODE(p, PRIMARY, "min(max(%s, %s), %s)", code.text, integer_literal(p, range.low, wide).text,
+              integer_literal(p, range.high, wide).text);
 }
 
 static Code integer_to_integer(const Printer *p, const Expr *a, Type storage) {

@@ -92,6 +92,17 @@ static void guess_short_extents(Program *program, const Tensor *tensor) {
   }
 }
 
+// An assignment to all but the edges of a tensor usually has more than one element to write.
+static void guess_interior(Program *program, const Tensor *tensor) {
+  for (int axis = 0; tensor->update && tensor->body && axis < tensor->update->rank; axis++) {
+    Expr *extent = tensor->update->domain[axis];
+    if (extent->op == OP_MAX && extent->count == 2 && expr_is_const(extent->args[0]) != expr_is_const(extent->args[1]))
+      extent = extent->args[expr_is_const(extent->args[0])];
+    if (is_large(extent) && poly_constant(extent) < 0 && poly_constant(extent) >= -SHORT_EXTENT)
+      guess(program, expr_less(expr_index(extent->pool, 1), extent));
+  }
+}
+
 static bool is_same_tensor(const Tensor *a, const Tensor *b) {
   for (int d = 0; d < a->rank + a->inner_rank; d++)
     if (a->extents[d] != b->extents[d]) return false;
@@ -116,6 +127,7 @@ void concretize(Program *program) {
   EACH(tensor, program->graph->tensors) guess_short_extents(program, *tensor);
   EACH(condition, program->graph->guesses) guess(program, *condition);
   EACH(tensor, program->graph->tensors) guess_in_divisors(program, *tensor, &seen);
+  EACH(tensor, program->graph->tensors) guess_interior(program, *tensor);
   if (!program->likely.assumptions.count) return;
   program->likely.graph = rewrite_graph(program->graph, program->likely.facts, STAGE_PREDICATES);
   if (is_same_graph(program->likely.graph, program->graph)) program->likely = program->general;

@@ -53,7 +53,11 @@ static int check_expressions(Pool *pool) {
       {expr_select(p, x, expr_real(pool, TYPE_F32, -INFINITY)), "p ? x : -infinity()"},
       {expr_real(pool, TYPE_F64, 1e-5), "1e-05"},
       {expr_real(pool, TYPE_F32, 16777216), "16777216.0f"},
-      {expr_convert(expr_unary(OP_ROUND, x), TYPE_I8), "min(max(__float2int_rn(x), -128), 127)"},
+      {expr_convert(expr_unary(OP_ROUND, x), TYPE_I8), "nearest_byte<signed char>(x)"},
+      {expr_convert(expr_with_int(OP_MIN, expr_unary(OP_ROUND, x), 7), TYPE_I8),
+       "min(max(__float2int_rn(x), -128), 7)"},
+      {expr_convert(expr_with_int(OP_MAX, expr_unary(OP_ROUND, x), 1), TYPE_U8),
+       "to_byte<unsigned char>(maximum(rintf(x), 1.0f))"},
       {expr_convert(k, TYPE_U8), "(int)(unsigned char)k"},
       {expr_convert(k, TYPE_BF16), "round_to_bf16((float)k)"},
   };

@@ -167,3 +167,31 @@ __device__ __forceinline__ int to_i32(double x) { return x == x ? __double2int_r
 // These truncate and saturate, and NaN gives 0.
 __device__ __forceinline__ long long to_i64(float x) { return x == x ? __float2ll_rz(x) : 0; }
 __device__ __forceinline__ long long to_i64(double x) { return x == x ? __double2ll_rz(x) : 0; }
+
+// Truncates and saturates to a signed or unsigned byte, and NaN gives 0.
+template <class T> __device__ __forceinline__ int to_byte(float x) {
+  int value;
+#ifdef FUSEC_EMULATOR
+  value = T(-1) < T(1) ? min(max(to_i32(x), -128), 127) : min(max(to_i32(x), 0), 255);
+#else
+  if constexpr (T(-1) < T(1))
+    asm("cvt.rzi.s8.f32 %0, %1;" : "=r"(value) : "f"(x));
+  else
+    asm("cvt.rzi.u8.f32 %0, %1;" : "=r"(value) : "f"(x));
+#endif
+  return value;
+}
+
+// Rounds to nearest even and saturates to a signed or unsigned byte, and NaN gives 0.
+template <class T> __device__ __forceinline__ int nearest_byte(float x) {
+  int value;
+#ifdef FUSEC_EMULATOR
+  value = to_byte<T>(rintf(x));
+#else
+  if constexpr (T(-1) < T(1))
+    asm("cvt.rni.s8.f32 %0, %1;" : "=r"(value) : "f"(x));
+  else
+    asm("cvt.rni.u8.f32 %0, %1;" : "=r"(value) : "f"(x));
+#endif
+  return value;
+}

@@ -135,6 +135,32 @@ static bool is_sound(Space *space) {
   return keeps_in_place_reads_private(space) && has_schedule(space);
 }
 
+// Stencils that take different neighbours have no read in common, but still want the same cache lines. Or NULL.
+static Space *side_by_side(const Space *host, Sink *sink) {
+  Planner *planner = host->planner;
+  Member member = host->members.items[0];
+  if (host->reductions.count || sink->space->reductions.count || member.sink->rank != sink->rank) return NULL;
+  for (int axis = 0; axis < sink->rank; axis++)
+    if (on_sizes(planner, member.sink->domain[axis]) != on_sizes(planner, sink->domain[axis])) return NULL;
+  Space *space = copy_space(host);
+  member.sink = sink;
+  PUSH(planner->arena, &space->members, member);
+  return is_sound(space) ? space : NULL;
+}
+
+// Whether both read an input in the order of their own axes.
+static bool are_neighbours(const Space *host, const Expr *host_read, const Space *guest, const Expr *guest_read) {
+  if (host_read->tensor->kind != TENSOR_INPUT || host_read->count != host->members.items[0].sink->rank ||
+      guest_read->count != guest->members.items[0].sink->rank)
+    return false;
+  for (int d = 0; d < host_read->count; d++) {
+    if (digits_in(host, host_read->args[d]) != digits_in(host, host->members.items[0].axes[d]) ||
+        digits_in(guest, guest_read->args[d]) != digits_in(guest, guest->members.items[0].axes[d]))
+      return false;
+  }
+  return true;
+}
+
 Space *joined_space(const Space *space, Sink *sink) {
   const Space *guest = sink->space;
   Map host_reads = {.arena = space->planner->arena};
@@ -154,6 +180,10 @@ Space *joined_space(const Space *space, Sink *sink) {
     if (is_sound(candidate)) return candidate;
     PUSH(space->planner->arena, &tried, signature);
     if (tried.count == MOST_TRIES) break;
+  }
+  EACH(read, guest->reads) {
+    const Expr *host_read = map_get(&host_reads, (*read)->tensor);
+    if (host_read && are_neighbours(space, host_read, guest, *read)) return side_by_side(space, sink);
   }
   return NULL;
 }

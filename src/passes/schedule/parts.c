@@ -1,7 +1,7 @@
 // Lays out a region whose blocks each leave a part of a reduction.
 #include "passes/schedule/bands.h"
 
-enum { FEW_STRIPS = 12 };
+enum { FEW_STRIPS = 12, STENCIL_REGISTERS = 24 };
 
 static bool has_full_store(const Draft *draft) {
   EACH(store, draft->region->stores) {
@@ -37,7 +37,10 @@ void lay_out_partial(Draft *draft) {
   bool is_scalar_columns = reduced != first && tile_elements(region, first->set) == 1 && is_simple;
   bool is_heavy = has_full_store(draft) || (!is_simple && tile_elements(region, ~0ULL) == 1);
   region->max_threads = is_scalar_columns ? 2 * USUAL_THREADS : USUAL_THREADS;
-  region->min_blocks = knob(planner->options, "waves", is_scalar_columns || is_heavy ? 2 : 4);
+  // A small stencil has few loads from memory in each thread, and registers to spare for more threads.
+  bool is_stencil = has_full_store(draft) && reduced == first && tile_elements(region, ~0ULL) <= 4 &&
+                    tiles_for_bytes(draft, 64) == 1 && registers_per_tile(draft, ~0ULL) <= STENCIL_REGISTERS;
+  region->min_blocks = knob(planner->options, "waves", is_stencil ? 3 : is_scalar_columns || is_heavy ? 2 : 4);
   Expr *threads = number(planner, region->max_threads), *blocks_per_sm = number(planner, region->min_blocks);
   region->summary = "blocks reduce parts of a row";
   if (reduced != first) {

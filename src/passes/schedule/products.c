@@ -4,6 +4,7 @@
 
 enum {
   FEW_ROWS = 4,
+  SHALLOW_DEPTH = 4,
   FEW_ROWS_TO_DECODE = 8, // decoding weights once per row moves less than writing them out for the library
   LEAST_SCRATCH_BYTES = 1 << 20,
   MOST_SCRATCH_BYTES = 32 << 20,
@@ -52,7 +53,8 @@ static bool is_in_memory(const Job *job, const View *view) {
 // Whether it does so little arithmetic per element that it is better off as a reduction, fused with its neighbours.
 static bool is_memory_bound(const Job *job) {
   Expr *rows = reuse_of(job, &job->right), *columns = reuse_of(job, &job->left);
-  if (is_at_most(job, rows, 1) || is_at_most(job, columns, 1) || is_at_most(job, extent(job, job->depth), 1))
+  if (is_at_most(job, rows, 1) || is_at_most(job, columns, 1) ||
+      is_at_most(job, extent(job, job->depth), SHALLOW_DEPTH))
     return true;
   if (is_at_most(job, columns, FEW_ROWS)) return true;
   if (!is_in_memory(job, &job->right)) return ask(job->planner, expr_with_int(OP_LE, rows, FEW_ROWS_TO_DECODE));

@@ -27,10 +27,7 @@ static void lay_out_inner_bands(Rows *rows) {
   for (Band *band = rows->region->bands.items; band < rows->row; band++) {
     int threads = WARP / rows->inner;
     if (expr_is_const(band->tiles)) threads = (int)power_of_two_for(planner, band->tiles, 1, threads)->integer;
-    if (!band->is_blocking)
-      spread(planner, band, number(planner, 1), 1);
-    else
-      walk(planner, band, number(planner, threads), expr_is_const(band->tiles) ? 4 : 1, number(planner, 1));
+    walk(planner, band, number(planner, threads), expr_is_const(band->tiles) ? 4 : 1, number(planner, 1));
     rows->inner *= (int)band->threads->integer;
     rows->registers *= band->repeat;
   }
@@ -199,6 +196,7 @@ static void cap_registers(Rows *rows) {
   bool is_unmasked = is_fixed && region->rows_ahead && expr_is_const(rows->row->threads) &&
                      rows->width->integer % span_of(rows->row) == 0;
   if (!is_fixed || is_unmasked || (has_weights && region->cluster)) working += WORKING_REGISTERS / 2;
+  if (has_weights && rows->inner > 1) working += WORKING_REGISTERS; // groups are reduced once they are weighted
   if (!is_vector && rows->row->digits.count > 1) working = 3 * WORKING_REGISTERS;
   region->registers = rows->row->repeat * rows->registers + working;
 }
@@ -341,7 +339,20 @@ static int mailed_bytes(const Rows *rows) {
   return bytes[1] ? 2 * most : most;
 }
 
+// Where a reduction spans a tile, its bands come together, so that a block can take several neighbouring tiles.
+static void put_blocking_bands_first(Region *region) {
+  Band *bands = region->bands.items;
+  for (int i = 1; i < region->bands.count; i++) {
+    for (int j = i; j && bands[j].is_blocking && !bands[j - 1].is_blocking; j--) {
+      Band blocking = bands[j];
+      bands[j] = bands[j - 1];
+      bands[j - 1] = blocking;
+    }
+  }
+}
+
 void lay_out_rows(Draft *draft) {
+  put_blocking_bands_first(draft->region);
   Planner *planner = draft->planner;
   Region *region = draft->region;
   Rows rows = {.draft = draft, .planner = planner, .region = region, .inner = 1, .count = number(planner, 1)};
@@ -386,7 +397,7 @@ void lay_out_rows(Draft *draft) {
   if (knob(planner->options, "waves", 0)) blocks_per_sm = number(planner, knob(planner->options, "waves", 0));
   // Short rows come several at a time, to keep enough loads in flight.
   int held = rows.row->repeat * rows.registers * (is_light ? 2 : 1);
-  int at_once = expr_is_const(rows.width) && planner->mode == MODE_VECTOR && held <= 8 ? held <= 4 ? 4 : 2 : 1;
+  int at_once = expr_is_const(rows.width) && planner->mode == MODE_VECTOR && held <= 8 ? 2 : 1;
   walk_in_parts(draft, rows.outer, rows.outer->threads, knob(planner->options, "reuse", at_once), blocks_per_sm);
   region->max_threads = WIDEST_BLOCK;
   region->min_blocks = expr_is_const(blocks_per_sm) ? (int)blocks_per_sm->integer : 1;

@@ -45,6 +45,8 @@ static void plan_alone(Planner *planner, Sink *sink) {
     Space *space = space_of_sink(planner, sink);
     if (inline_tensors(space) && (space->obstacle = blocks_column_sums(space)))
       space->why = "has rows too long to keep beside their column sums";
+    else if (!space->obstacle && (space->obstacle = scatters_stores(space)))
+      space->why = "runs across the rows that are stored";
     if (sink->masked && (space->obstacle || space->reductions.count || !keeps_in_place_reads_private(space))) {
       write_slice_by_slice(planner, sink);
       return;

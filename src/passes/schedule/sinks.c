@@ -258,11 +258,13 @@ bool reads_a_tensor(Expr *e) {
 
 void stage_sink(Planner *planner, Sink *sink) {
   sink->value = staged(planner, sink, sink->value, sink->buffer->storage);
-  if (sink->condition) sink->condition = staged(planner, sink, sink->condition, TYPE_BOOL);
+  if (sink->condition && reads_a_tensor(sink->condition))
+    sink->condition = staged(planner, sink, sink->condition, TYPE_BOOL);
   for (int d = 0; d < sink->buffer->rank; d++)
     if (reads_a_tensor(sink->target[d]))
       sink->target[d] =
           expr_convert(staged(planner, sink, expr_convert(sink->target[d], TYPE_I64), TYPE_I64), TYPE_INDEX);
   sink->is_staged = true;
+  sink->masked = NULL;
   sink->space = NULL;
 }

@@ -9,6 +9,8 @@ enum {
   SHORT_ROW = 32768,  // elements that one block reduces faster than a second launch would start
   LONG_ROW = 1 << 19, // too long for one cluster, when the rows are few
   FEW_ROWS = 64,
+  SHORT_DIGIT = 8,
+  SHARED_COLUMN = 128,  // enough to be worth a merge, if that lets the rows' reductions share the pass
   SHORT_COLUMN = 512,   // what a block holds in registers
   MANY_COLUMNS = 65536, // enough to fill the GPU without splitting
   SHORT_RUN = 128,      // bytes; rows this short waste sectors unless neighbours are read with them
@@ -22,7 +24,9 @@ typedef struct {
   bool is_plain;  // nothing else is reduced with it, and its result is not broadcast back
   bool is_lesser; // it reads little, beside the rest of the fusion
   bool is_alone;  // the fusion has one output
+  bool is_final;  // nothing is broadcast back
   bool saves_a_pass;
+  const Digit *fastest;
   const Digit *spare; // a short fastest digit, which the first launch leaves unreduced
 } Candidate;
 
@@ -49,7 +53,7 @@ static void find_direction(Space *space, Candidate *candidate) {
   if (!read || !read->run) return;
   int first = 0;
   while (first + 1 < read->order.count && read->order.items[first]->is_owned) first++;
-  const Digit *fastest = read->order.items[first];
+  const Digit *fastest = candidate->fastest = read->order.items[first];
   candidate->is_along_columns = !(fastest->bit & reduced_digits(&space->reductions, REDUCE_BLOCKING));
   bool is_interleaved = first + 1 < read->run && !(read->order.items[first + 1]->bit & over) && over != fastest->bit &&
                         over & fastest->bit;
@@ -70,12 +74,16 @@ static Expr *inner_volume(Planner *planner, const Tensor *tensor) {
   return on_sizes(planner, elements);
 }
 
+static bool reduces_rows(Planner *planner, const Candidate *c) {
+  EACH(tensor, planner->graph->tensors) {
+    if ((*tensor)->kind == TENSOR_REDUCE && inner_volume(planner, *tensor) != c->width) return true;
+  }
+  return false;
+}
+
 // Whether the fusion does more with its columns than to reduce them.
 static bool walks_rows(Planner *planner, const Candidate *c) {
-  EACH(each, planner->graph->tensors) {
-    const Tensor *tensor = *each;
-    if (tensor->kind == TENSOR_REDUCE && inner_volume(planner, tensor) != c->width) return true;
-  }
+  if (reduces_rows(planner, c)) return true;
   EACH(output, planner->graph->outputs) {
     Expr *elements = number(planner, 1);
     for (int d = 0; d < output->value->rank; d++) elements = expr_mul(elements, output->value->extents[d]);
@@ -90,6 +98,10 @@ static bool pays(Planner *planner, const Candidate *c) {
   Expr *is_short = expr_with_int(OP_LE, c->width, c->is_along_columns ? SHORT_COLUMN : SHORT_ROW);
   if (is_known(planner, expr_with_int(OP_LE, c->reduction->elements, WARP))) return false;
   if (c->saves_a_pass && c->is_along_columns && c->is_plain) return true;
+  if (c->is_along_columns && c->is_final && !c->is_alone &&
+      is_known(planner, expr_at_most(number(planner, SHARED_COLUMN), c->width)) && reduces_rows(planner, c) &&
+      estimate(planner, c->fastest->extent) <= WIDEST_COLUMN_SUMS)
+    return true;
   if (is_known(planner, is_short)) return false;
   if (c->is_along_columns) {
     // Split, it can share a pass over the rows with the fusion's other outputs.
@@ -199,6 +211,38 @@ static bool reduce_columns_first(Planner *planner, Tensor *whole) {
   return true;
 }
 
+// The fastest digit that is too long for one thread, or NULL.
+static const Digit *first_long_digit(const Access *access) {
+  EACH(digit, access->order) {
+    if (!expr_is_const((*digit)->extent) || (*digit)->extent->integer > SHORT_DIGIT) return *digit;
+  }
+  return NULL;
+}
+
+Tensor *scatters_stores(Space *space) {
+  Planner *planner = space->planner;
+  VarSet blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING);
+  Reduction *reduction = outermost_reduction(space, blocking);
+  if (!reduction || planner->options->batch_invariant || estimate(planner, reduction->elements) <= SHORT_ROW / 4)
+    return NULL;
+  Accesses accesses = list_accesses(planner, &space->digits, &space->stores);
+  const Access *load = NULL;
+  EACH(access, accesses) load = !access->is_store && access->is_major && access->run ? access : load;
+  EACH(store, accesses) {
+    if (!load || !store->is_store || !store->is_major || store->run < 2 || !(store->digits & reduction->over)) continue;
+    const Digit *fastest = store->order.items[0];
+    int scrap = SHORT_RUN / 2 / type_bytes(store->buffer->storage);
+    bool is_scrap = fastest != load->order.items[0] && fastest->bit & blocking &&
+                    !(store->order.items[1]->bit & blocking) &&
+                    is_known(planner, expr_with_int(OP_LT, fastest->extent, scrap));
+    bool is_transposed = first_long_digit(store) != first_long_digit(load) &&
+                         estimate(planner, reduction->elements) > LARGEST_BLOCK_TILE;
+    Tensor *tensor = map_get(&space->reduced_tensors, reduction);
+    if ((is_scrap || is_transposed) && !is_stored(planner, tensor)) return tensor;
+  }
+  return NULL;
+}
+
 Tensor *split_reduction(Space *space, bool saves_a_pass) {
   Planner *planner = space->planner;
   VarSet blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING), owned = owned_digits(space), stored = 0;
@@ -207,7 +251,8 @@ Tensor *split_reduction(Space *space, bool saves_a_pass) {
   EACH(store, space->stores) stored |= store->digits;
   candidate.rows = volume(planner, &space->digits, ~blocking & ~owned);
   candidate.width = volume(planner, &space->digits, blocking);
-  candidate.is_plain = space->reductions.count == 1 && !(stored & blocking);
+  candidate.is_final = !(stored & blocking);
+  candidate.is_plain = space->reductions.count == 1 && candidate.is_final;
   candidate.is_lesser = is_lesser_work(planner, &space->digits);
   candidate.is_alone = planner->graph->outputs.count == 1;
   find_direction(space, &candidate);

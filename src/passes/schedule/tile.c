@@ -71,7 +71,7 @@ static int loaded_registers(const Draft *draft) {
 static int distinct_registers(const Draft *draft) {
   int bytes = 0;
   EACH(access, draft->accesses) {
-    bool is_covered = access->is_store;
+    bool is_covered = access->is_store || !access->is_major;
     for (const Access *other = draft->accesses.items; other < access && !is_covered; other++) {
       if (other->buffer != access->buffer || other->digits != access->digits) continue;
       Expr *gap = on_sizes(draft->planner, expr_sub(access->offset, other->offset));

@@ -95,7 +95,8 @@ static void transpose_in_registers(Draft *draft, Band *along, Band *across) {
   // Room for all of its loads at once, which the assembler would otherwise trade for occupancy.
   draft->region->registers = WORKING_REGISTERS + (held > LEAST_HELD_REGISTERS ? held : LEAST_HELD_REGISTERS);
   if (tile_elements(draft->region, ~0ULL) > LEAST_HELD_REGISTERS) draft->region->registers += WORKING_REGISTERS;
-  if (draft->region->reductions.count > 1) draft->region->registers += WORKING_REGISTERS;
+  int sums = draft->region->reductions.count;
+  if (sums > 1 || (!sums && draft->accesses.count > MOST_TRANSPOSED)) draft->region->registers += WORKING_REGISTERS;
   draft->region->summary = "tiles transposed in registers";
 }
 
