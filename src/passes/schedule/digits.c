@@ -1,7 +1,7 @@
 // Makes digits, and splits them until indices are affine.
 #include "passes/schedule/space.h"
 
-enum { MOST_PIECES = 8, MOST_PHASES = 4, MOST_SPLIT_DIGITS = MAX_DIGITS - MAX_RANK };
+enum { MOST_PHASES = 4, MOST_SPLIT_DIGITS = MAX_DIGITS - MAX_RANK };
 
 VarSet digits_in(const Space *space, Expr *e) { return variables_in(&space->planner->digit_use, e); }
 
@@ -175,7 +175,7 @@ static bool refine_comparison(Space *space, Expr *comparison) {
   Planner *planner = space->planner;
   VarSet set = digits_in(space, comparison);
   if (!set || set & (set - 1)) return false;
-  if (can_own(space, set, MOST_PIECES)) {
+  if (can_own(space, set, MOST_EQUAL_PIECES)) {
     own(space, set);
     return false;
   }
@@ -183,7 +183,7 @@ static bool refine_comparison(Space *space, Expr *comparison) {
   int position = edge ? splittable(space, compared) : -1;
   if (position < 0 || !is_proper_factor(planner, edge)) return false;
   Expr *pieces = exact_quotient(planner->variant.facts, space->digits.items[position]->extent, edge);
-  if (!pieces || !expr_is_const(pieces) || pieces->integer < 2 || pieces->integer > MOST_PIECES) return false;
+  if (!pieces || !expr_is_const(pieces) || pieces->integer < 2 || pieces->integer > MOST_EQUAL_PIECES) return false;
   split(space, position, pieces, edge);
   return true;
 }

@@ -1,6 +1,8 @@
 #include "passes/schedule/pieces.h"
 
-enum { MOST_SINKS = 16 };
+#include "passes/schedule/inliner.h"
+
+enum { MOST_SINKS = 16, MOST_VIEWS = 8 };
 
 static bool holds_a_reduction(Expr *e) {
   ExprList parts = expr_parts(e);
@@ -20,25 +22,54 @@ static void cut(Planner *planner, Sink *sink, int axis, Expr *edge) {
   sink->domain[axis] = edge;
 }
 
-bool cut_between_pieces(Space *space) {
+// Cuts where the sink's axis meets the edge of this comparison, if that lies inside.
+static bool cut_at(const Space *space, const Expr *comparison, int first_axis, int end_axis) {
   Planner *planner = space->planner;
   const Member *member = space->members.items;
-  Sink *sink = member->sink;
-  if (space->reductions.count < 2 || sink->partial || sink->condition || sink->defines || sink->buffer->overwrites ||
-      sink->pieces || planner->sinks.count >= MOST_SINKS)
+  Expr *variable = NULL, *edge = edge_of(space, comparison, &variable);
+  for (int axis = first_axis; edge && axis < end_axis; axis++) {
+    Expr *extent = on_sizes(planner, member->sink->domain[axis]);
+    if (variable != member->axes[axis] ||
+        !is_known(planner, expr_and(expr_less(number(planner, 0), edge), expr_less(edge, extent))))
+      continue;
+    Expr *pieces = exact_quotient(planner->variant.facts, extent, edge);
+    if (pieces && expr_is_const(pieces) && pieces->integer <= MOST_EQUAL_PIECES) return false;
+    cut(planner, member->sink, axis, edge);
+    return true;
+  }
+  return false;
+}
+
+// A reduction takes the digits of its own piece of a row only once that piece stands alone.
+static bool cut_row(Planner *planner, Sink *sink) {
+  Space *space = space_of_sink(planner, sink);
+  renew_facts(space);
+  Expr *value = at_axes(space, sink->value, sink->rank, space->members.items[0].axes);
+  for (int depth = 0; depth < MOST_VIEWS && value->op != OP_SELECT; depth++) {
+    if (value->op == OP_CONVERT)
+      value = value->args[0];
+    else if (value->op == OP_READ && value->tensor->kind == TENSOR_MAP && !is_stored(planner, value->tensor))
+      value = at_axes(space, value->tensor->body, value->tensor->rank, value->args);
+  }
+  return value->op == OP_SELECT && sink->rank > 1 && cut_at(space, value->args[0], sink->rank - 1, sink->rank);
+}
+
+bool cut_between_pieces(Space *space) {
+  Planner *planner = space->planner;
+  Sink *sink = space->members.items[0].sink;
+  if (sink->partial || sink->condition || sink->defines || sink->buffer->overwrites || sink->pieces ||
+      planner->sinks.count >= MOST_SINKS)
     return false;
+  bool is_unmatched = space->obstacle && space->obstacle->kind == TENSOR_REDUCE;
+  EACH(digit, space->digits) is_unmatched |= (*digit)->is_inner;
+  if (is_unmatched && cut_row(planner, sink)) return true;
+  if (space->obstacle || space->reductions.count < 2) return false;
   ExprList all = store_expressions(planner->arena, &space->stores);
   EACH(e, all) {
     if ((*e)->op != OP_SELECT || !(digits_in(space, (*e)->args[0]) & ~owned_digits(space))) continue;
-    Expr *variable = NULL, *edge = edge_of(space, (*e)->args[0], &variable);
-    for (int axis = 0; edge && axis < sink->rank - 1; axis++) {
-      if (variable != member->axes[axis] ||
-          !is_known(planner, expr_and(expr_less(number(planner, 0), edge), expr_less(edge, sink->domain[axis]))))
-        continue;
-      if (!holds_a_reduction((*e)->args[1]) || !holds_a_reduction((*e)->args[2])) continue;
-      cut(planner, sink, axis, edge);
+    if (holds_a_reduction((*e)->args[1]) && holds_a_reduction((*e)->args[2]) &&
+        cut_at(space, (*e)->args[0], 0, sink->rank - 1))
       return true;
-    }
   }
   return false;
 }

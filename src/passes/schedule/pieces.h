@@ -1,4 +1,4 @@
-// Gives the uneven pieces of a concatenation a sink each, where each has reductions of its own.
+// Gives the uneven pieces of a concatenation a sink each, where they have reductions of their own.
 #pragma once
 
 #include "passes/schedule/space.h"

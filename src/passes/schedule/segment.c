@@ -51,7 +51,7 @@ static void plan_alone(Planner *planner, Sink *sink) {
       write_slice_by_slice(planner, sink);
       return;
     }
-    if (!space->obstacle && cut_between_pieces(space)) continue;
+    if (cut_between_pieces(space)) continue;
     Tensor *changed = space->obstacle ? best_cut(space) : split_reduction(space, cuts.count > 0);
     if (space->obstacle) {
       assert(!is_stored(planner, changed));
@@ -182,9 +182,10 @@ static void mark_related(const GroupList *groups, const Group *group, bool upstr
 
 static bool can_be_joined(const Group *group) { return group->space && !group->sinks.items[0]->is_staged; }
 
-static bool writes(const Group *group, const Buffer *buffer) {
+// Assignments to one tensor keep their own regions. Only the pieces of a concatenation join again.
+static bool assigns_to(const Group *group, const Buffer *buffer) {
   EACH(sink, group->sinks) {
-    if (buffer && (*sink)->buffer == buffer) return true;
+    if ((*sink)->pieces && (*sink)->buffer == buffer) return true;
   }
   return false;
 }
@@ -198,7 +199,7 @@ static void join_groups(Planner *planner, GroupList *groups) {
     mark_related(groups, guest, false, &after);
     for (Group *host = groups->items; host < guest; host++) {
       if (!can_be_joined(host) || map_get(&before, host) || map_get(&after, host)) continue;
-      if (writes(host, guest->sinks.items[0]->buffer)) continue;
+      if (assigns_to(host, guest->sinks.items[0]->buffer)) continue;
       Space *space = joined_space(host->space, guest->sinks.items[0]);
       if (!space) continue;
       PUSH(planner->arena, &host->sinks, guest->sinks.items[0]);

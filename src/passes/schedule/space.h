@@ -9,6 +9,7 @@ typedef struct {
   Expr *target[MAX_AXES];
 } Member;
 
+enum { MOST_EQUAL_PIECES = 8 }; // of a concatenation, that one thread takes
 // In elements.
 enum { LONGEST_FENCED_ROW = 2048, LARGEST_BLOCK_TILE = 32768, WIDEST_COLUMN_SUMS = 16384 };
 

@@ -4,7 +4,7 @@
 
 #include "passes/schedule/space.h"
 
-enum { MOST_PIECES = 8, MOST_IN_A_TURN = 16, WIDEST_MARGIN = 16, SPARSEST = 16 };
+enum { MOST_MASKED = 8, MOST_IN_A_TURN = 16, WIDEST_MARGIN = 16, SPARSEST = 16 };
 
 // Fills in what the sink writes at new digits, and gives the facts with those.
 static Facts *any_target(Planner *planner, Facts *facts, const Sink *sink, Expr **target) {
@@ -47,7 +47,7 @@ static int differing_dimension(Planner *planner, const Sink *a, const Sink *b) {
 
 // Makes `sink` the next piece of `whole`, along a last axis, as `stack` would.
 static bool append_piece(Planner *planner, Sink *whole, const Sink *sink) {
-  if (whole->pieces == MOST_PIECES || sink->rank == MAX_RANK || whole->rank != sink->rank + (whole->pieces > 1))
+  if (whole->pieces == MOST_EQUAL_PIECES || sink->rank == MAX_RANK || whole->rank != sink->rank + (whole->pieces > 1))
     return false;
   for (int axis = 0; axis < sink->rank; axis++)
     if (on_sizes(planner, whole->domain[axis]) != on_sizes(planner, sink->domain[axis])) return false;
@@ -90,7 +90,7 @@ Expr *dense_mask(Planner *planner, const Tensor *updated) {
   double filled = 0;
   bool is_ragged = false;
   for (int count = 0; updated->kind == TENSOR_UPDATE; updated = updated->update->base) {
-    if (!updated->body || ++count > MOST_PIECES) return NULL;
+    if (!updated->body || ++count > MOST_MASKED) return NULL;
     Expr *inside = expr_bool(planner->pool, true), *start, *length;
     double share = 1;
     for (int d = 0; d < updated->rank; d++) {
