@@ -85,8 +85,17 @@ static bool has_false_writers(Space *space, const Member *member) {
   return false;
 }
 
-static bool is_private(Space *space, const Expr *read, const Member *member) {
-  if (has_false_writers(space, member)) return false;
+// Whether the read runs along a row that the member's store lacks, and another store may walk that row after it.
+static bool is_read_in_a_later_pass(Space *space, Expr *read, const Member *member) {
+  VarSet row = digits_in(space, read) & ~member_digits(space, member, 0, member->sink->rank) & ~owned_digits(space);
+  EACH(store, space->stores) {
+    if (store->digits & row) return true;
+  }
+  return false;
+}
+
+static bool is_private(Space *space, Expr *read, const Member *member) {
+  if (has_false_writers(space, member) || is_read_in_a_later_pass(space, read, member)) return false;
   // Along a digit that the store lacks, other threads read the same element. They have done so once a reduction along
   // it is complete.
   VarSet spanned =
@@ -111,7 +120,7 @@ bool keeps_in_place_reads_private(Space *space) {
     const Buffer *buffer = member->sink->buffer;
     if (!buffer || !buffer->overwrites) continue;
     EACH(each, space->reads) {
-      const Expr *read = *each;
+      Expr *read = *each;
       if (!is_overwritten_read(read, member->sink) || misses(space->planner, space->facts, member->sink, read->args))
         continue;
       if (!is_private(space, read, member)) return false;

@@ -10,6 +10,7 @@ enum {
   LONG_ROW = 1 << 19, // too long for one cluster, when the rows are few
   FEW_ROWS = 64,
   SHORT_DIGIT = 8,
+  MOST_PICKS_IN_A_THREAD = 5,
   SHARED_COLUMN = 128,  // enough to be worth a merge, if that lets the rows' reductions share the pass
   SHORT_COLUMN = 512,   // what a block holds in registers
   MANY_COLUMNS = 65536, // enough to fill the GPU without splitting
@@ -26,6 +27,7 @@ typedef struct {
   bool is_alone;  // the fusion has one output
   bool is_final;  // nothing is broadcast back
   bool saves_a_pass;
+  bool has_wide_picks; // a long butterfly runs across it, and needs the lanes that a block would reduce with
   const Digit *fastest;
   const Digit *spare; // a short fastest digit, which the first launch leaves unreduced
 } Candidate;
@@ -94,6 +96,7 @@ static bool walks_rows(Planner *planner, const Candidate *c) {
 
 static bool pays(Planner *planner, const Candidate *c) {
   int forced = knob(planner->options, "split", 0);
+  if (c->has_wide_picks && !planner->options->batch_invariant) return true;
   if (forced || planner->options->batch_invariant) return forced == 2 && !planner->options->batch_invariant;
   Expr *is_short = expr_with_int(OP_LE, c->width, c->is_along_columns ? SHORT_COLUMN : SHORT_ROW);
   if (is_known(planner, expr_with_int(OP_LE, c->reduction->elements, WARP))) return false;
@@ -255,6 +258,9 @@ Tensor *split_reduction(Space *space, bool saves_a_pass) {
   candidate.is_plain = space->reductions.count == 1 && candidate.is_final;
   candidate.is_lesser = is_lesser_work(planner, &space->digits);
   candidate.is_alone = planner->graph->outputs.count == 1;
+  int picked = 0;
+  EACH(digit, space->digits) picked += (*digit)->is_picked && !((*digit)->bit & blocking);
+  candidate.has_wide_picks = picked > MOST_PICKS_IN_A_THREAD;
   find_direction(space, &candidate);
   Tensor *tensor = map_get(&space->reduced_tensors, candidate.reduction);
   if (tensor->rank + 2 > MAX_RANK || !pays(planner, &candidate)) return NULL;

@@ -35,8 +35,21 @@ int tile_elements(const Region *region, VarSet set) {
   return elements;
 }
 
+// The elements side by side below the picked bits of a butterfly that fills a warp. They count as its lowest bits.
+static int elements_below_picks(const DigitList *digits) {
+  int64_t below = 1, picked = 1;
+  for (int i = digits->count - 1; i >= 0; i--) {
+    const Digit *digit = digits->items[i];
+    if (digit->is_picked)
+      picked *= 2;
+    else if (picked == 1 && below < MOST_EXPANDED_PICKS)
+      below *= expr_is(digit->extent, 2) ? 2 : MOST_EXPANDED_PICKS + 1;
+  }
+  return picked > MOST_EXPANDED_PICKS * WARP && below <= MOST_EXPANDED_PICKS ? (int)below : 1;
+}
+
 static void expand_short_digits(Draft *draft) {
-  int picked = 1;
+  int picked = elements_below_picks(&draft->region->digits);
   for (int i = draft->region->digits.count - 1; i >= 0; i--) {
     Digit *digit = draft->region->digits.items[i];
     if (digit->is_picked) picked *= 2;
