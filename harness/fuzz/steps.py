@@ -122,6 +122,14 @@ def normalize(g: Builder) -> None:
     g.add(ROUNDS, g.choice(choices))
 
 
+def entropy(g: Builder) -> None:
+    a = g.pick(FLOATS, 1)
+    dim = g.dim(a)
+    weights = g.choice([f"softmax({a}, {dim})", f"exp(log_softmax({a}, {dim}))"])
+    values = g.choice([a.name, f"-log_softmax({a}, {dim})", f"({a} - logsumexp({a}, {dim}, keepdim=True)) / 2"])
+    g.add(ROUNDS, f"sum({weights} * {values}, {dim}, keepdim={g.chance(0.5)})")
+
+
 def reduce_both_ways(g: Builder) -> None:
     a = g.pick(FLOATS, 2)
     columns = tuple(range(g.randrange(a.rank - 1), a.rank - 1))
@@ -327,4 +335,5 @@ WEIGHTS: dict[Callable[[Builder], None], int] = {
     smooth: 18, select: 3, step: 2, integer: 6, mask: 5, convert: 3, reinterpret: 1, reduce: 12, rank: 3, normalize: 6,
     reduce_both_ways: 2, scan: 2, take_slice: 8, assign_slice: 3, assign_slices: 4, reshape: 8, permute: 7,
     rearrange: 8, pad: 4, join: 4, butterfly: 2, make: 2, gather: 2, scatter: 2, noise: 1, product: 2, loop: 1,
+    entropy: 1,
 }  # fmt: skip

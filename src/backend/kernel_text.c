@@ -59,12 +59,13 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_RELEASE_SUCCESSOR] = "release_successor();",
 };
 
-static const char *const state_types[] = {"Sum", "Product", "Max", "Min", "ArgMax", "ArgMin", "Moments", "Softmax"};
+static const char *const state_types[] = {"Sum",    "Product", "Max",     "Min",    "ArgMax",
+                                          "ArgMin", "Moments", "Softmax", "Entropy"};
 
 static const char *field_name(Combiner combiner, int field) {
-  static const char *const moments[] = {"mean", "squares", "count"}, *const softmax[] = {"peak", "sum"};
+  static const char *const moments[] = {"mean", "squares", "count"}, *const softmax[] = {"peak", "sum", "weighted"};
   if (combiner == COMBINE_MOMENTS) return moments[field];
-  return combiner == COMBINE_SOFTMAX ? softmax[field] : field ? "position" : "value";
+  return sums_exponentials(combiner) ? softmax[field] : field ? "position" : "value";
 }
 
 static const char *spell(void *context, const Expr *e);

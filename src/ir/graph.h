@@ -35,6 +35,7 @@ typedef enum {
   COMBINE_ARGMIN,  // likewise; NaN is smallest
   COMBINE_MOMENTS, // the mean, and the sum of squared deviations from it
   COMBINE_SOFTMAX, // the maximum m, and the sum of exp(body - m), which is 0 where m is -inf
+  COMBINE_ENTROPY, // the same, and the sum of exp(body - m) * (body - m)
 } Combiner;
 
 // Whether a tensor goes through memory.
@@ -105,6 +106,8 @@ typedef struct {
   ExprList guesses;
   TensorList tensors; // each after those that it reads
 } Graph;
+
+static inline bool sums_exponentials(Combiner combiner) { return combiner >= COMBINE_SOFTMAX; }
 
 static inline bool finds_position(Combiner combiner) {
   return combiner == COMBINE_ARGMAX || combiner == COMBINE_ARGMIN;

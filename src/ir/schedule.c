@@ -9,10 +9,13 @@ Expr *first_field(const Expr *reduce) {
   return expr_intern(reduce->pool, prototype);
 }
 
-int state_fields(Combiner combiner) { return combiner == COMBINE_MOMENTS ? 3 : combiner >= COMBINE_ARGMAX ? 2 : 1; }
+int state_fields(Combiner combiner) {
+  return combiner == COMBINE_MOMENTS || combiner == COMBINE_ENTROPY ? 3 : combiner >= COMBINE_ARGMAX ? 2 : 1;
+}
 
 const char *combiner_name(Combiner combiner) {
-  static const char *const names[] = {"sum", "product", "max", "min", "argmax", "argmin", "moments", "softmax"};
+  static const char *const names[] = {"sum",    "product", "max",     "min",    "argmax",
+                                      "argmin", "moments", "softmax", "entropy"};
   return names[combiner];
 }
 

@@ -206,6 +206,43 @@ template <class T> struct Softmax {
   }
 };
 
+// A softmax's state, and the sum of its terms times their exponents. Those stay relative to the peak, to keep their
+// digits.
+template <class T> struct Entropy {
+  T peak = -infinity(), sum = 0, weighted = 0;
+
+  __device__ __forceinline__ T exponent(T x) const { return x - (peak == -infinity() ? 0 : peak); }
+  __device__ __forceinline__ T weight(T x) const { return Softmax<T>{peak}.weight(x); }
+  __device__ __forceinline__ void raise(T x) {
+    const T old = peak;
+    peak = maximum(peak, x);
+    sum = mul(sum, weight(old));
+    weighted = mul(weighted, weight(old)) + (sum > 0 ? mul(sum, exponent(old)) : 0);
+  }
+  __device__ __forceinline__ void add(T x) {
+    Sum<T> total{weighted};
+    total.add_product(weight(x), exponent(x));
+    weighted = total.value;
+    sum += weight(x);
+  }
+  __device__ __forceinline__ void merge(Entropy other) {
+    raise(other.peak);
+    other.raise(peak);
+    sum += other.sum;
+    weighted += other.weighted;
+  }
+  __device__ __forceinline__ void merge_lanes(int stride, int count) {
+    Max<T> peaks{peak};
+    peaks.merge_lanes(stride, count);
+    raise(peaks.value);
+    Sum<T> sums{sum}, all_weighted{weighted};
+    sums.merge_lanes(stride, count);
+    all_weighted.merge_lanes(stride, count);
+    sum = sums.value;
+    weighted = all_weighted.value;
+  }
+};
+
 // `squares` is the sum of squared deviations from `mean`, which means nothing while `count` is 0.
 template <class T> struct Moments {
   T mean = 0, squares = 0, count = 0;

@@ -3,7 +3,7 @@
 enum { SHORTEST_VECTOR = 4 };
 
 bool is_softmax(const Task *task) {
-  return task->reduce && reduction_of(task->reduce)->combiner == COMBINE_SOFTMAX && !reduction_of(task->reduce)->merges;
+  return task->reduce && sums_exponentials(reduction_of(task->reduce)->combiner) && !reduction_of(task->reduce)->merges;
 }
 
 static void add_element(Lowering *lowering, const Reduction *reduction, const Held *states, Expr **fields) {
@@ -14,7 +14,7 @@ static void add_element(Lowering *lowering, const Reduction *reduction, const He
   if (value->type != states->array->type)
     emit_call(lowering, CALL_TALLY, state, value->args[0], NULL);
   else if (reduction->merges && !has_position && state_fields(reduction->combiner) > 1)
-    emit_call(lowering, CALL_MERGE, state, value, fields[1], reduction->combiner == COMBINE_MOMENTS ? fields[2] : NULL,
+    emit_call(lowering, CALL_MERGE, state, value, fields[1], state_fields(reduction->combiner) > 2 ? fields[2] : NULL,
               NULL);
   else if (reduction->combiner == COMBINE_SUM && value->op == OP_MUL && type_is_float(value->type) && !value->on_host &&
            !map_get(&lowering->kept, value))

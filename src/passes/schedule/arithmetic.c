@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "passes/schedule/entropy.h"
+
 typedef struct {
   int reads;
   bool meets_step; // its value reaches a rounding or a comparison, where 6 / 3 had better be 2
@@ -45,7 +47,8 @@ static void note_uses(Chooser *chooser, Expr *e, bool meets_step, Map *steps) {
 // Whether the reciprocal of `e` is never so small or large that it loses digits: that of a count or a softmax's total.
 static bool is_moderate(const Expr *e) {
   while (e->op == OP_READ && e->tensor->kind == TENSOR_MAP) e = e->tensor->body;
-  if (e->op == OP_READ) return e->tensor->kind == TENSOR_REDUCE && e->tensor->combiner == COMBINE_SOFTMAX && e->field;
+  if (e->op == OP_READ)
+    return e->tensor->kind == TENSOR_REDUCE && sums_exponentials(e->tensor->combiner) && e->field == 1;
   return e->op == OP_CONVERT && e->storage == TYPE_F32 && !type_is_float(e->args[0]->type);
 }
 
@@ -63,16 +66,6 @@ static Expr *divide(Expr *e, bool meets_step) {
   return expr_mul(e->args[0], expr_convert(expr_binary(OP_DIV, expr_real(e->pool, TYPE_F64, 1), wide), TYPE_F32));
 }
 
-// The body of the tensor that `read` reads, with its inner axes numbered from `first_inner`.
-static Expr *body_at(Chooser *chooser, const Expr *read, int first_inner) {
-  const Tensor *tensor = read->tensor;
-  Map axes = {.arena = chooser->arena};
-  for (int d = 0; d < tensor->rank + tensor->inner_rank; d++)
-    map_put(&axes, expr_axis(read->pool, d),
-            d < tensor->rank ? read->args[d] : expr_axis(read->pool, first_inner + d - tensor->rank));
-  return expr_substitute(tensor->body, &axes);
-}
-
 // The product that `e` reads, where nothing else sees it rounded; otherwise NULL.
 static Expr *lone_product(Chooser *chooser, Expr *e) {
   if (e->op != OP_READ) return NULL;
@@ -80,7 +73,7 @@ static Expr *lone_product(Chooser *chooser, Expr *e) {
   if (tensor->kind != TENSOR_MAP || tensor->body->op != OP_MUL || tensor->body->on_host ||
       use_of(chooser, tensor)->reads != 1)
     return NULL;
-  return body_at(chooser, e, 0);
+  return body_at(e, 0);
 }
 
 static Expr *add(Chooser *chooser, Expr *e) {
@@ -116,20 +109,21 @@ static bool is_plain_sum(const Tensor *tensor) {
 static void join_sums(Chooser *chooser, Tensor *total) {
   Expr *e = total->body, *mask = NULL;
   while (e->op == OP_READ && e->tensor->kind == TENSOR_MAP && use_of(chooser, e->tensor)->reads == 1) {
-    e = body_at(chooser, e, 0);
+    e = body_at(e, 0);
     if (e->op != OP_SELECT || mask || !expr_is_const(e->args[2]) || e->args[2]->integer) continue;
     mask = e->args[0];
     e = e->args[1];
   }
   if (e->op != OP_READ || !is_plain_sum(e->tensor) || use_of(chooser, e->tensor)->reads != 1) return;
   if (total->inner_rank + e->tensor->inner_rank > MAX_RANK) return;
-  total->body = body_at(chooser, e, total->inner_rank);
+  total->body = body_at(e, total->inner_rank);
   total->counts_if = mask;
   for (int d = 0; d < e->tensor->inner_rank; d++)
     total->extents[total->inner_rank++] = e->tensor->extents[e->tensor->rank + d];
 }
 
 void choose_instructions(Graph *graph) {
+  fuse_entropies(graph);
   Arena *arena = pool_arena(graph->pool);
   Chooser chooser = {arena, {.arena = arena}};
   Map *steps = NEW_ARRAY(arena, Map, graph->tensors.count);
