@@ -74,11 +74,14 @@ void prefetch_rows(Lowering *lowering, const ExprList *roots) {
   Survey s = survey_all(lowering, roots);
   emit_loads(lowering, roots, true);
   Expr *next = expr_add(place->first, lowering->region->rows_ahead);
-  Scope *before = enter_if(lowering, simplified(lowering, expr_less(next, place->band.tiles)));
+  Expr *tiles = place->band.tiles, *is_wanted = expr_less(next, tiles);
+  bool is_behind = expr_is_const(lowering->region->rows_ahead) && lowering->region->rows_ahead->integer < 0;
+  if (is_behind) is_wanted = expr_and(expr_at_most(constant(lowering, 0), next), expr_less(next, first_kept(tiles)));
+  Scope *before = enter_if(lowering, simplified(lowering, is_wanted));
   Map asked = {.arena = lowering->arena};
   EACH(load, s.loads) {
     const Run *run = map_get(&lowering->runs, *load);
-    if (map_get(&asked, run)) continue;
+    if (map_get(&asked, run) || (is_behind && !run->is_major)) continue;
     map_put(&asked, run, *load);
     emit_prefetch(lowering, run, place->first, next);
   }

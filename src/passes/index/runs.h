@@ -46,6 +46,8 @@ Expr *place_in_run(Lowering *lowering, const Run *run, const Use *use);
 void emit_load(Lowering *lowering, const Run *run);
 // Asks for what the run will be once `first` is `next`.
 void emit_prefetch(Lowering *lowering, const Run *run, Expr *first, Expr *next);
+// Of this many parts of an input, the first that one pass leaves in L2 for the next.
+Expr *first_kept(Expr *count);
 void emit_store(Lowering *lowering, const Run *run, const Held *values);
 // Calls `visit` for each place that a use takes, with the values of its loops as replacements.
 void for_each_place(Lowering *lowering, const Use *use, void (*visit)(void *context, int place, Map *values),

@@ -52,17 +52,20 @@ static Expr *for_some_use(Lowering *lowering, const Run *run) {
   return simplified(lowering, any);
 }
 
+Expr *first_kept(Expr *count) {
+  enum { KEPT_SHARE = 5 };
+  return expr_sub(count, expr_with_int(OP_FLOOR_DIV, count, KEPT_SHARE));
+}
+
 // When L2 need not keep what the run loads; NULL for never.
 static Expr *when_passing(Lowering *lowering, const Run *run) {
-  enum { KEPT_SHARE = 5 };
   const Region *region = lowering->region;
   if (!region->loads_pass || !run->is_major || !run->buffer->param) return NULL;
   if (!region->keeps_last_loads) return expr_bool(lowering->pool, true);
   VarSet chunks = run->outer & lowering->chunk_loops;
   if (!chunks) return NULL;
   const Loop *loop = &lowering->loops[first_loop(chunks)];
-  return simplified(
-      lowering, expr_less(loop->variable, expr_sub(loop->stop, expr_with_int(OP_FLOOR_DIV, loop->stop, KEPT_SHARE))));
+  return simplified(lowering, expr_less(loop->variable, first_kept(loop->stop)));
 }
 
 static void load_stretch(const Transfer *transfer, int place, int width) {

@@ -115,8 +115,9 @@ void add_launches(Planner *planner, const GroupList *groups) {
     Region *region = region_of_space(group->space);
     const Launch *beside = variant->launches.count > level_start ? &variant->launches.items[level_start] : NULL;
     bool is_followed = group + 1 < groups->items + groups->count && group[1].level == group->level;
+    region->runs_backwards = runs_backwards && !region->part;
     schedule_region(planner, region, beside, is_followed);
-    region->runs_backwards = runs_backwards && !region->cluster && !region->part;
+    region->runs_backwards &= !region->cluster;
     region->evicts_early = knob(planner->options, "evict", region->evicts_early ? 2 : 1) == 2;
     bool is_read_again = false;
     EACH(later, *groups)

@@ -16,7 +16,7 @@ const Knob knobs[] = {
     {"split", "1 keeps a reduction in one launch, 2 finishes it in a second", {1, 2}},
     {"stream", "2 reads a row again instead of keeping it in registers", {1, 2}},
 
-    {"ahead", "4 KB pages per SM that clusters ask L2 for early; 1 for none", {1, 4, 8, 16, 32}},
+    {"ahead", "4 KB pages per SM that clusters and second passes ask L2 for early; 1 for none", {1, 4, 8, 16, 32}},
     {"library", "2 hands a product of two to four rows to cuBLASLt", {1, 2}},
     {"pass", "2 marks what is loaded as the first to leave L2", {1, 2}},
     {"evict", "2 marks what is stored as the first to leave L2", {1, 2}},
