@@ -119,7 +119,8 @@ def normalize(g: Builder) -> None:
     choices += [f"{a} / ({a}.abs().amax({g.dims(a)}, keepdim=True) + 0.5)"]
     choices += [f"group_norm({a}, {g.randint(1, 2)}, eps=0.05)"] * (a.rank >= 3)
     choices += [f'cross_entropy({a}, arange({a}.size(0)) % {a}.size(1), reduction="none")'] * (a.rank == 2)
-    g.add(ROUNDS, g.choice(choices))
+    pooling = f".unflatten(-1, (-1, {g.choice([2, 4])})).{g.choice(['sum', 'amax'])}(-1)" * g.chance(0.15)
+    g.add(ROUNDS, f"({g.choice(choices)}){pooling}")
 
 
 def entropy(g: Builder) -> None:

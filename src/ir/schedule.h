@@ -125,7 +125,7 @@ typedef struct {
   bool loads_early;      // every load is issued before the first reduction
   bool loads_late;       // a load that only the stores need waits until its tile's turn
   bool stays_packed;     // values are unpacked again after each reduction, to save registers
-  Expr *rows_ahead;      // NULL, or how far along the last band, or back, lie the rows that a block asks L2 for
+  Expr *rows_ahead; // NULL, or how far on or back along the looped or last band lie the rows that a block asks L2 for
   Expr *bytes_moved;
   const char *summary;
 } Region;

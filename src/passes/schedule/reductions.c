@@ -112,32 +112,38 @@ static bool match(Space *space, const Tensor *tensor, VarSet offered, Expr **axe
   return true;
 }
 
-// A consumer that packs several elements into each of its own has too few digits to match. This is the same reduction
-// over such packs, which does; or NULL.
-static Tensor *over_packs(Space *space, const Tensor *tensor, VarSet free) {
+// A consumer that packs several elements into each of its own has too few digits to match. Gives how many it packs, or
+// 0, and fills in the axes of the reduction over such packs.
+static int pack_size(Space *space, const Tensor *tensor, VarSet free, Expr **axes) {
   Planner *planner = space->planner;
   int last = tensor->rank + tensor->inner_rank - 1;
-  if (!free || !tensor->inner_rank || !is_binary(tensor) || map_get(&planner->packed, tensor) == tensor) return NULL;
+  if (!free || !tensor->inner_rank || map_get(&planner->packed, tensor) == tensor) return 0;
   for (int pack = 2; pack <= LARGEST_PACK; pack *= 2) {
     Tensor packed = *tensor;
-    Expr *axes[MAX_AXES], *axis = expr_axis(planner->pool, last);
     VarSet over = 0;
     packed.extents[last] = exact_quotient(planner->variant.facts, tensor->extents[last], number(planner, pack));
-    if (!packed.extents[last] || !match(space, &packed, free, axes, &over) || over != free) continue;
-    Tensor *known = map_get(&planner->packed, tensor);
-    if (known && known->extents[last] == packed.extents[last]) return known;
-    for (int i = 0; i < pack; i++) {
-      Map replacements = {.arena = planner->arena};
-      map_put(&replacements, axis, expr_with_int(OP_ADD, expr_with_int(OP_MUL, axis, pack), i));
-      Expr *element = expr_substitute(tensor->body, &replacements);
-      packed.body = i ? combined(tensor, packed.body, element) : element;
-    }
-    Tensor *added = add_tensor(planner, packed);
-    map_put(&planner->packed, tensor, added);
-    map_put(&planner->packed, added, added);
-    return added;
+    if (packed.extents[last] && match(space, &packed, free, axes, &over) && over == free) return pack;
   }
-  return NULL;
+  return 0;
+}
+
+// The same reduction, of which each element is a whole pack.
+static Tensor *over_packs(Planner *planner, const Tensor *tensor, int pack) {
+  int last = tensor->rank + tensor->inner_rank - 1;
+  Tensor packed = *tensor, *known = map_get(&planner->packed, tensor);
+  packed.extents[last] = exact_quotient(planner->variant.facts, tensor->extents[last], number(planner, pack));
+  if (known && known->extents[last] == packed.extents[last]) return known;
+  Expr *axis = expr_axis(planner->pool, last);
+  for (int i = 0; i < pack; i++) {
+    Map replacements = {.arena = planner->arena};
+    map_put(&replacements, axis, expr_with_int(OP_ADD, expr_with_int(OP_MUL, axis, pack), i));
+    Expr *element = expr_substitute(tensor->body, &replacements);
+    packed.body = i ? combined(tensor, packed.body, element) : element;
+  }
+  Tensor *added = add_tensor(planner, packed);
+  map_put(&planner->packed, tensor, added);
+  map_put(&planner->packed, added, added);
+  return added;
 }
 
 static VarSet blocking_digits(const Space *space) {
@@ -210,6 +216,23 @@ static Expr *with_own_digits(Inliner *inliner, Expr *read, Expr **axes, Reductio
   return reduction_at(space, tensor, over ? kind : REDUCE_BLOCKING, axes, over, read->field);
 }
 
+// Moments and softmaxes cannot combine a pack beforehand, so they get one more digit, which runs through it.
+static Expr *through_packs(Inliner *inliner, Expr *read, Expr **axes, VarSet free, int pack) {
+  Space *space = inliner->space;
+  Tensor *tensor = read->tensor;
+  int last = tensor->rank + tensor->inner_rank - 1;
+  EACH(each, space->digits) {
+    const Digit *digit = *each;
+    if (!digit->is_inner || !digit->is_owned || !expr_is(digit->extent, pack) || digit->bit & inliner->active) continue;
+    inliner->active |= digit->bit;
+    axes[last] = expr_add(expr_with_int(OP_MUL, axes[last], pack), digit->variable);
+    return reduction_at(space, tensor, REDUCE_BLOCKING, axes, free | digit->bit, read->field);
+  }
+  add_digit(space, number(inliner->planner, pack), true)->is_owned = true;
+  inliner->starts_over = true;
+  return NULL;
+}
+
 // Whether it gives the elements of a long row that is walked more than once, as a product before a softmax does.
 static bool is_computed_per_pass(Space *space, Expr *read) {
   VarSet row = digits_in(space, read) & blocking_digits(space);
@@ -247,8 +270,11 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
   }
   Expr *few = is_merger ? NULL : written_out(space, read);
   if (few) return few;
-  Tensor *packed = is_merger ? NULL : over_packs(space, tensor, free);
-  if (packed) return expr_read(read->pool, packed, 0, read->args);
+  int pack = is_merger ? 0 : pack_size(space, tensor, free, axes);
+  if (pack && is_binary(tensor))
+    return expr_read(read->pool, over_packs(inliner->planner, tensor, pack), 0, read->args);
+  if (pack && nests(space, free) && space->next_bit < MAX_DIGITS && can_own(space, 0, MOST_RESULTS / pack))
+    return through_packs(inliner, read, axes, free, pack);
   Expr *shorter = is_merger ? NULL : without_extras(space, read, free);
   if (shorter) return shorter;
   bool has_scan = reduced_digits(&space->reductions, REDUCE_SCAN) || reduced_digits(&space->reductions, REDUCE_CHAIN);

@@ -339,20 +339,24 @@ static int mailed_bytes(const Rows *rows) {
   return bytes[1] ? 2 * most : most;
 }
 
-// Where a reduction spans a tile, its bands come together, so that a block can take several neighbouring tiles.
-static void put_blocking_bands_first(Region *region) {
-  Band *bands = region->bands.items;
-  for (int i = 1; i < region->bands.count; i++) {
-    for (int j = i; j && bands[j].is_blocking && !bands[j - 1].is_blocking; j--) {
-      Band blocking = bands[j];
+static int band_rank(const Draft *draft, const Band *band) {
+  return band->is_blocking ? 0 : band->set & draft->partial ? 1 : 2;
+}
+
+// The row's bands come first, and then the one of which a block takes several: the one that is summed, if any is.
+static void order_bands(const Draft *draft) {
+  Band *bands = draft->region->bands.items;
+  for (int i = 1; i < draft->region->bands.count; i++) {
+    for (int j = i; j && band_rank(draft, &bands[j]) < band_rank(draft, &bands[j - 1]); j--) {
+      Band earlier = bands[j];
       bands[j] = bands[j - 1];
-      bands[j - 1] = blocking;
+      bands[j - 1] = earlier;
     }
   }
 }
 
 void lay_out_rows(Draft *draft) {
-  put_blocking_bands_first(draft->region);
+  order_bands(draft);
   Planner *planner = draft->planner;
   Region *region = draft->region;
   Rows rows = {.draft = draft, .planner = planner, .region = region, .inner = 1, .count = number(planner, 1)};
