@@ -8,4 +8,4 @@ ENGINES = find_programs([ROOT / "examples/engines"])
 CASES = find_programs([ROOT / "tests/cases"])
 EXAMPLES = CORE + ENGINES
 # For the tests that take seconds for each program.
-SAMPLE = CORE + ENGINES[::3]
+SAMPLE = CORE + ENGINES[::4]

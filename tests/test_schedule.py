@@ -57,6 +57,16 @@ def assembler_report(source):
         ("merge_attention_states", {"T": 4, "H": 32, "D": 128}, 1),
         ("sink_softmax", {"H": 64, "T": 1024}, 1),
         ("splat_covariance", {"N": 2**20}, 1),
+        ("packed_qk_rope", {"T": 4096}, 1),
+        ("yee_in_place", {"D": 64, "H": 64, "W": 64}, 1),
+        ("red_black", {"H": 512, "W": 512}, 1),
+        ("conv_state_update", {"B": 64, "C": 4096}, 1),
+        ("restrict_residual", {"D": 64, "H": 64, "W": 64}, 1),
+        ("whitened_returns", {"B": 512, "T": 1024}, 1),
+        ("mla_norm_rope", {"T": 4096}, 1),
+        ("layer_norm_int4", {"M": 4096, "G": 48}, 1),
+        ("router_balance", {"T": 65536}, 2),
+        ("gated_norm_backward", {"M": 4096}, 2),
         ("layer_norm_backward", {"M": 4096, "N": 768}, 2),
         ("batch_norm_relu", {"B": 64, "H": 28, "W": 28, "C": 256}, 3),
     ],
@@ -73,6 +83,7 @@ def test_launches(compiled, name, sizes, launches):
         ("hadamard_rotate", {"M": 4096, "N": 4096}, "x"),
         ("quant_fp8_tiles", {"M": 1000, "N": 1000}, "w"),
         ("quant_int4_groups", {"M": 4096, "G": 64}, "w"),
+        ("cast_transpose_dbias", {"M": 4096, "N": 4096}, "x"),
     ],
 )
 def test_an_input_is_loaded_once_and_in_whole_vectors(compiled, name, sizes, tensor):
@@ -91,6 +102,20 @@ def test_an_input_is_loaded_once_and_in_whole_vectors(compiled, name, sizes, ten
 def test_interleaved_records_are_stored_in_whole_sectors(compiled, name, sizes, vectors):
     kernel = kernels(compiled(name, *bind(**sizes)))[0]
     assert re.findall(r"store\w*<\d+>", kernel) == [f"store_by_warp<{vectors}>"]
+
+
+def test_an_entropy_takes_no_second_pass(compiled):
+    kernel = kernels(compiled("policy_loss", *bind(M=2048, V=151936)))[0]
+    assert re.findall(r"^ *(\w+)<float> (?!peak)", kernel, re.M) == ["Entropy"]
+
+
+def test_stencils_of_one_input_share_their_threads(compiled):
+    assert "Region" not in kernels(compiled("project_in_place", *bind(H=4096, W=4096)))[0]
+
+
+def test_a_butterfly_before_a_column_sum_stays_short(compiled):
+    source = compiled((ROOT / "tests/cases/one_pass.fus").read_text())
+    assert max(kernel.count("\n") for kernel in kernels(source)) < 2000
 
 
 def test_a_costly_value_is_computed_once_for_all_passes(compiled):

@@ -210,8 +210,10 @@ __device__ __forceinline__ void merge_each(State *states, void *shared, int stri
   for (int first = 0; first < Count; first += AtOnce) {
     const int batch = Count - first < AtOnce ? Count - first : AtOnce;
 #pragma unroll
-    for (int i = 0; i < batch; i++)
-      if (shares_warp) states[first + i].merge_lanes(stride, lanes);
+    for (int i = 0; i < batch; i++) {
+      if (lanes == 2) butterfly(states[first + i], stride, lanes); // only the first lane's bits count
+      if (lanes > 2) states[first + i].merge_lanes(stride, lanes);
+    }
     if ((place & (lanes - 1)) == 0) {
 #pragma unroll
       for (int i = 0; i < batch; i++) column[i * slots + (unsigned)place / lanes * stride] = states[first + i];
