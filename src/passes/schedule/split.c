@@ -226,7 +226,7 @@ Tensor *scatters_stores(Space *space) {
   Planner *planner = space->planner;
   VarSet blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING);
   Reduction *reduction = outermost_reduction(space, blocking);
-  if (!reduction || planner->options->batch_invariant || estimate(planner, reduction->elements) <= SHORT_ROW / 4)
+  if (!reduction || planner->options->batch_invariant || estimate(planner, reduction->elements) <= SHORT_ROW / 4.0)
     return NULL;
   Accesses accesses = list_accesses(planner, &space->digits, &space->stores);
   const Access *load = NULL;

@@ -26,7 +26,7 @@ bool misses(Planner *planner, Facts *facts, const Sink *sink, Expr *const *indic
 }
 
 static bool can_share_turn(Planner *planner, const Sink *sink, const Sink *before) {
-  Expr *target[MAX_AXES];
+  Expr *target[MAX_AXES] = {0};
   Facts *facts = any_target(planner, planner->variant.facts, sink, target);
   int sinks = 0;
   for (const Sink *other = before; other && other->turn == before->turn; other = other->before)
