@@ -49,7 +49,8 @@ def allowed_error(dtype: torch.dtype, want: Tensor, single_error: Tensor, tolera
 
 
 def errs_to_one_side(have: Tensor, want: Tensor, exact: Tensor) -> bool:
-    return bool((want.abs() - have.abs()).sign().nansum().abs() > 20 + 0.25 * (want != exact).sum())
+    on_edges = 0.001 * have.numel()  # of a rounding that the program itself makes
+    return bool((want.abs() - have.abs()).sign().nansum().abs() > 20 + on_edges + 0.25 * (want != exact).sum())
 
 
 def disagreement(got: Tensor, exact: Tensor, single: Tensor, tolerance: Tolerance) -> str | None:

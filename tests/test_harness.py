@@ -37,6 +37,13 @@ def test_truncation_is_not_taken_for_rounding():
     assert "one side" in disagreement(truncated, exact, exact.float(), STRICT)
 
 
+def test_a_few_values_on_the_edge_of_the_program_s_own_rounding_may_all_fall_one_way():
+    exact = torch.linspace(1, 2, 100_000).bfloat16().double()
+    got = exact.bfloat16()
+    got[1000::2000] -= 2.0**-7
+    assert disagreement(got, exact, exact.float(), STRICT) is None
+
+
 def test_integers_past_53_bits_are_compared_exactly():
     exact = torch.tensor([2**60])
     assert "1 of 1 wrong" in disagreement(exact + 1, exact, exact, STRICT)

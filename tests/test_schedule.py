@@ -65,6 +65,7 @@ def assembler_report(source):
         ("whitened_returns", {"B": 512, "T": 1024}, 1),
         ("mla_norm_rope", {"T": 4096}, 1),
         ("layer_norm_int4", {"M": 4096, "G": 48}, 1),
+        ("sequence_logprob", {"B": 8, "T": 128, "V": 151936}, 2),
         ("router_balance", {"T": 65536}, 2),
         ("gated_norm_backward", {"M": 4096}, 2),
         ("layer_norm_backward", {"M": 4096, "N": 768}, 2),
@@ -107,6 +108,21 @@ def test_interleaved_records_are_stored_in_whole_sectors(compiled, name, sizes, 
 def test_an_entropy_takes_no_second_pass(compiled):
     kernel = kernels(compiled("policy_loss", *bind(M=2048, V=151936)))[0]
     assert re.findall(r"^ *(\w+)<float> (?!peak)", kernel, re.M) == ["Entropy"]
+
+
+def test_a_constant_table_is_read_and_not_searched(compiled):
+    kernel = kernels(compiled("dequant_mxfp4", *bind(E=2, N=512, G=8)))[0]
+    assert kernel.count("static const float table[16]") == 1
+    assert "?" not in kernel
+
+
+def test_a_long_row_is_stored_in_the_pass_that_sums_it(compiled):
+    kernel = kernels(compiled("sample_latents", *bind(B=64, C=16, P=65536)))[0]
+    assert kernel.count("for (int chunk") == 1
+
+
+def test_means_and_variances_are_merged_together(compiled):
+    assert "Region" not in kernels(compiled("batch_norm_relu", *bind(B=64, H=28, W=28, C=256)))[1]
 
 
 def test_stencils_of_one_input_share_their_threads(compiled):

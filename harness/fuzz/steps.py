@@ -290,6 +290,18 @@ def gather(g: Builder) -> None:
         g.add(MOVES, f"gather({a}, {dim}, {indices(g, shape, f'{a}.size({dim})')})")
 
 
+def look_up(g: Builder) -> None:
+    count, scale = g.randint(6, 20), g.choice([1, 0.25])
+    table = f"tensor({[g.randint(-9, 9) * scale for _ in range(count)]})"
+    g.add(MOVES, f"{table}[{g.pick(INTEGERS)} % {count + g.randint(0, 3)} - {g.choice([0, 0, 2, count + 1])}]")
+
+
+def stack_many(g: Builder) -> None:
+    a = g.pick(NUMBERS, 1)
+    piece = g.choice([f"roll({a}, i, {g.dim(a)})", f"maximum({a}, i - 5)"])
+    g.add(MOVES, f"stack([{piece} for i in range({g.choice([9, 12, 19])})], {g.randint(0, a.rank)})")
+
+
 def scatter(g: Builder) -> None:
     a = g.pick(NUMBERS, 1)
     dim, shape = g.randrange(a.rank), list(a.shape)
@@ -336,5 +348,5 @@ WEIGHTS: dict[Callable[[Builder], None], int] = {
     smooth: 18, select: 3, step: 2, integer: 6, mask: 5, convert: 3, reinterpret: 1, reduce: 12, rank: 3, normalize: 6,
     reduce_both_ways: 2, scan: 2, take_slice: 8, assign_slice: 3, assign_slices: 4, reshape: 8, permute: 7,
     rearrange: 8, pad: 4, join: 4, butterfly: 2, make: 2, gather: 2, scatter: 2, noise: 1, product: 2, loop: 1,
-    entropy: 1,
+    entropy: 1, look_up: 1, stack_many: 1,
 }  # fmt: skip

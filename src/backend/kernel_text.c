@@ -128,12 +128,22 @@ static const char *element_type(Printer *printer, const Array *array) {
   return arena_printf(printer->arena, "%s<%s>", state_types[array->combiner], type);
 }
 
+static const char *constants_text(Printer *printer, const Array *table) {
+  Text text = {.arena = printer->arena};
+  for (int i = 0; i < table->extents[0]; i++)
+    text_printf(&text, "%s%s", !i ? "" : i % 8 ? ", " : ",\n      ", code(printer, table->constants[i]));
+  return text_string(&text);
+}
+
 static void print_array(Printer *printer, Names *scope, const Array *array) {
   Text extents = {.arena = printer->arena};
   for (int d = 0; d < array->rank; d++) text_printf(&extents, "[%d]", array->extents[d]);
   const char *name = declare(printer, scope, array, array->node.name), *type = element_type(printer, array);
   if (array->is_shared)
     text_line(printer->out, "SHARED(%s%s, %s);", type, text_string(&extents), name);
+  else if (array->constants)
+    text_line(printer->out, "static const %s %s%s = {\n      %s};", type, name, text_string(&extents),
+              constants_text(printer, array));
   else
     text_line(printer->out, "%s %s%s%s;", type, name, text_string(&extents),
               array->kind == ARRAY_LOADED ? " = {}" : "");

@@ -27,7 +27,8 @@ static bool exprs_are_alike(const Expr *a, const Expr *b, const Map *twins) {
 static bool arrays_are_alike(const Array *a, const Array *b) {
   return a->kind == b->kind && a->type == b->type && a->is_shared == b->is_shared && a->rank == b->rank &&
          a->length == b->length && a->combiner == b->combiner && a->position == b->position &&
-         !memcmp(a->extents, b->extents, sizeof a->extents);
+         !memcmp(a->extents, b->extents, sizeof a->extents) && !a->constants == !b->constants &&
+         (!a->constants || !memcmp(a->constants, b->constants, sizeof(Expr *) * (size_t)a->extents[0]));
 }
 
 static bool blocks_are_alike(const Block *first, const Block *second, Map *twins) {

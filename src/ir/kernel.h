@@ -19,7 +19,8 @@ typedef struct {
   int rank, extents[MAX_AXES];
   int length;
   Combiner combiner;
-  Type position; // of an argmax or argmin
+  Type position;    // of an argmax or argmin
+  Expr **constants; // NULL, or the elements of a table
 } Array;
 
 // What a call's target and operands are. A pointer is a parameter's variable, and an offset follows it.

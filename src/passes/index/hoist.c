@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "passes/index/params.h"
+#include "passes/index/tables.h"
 
 enum { BLOCK_SPAN = 1 << 20 };
 
@@ -252,8 +253,9 @@ static Expr *solved_for_element(Hoister *hoister, const Expr *comparison) {
 static Ranged narrow_anew(Hoister *hoister, Expr *e, double cap) {
   if (e->on_host) return from_host(hoister, e);
   if (e->op == OP_VAR) return narrow_variable(hoister, e);
-  Expr *solved = e->op >= OP_LT && e->op <= OP_NE ? solved_for_element(hoister, e) : NULL;
-  if (e->type != TYPE_INDEX) return narrow_operands(hoister, solved ? solved : e);
+  bool compares = e->op >= OP_LT && e->op <= OP_NE;
+  Expr *cheaper = compares ? solved_for_element(hoister, e) : as_table_read(hoister->builder, e);
+  if (e->type != TYPE_INDEX) return narrow_operands(hoister, cheaper ? cheaper : e);
   switch (e->op) {
   case OP_ADD: return narrow_sum(hoister, e, cap);
   case OP_MUL:

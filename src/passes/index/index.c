@@ -134,6 +134,7 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
     if (is_used(&regions, coordinates[i].target, &(Map){.arena = arena}))
       PUSH(arena, &body->statements, coordinates[i]);
   if (builder.scratch) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = builder.scratch});
+  EACH(table, builder.tables) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = *table});
 
   if (step->is_dependent) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_AWAIT_PREDECESSOR});
   if (releases) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_RELEASE_SUCCESSOR});

@@ -25,6 +25,7 @@ typedef struct {
   Map definitions; // variable -> Definition
   Map names;       // expression -> what to call it
   Array *scratch;  // shared memory that column merges take turns with
+  VEC(Array *) tables;
 } KernelBuilder;
 
 // A loop over a band's chunks, or an unrolled one over its repeats or a digit's tile. Lower numbers nest outside.

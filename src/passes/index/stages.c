@@ -103,6 +103,22 @@ TaskList tasks_for(Lowering *lowering, const WriteList *writes) {
   return tasks;
 }
 
+// Whether streamed rows can be stored while they are reduced. A later pass would see what was overwritten.
+static bool can_share_a_pass(Lowering *lowering, const TaskList *wide, VarSet row) {
+  if (lowering->chunk_loops & ~row || reduced_digits(&lowering->region->reductions, REDUCE_PARTIAL)) return false;
+  EACH(task, *wide) {
+    if (!task->run || task->run->buffer->overwrites) return false;
+  }
+  ExprList roots = roots_of(lowering, wide);
+  EACH(root, roots) {
+    ExprList parts = expr_parts(*root);
+    EACH(part, parts) {
+      if ((*part)->op == OP_REDUCE) return false;
+    }
+  }
+  return true;
+}
+
 // A reduction that only small outputs need, such as a loss beside its gradient, shares the loops of the large ones.
 // Gives the tasks that are left.
 static TaskList emit_wide_tasks(Lowering *lowering, TaskList tasks) {
@@ -110,7 +126,7 @@ static TaskList emit_wide_tasks(Lowering *lowering, TaskList tasks) {
   VarSet row = loops_over(lowering, &lowering->layout, reduced_digits(&region->reductions, REDUCE_BLOCKING));
   TaskList wide = {0}, narrow = {0};
   EACH(task, tasks) PUSH(lowering->arena, task->loops & row ? &wide : &narrow, *task);
-  if (!wide.count || !narrow.count || lowering->chunk_loops) return tasks;
+  if (!wide.count || !narrow.count || (lowering->chunk_loops && !can_share_a_pass(lowering, &wide, row))) return tasks;
   ExprList all = roots_of(lowering, &tasks), roots = roots_of(lowering, &wide);
   emit_loads(lowering, &all, !region->loads_early);
   emit_reductions(lowering, &roots);

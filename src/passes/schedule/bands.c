@@ -56,10 +56,7 @@ int tiles_for_bytes(const Draft *draft, int bytes) {
   return tiles;
 }
 
-bool is_needed_again(const Draft *draft, VarSet row) {
-  EACH(store, draft->region->stores) {
-    if (store->digits & row) return true;
-  }
+bool waits_for_a_reduction(const Draft *draft, VarSet row) {
   ExprList all = store_expressions(draft->planner->arena, &draft->region->stores);
   Map follows = {.arena = draft->planner->arena}; // what depends on a reduction along the row
   EACH(e, all) {
@@ -68,7 +65,19 @@ bool is_needed_again(const Draft *draft, VarSet row) {
     if (is_along_row && is_later) return true;
     if (is_along_row || is_later) map_put(&follows, *e, *e);
   }
+  EACH(store, draft->region->stores) {
+    bool waits =
+        map_get(&follows, store->value) || map_get(&follows, store->offset) || map_get(&follows, store->condition);
+    if (store->digits & row && (waits || store->buffer->overwrites)) return true;
+  }
   return false;
+}
+
+bool is_needed_again(const Draft *draft, VarSet row) {
+  EACH(store, draft->region->stores) {
+    if (store->digits & row) return true;
+  }
+  return waits_for_a_reduction(draft, row);
 }
 
 Expr *other_blocks(const Region *region, const Band *band) {

@@ -22,6 +22,8 @@ int registers_per_tile(const Draft *draft, VarSet along);
 int tiles_for_bytes(const Draft *draft, int bytes);
 // Whether the elements along these digits are used after a reduction over them.
 bool is_needed_again(const Draft *draft, VarSet row);
+// The same, unless all that needs them again is a store that could be made in the reductions' own pass.
+bool waits_for_a_reduction(const Draft *draft, VarSet row);
 // The product of the blocks of all bands but this one.
 Expr *other_blocks(const Region *region, const Band *band);
 // Has a fixed number of blocks walk a band that partial reductions run along.

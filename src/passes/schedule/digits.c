@@ -1,7 +1,7 @@
 // Makes digits, and splits them until indices are affine.
 #include "passes/schedule/space.h"
 
-enum { MOST_PHASES = 4, MOST_SPLIT_DIGITS = MAX_DIGITS - MAX_RANK };
+enum { MOST_PHASES = 4, MOST_STACKED = 24, MOST_SPLIT_DIGITS = MAX_DIGITS - MAX_RANK };
 
 VarSet digits_in(const Space *space, Expr *e) { return variables_in(&space->planner->digit_use, e); }
 
@@ -93,6 +93,12 @@ VarSet owned_digits(const Space *space) {
   return set;
 }
 
+VarSet inner_digits(const Space *space) {
+  VarSet set = 0;
+  EACH(digit, space->digits) set |= (*digit)->is_inner ? (*digit)->bit : 0;
+  return set;
+}
+
 void replace_digit(Space *space, const Digit *digit, Expr *value) {
   Map replacements = {.arena = space->planner->arena};
   map_put(&replacements, digit->variable, value);
@@ -170,9 +176,20 @@ Expr *edge_of(const Space *space, const Expr *comparison, Expr **compared) {
   return on_sizes(space->planner, expr_with_int(OP_ADD, expr_unary(OP_NEG, expr_mul(bound, sign)), includes_bound));
 }
 
+// A thread takes all of a stack's pieces even if they are many, since it would compute them all to choose one.
+static void own_stack(Space *space, const Expr *choice) {
+  VarSet set = digits_in(space, choice->args[0]);
+  if (!is_index_comparison(choice->args[0]) || set & (set - 1) || !can_own(space, set, MOST_STACKED)) return;
+  int pieces = 1;
+  for (; choice->op == OP_SELECT && digits_in(space, choice->args[0]) == set; choice = choice->args[2])
+    pieces += !choice->args[1]->on_host;
+  if (expr_is(volume(space->planner, &space->digits, set), pieces)) own(space, set);
+}
+
 // A concatenation of equal pieces is one more short digit. A thread takes all of them, so the selection folds.
-static bool refine_comparison(Space *space, Expr *comparison) {
+static bool refine_comparison(Space *space, const Expr *choice) {
   Planner *planner = space->planner;
+  Expr *comparison = choice->args[0];
   VarSet set = digits_in(space, comparison);
   if (!set || set & (set - 1)) return false;
   if (can_own(space, set, MOST_EQUAL_PIECES)) {
@@ -184,6 +201,8 @@ static bool refine_comparison(Space *space, Expr *comparison) {
   if (position < 0 || !is_proper_factor(planner, edge)) return false;
   Expr *pieces = exact_quotient(planner->variant.facts, space->digits.items[position]->extent, edge);
   if (!pieces || !expr_is_const(pieces) || pieces->integer < 2 || pieces->integer > MOST_EQUAL_PIECES) return false;
+  // Padding shares nothing with what it pads.
+  if (pieces->integer > 2 && (choice->args[1]->on_host || choice->args[2]->on_host)) return false;
   split(space, position, pieces, edge);
   return true;
 }
@@ -191,12 +210,13 @@ static bool refine_comparison(Space *space, Expr *comparison) {
 bool refine(Space *space, Expr *e, Map *seen) {
   if (e->on_host || map_get(seen, e)) return false;
   map_put(seen, e, e);
+  if (e->op == OP_SELECT) own_stack(space, e);
   for (int i = 0; i < e->count; i++)
     if (refine(space, e->args[i], seen)) return true;
   if ((e->op == OP_FLOOR_DIV || e->op == OP_MOD) && e->type == TYPE_INDEX && e->args[1]->on_host)
     return refine_division(space, e->args[0], e->args[1]);
   if (e->op != OP_SELECT) return false;
-  if (is_index_comparison(e->args[0])) return refine_comparison(space, e->args[0]);
+  if (is_index_comparison(e->args[0])) return refine_comparison(space, e);
   // The zeros between an upsampled image's pixels.
   ExprList parts = operands_of(OP_AND, e->args[0]);
   EACH(part, parts) {

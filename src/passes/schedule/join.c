@@ -22,12 +22,6 @@ static void solve(const Space *guest, Expr *own, Expr *wanted, Map *solution) {
   }
 }
 
-static VarSet inner_digits(const Space *space) {
-  VarSet set = 0;
-  EACH(digit, space->digits) set |= (*digit)->is_inner ? (*digit)->bit : 0;
-  return set;
-}
-
 // Results that one thread holds, such as the values and the positions of a top-k, share a digit where they can.
 static void pair_owned_digits(const Space *host, VarSet taken, const Space *guest, Map *solution) {
   EACH(own, guest->digits) {

@@ -7,7 +7,7 @@ enum {
   SMALL_ELEMENTS = 1 << 19,
   EXCHANGE_BYTES = 1024,
   MOST_TAPS = 9,
-  PAGES_AHEAD = 6,                 // of 4 KB, for each SM
+  PAGES_AHEAD = 8,                 // of 4 KB, for each SM
   STATIC_SHARED_BYTES = 32 * 1024, // a kernel may declare 48 KB, of which column merges take up to 16
 };
 
@@ -95,9 +95,11 @@ void lay_out_pointwise(Draft *draft, Band *band) {
   // A second pass has nothing to read from memory at first. It uses that time to get ahead.
   int pages = knob(options, "ahead", PAGES_AHEAD);
   if (pages > 1 && draft->region->runs_backwards && draft->region->bands.count == 1 && !draft->is_lesser &&
-      !draft->is_small && draft->planner->mode == MODE_VECTOR)
+      !draft->is_small && draft->planner->mode == MODE_VECTOR) {
     draft->region->rows_ahead =
         number(draft->planner, -1024L * (pages * sm_count(draft->planner) / registers_per_tile(draft, ~0ULL) + 1));
+    draft->region->evicts_early = true;
+  }
 }
 
 // One thread follows each chain.

@@ -260,7 +260,9 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
 
   VarSet free = inliner->active & ~digits_in(space, read), over = 0;
   bool is_merger = map_get(&inliner->planner->mergers, tensor);
-  if (!is_merger && match(space, tensor, free, axes, &over) && over && nests(space, over)) {
+  // A merge matches only the digits that another of its fields has taken.
+  bool may_match = !is_merger || !(free & ~inner_digits(space));
+  if (may_match && match(space, tensor, free, axes, &over) && over && nests(space, over)) {
     // Along the other digits it is computed again, which is cheap only for a block that walks these anyway.
     VarSet others = free & ~over & ~owned_digits(space);
     bool is_walked = !(over & ~blocking_digits(space));

@@ -391,7 +391,7 @@ void lay_out_rows(Draft *draft) {
   else if (region->staged.count)
     lay_out_staged(&rows);
   else if (is_read_again ? !hold(&rows) : !hold_thinly(&rows, 4))
-    stream(&rows, is_read_again);
+    stream(&rows, waits_for_a_reduction(draft, rows.row->set));
   if (!rows.sums_columns || rows.row->is_looped) return;
   // With 128 registers each an SM holds 512 threads, and twice as many where little is held.
   bool is_light = expr_is_const(rows.width) && planner->mode == MODE_VECTOR && !draft->leading->is_store &&

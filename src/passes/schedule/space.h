@@ -49,6 +49,7 @@ int kept_rank(const Sink *sink);
 bool can_own(const Space *space, VarSet set, int most);
 void own(Space *space, VarSet set);
 VarSet owned_digits(const Space *space);
+VarSet inner_digits(const Space *space);
 // In the members' axes.
 void replace_digit(Space *space, const Digit *digit, Expr *value);
 // For an order between a size and some index, which goes to `compared`: the index's first value past it. Else NULL.

@@ -9,6 +9,8 @@ enum {
   SHORT_ROW = 32768,  // elements that one block reduces faster than a second launch would start
   LONG_ROW = 1 << 19, // too long for one cluster, when the rows are few
   FEW_ROWS = 64,
+  MANY_ROWS = 1024,
+  BUSY_ROW = 8192,
   SHORT_DIGIT = 8,
   MOST_PICKS_IN_A_THREAD = 5,
   SHARED_COLUMN = 128,  // enough to be worth a merge, if that lets the rows' reductions share the pass
@@ -27,7 +29,8 @@ typedef struct {
   bool is_alone;  // the fusion has one output
   bool is_final;  // nothing is broadcast back
   bool saves_a_pass;
-  bool has_wide_picks; // a long butterfly runs across it, and needs the lanes that a block would reduce with
+  bool holds_long_rows; // each of its elements is the reduction of a row that keeps a block busy
+  bool has_wide_picks;  // a long butterfly runs across it, and needs the lanes that a block would reduce with
   const Digit *fastest;
   const Digit *spare; // a short fastest digit, which the first launch leaves unreduced
 } Candidate;
@@ -114,6 +117,7 @@ static bool pays(Planner *planner, const Candidate *c) {
   }
   if (c->is_lesser) return false;
   if (expr_is(c->rows, 1)) return !c->is_alone || !ask(planner, is_short);
+  if (c->holds_long_rows && c->is_final) return !is_known(planner, expr_at_most(number(planner, MANY_ROWS), c->rows));
   if (!c->is_plain) return false;
   int long_row = largest_cluster(planner) > 1 ? LONG_ROW : SHORT_ROW;
   return ask(planner,
@@ -258,6 +262,8 @@ Tensor *split_reduction(Space *space, bool saves_a_pass) {
   candidate.is_plain = space->reductions.count == 1 && candidate.is_final;
   candidate.is_lesser = is_lesser_work(planner, &space->digits);
   candidate.is_alone = planner->graph->outputs.count == 1;
+  Expr *inner = volume(planner, &space->digits, blocking & ~candidate.reduction->over);
+  candidate.holds_long_rows = is_known(planner, expr_at_most(number(planner, BUSY_ROW), inner));
   int picked = 0;
   EACH(digit, space->digits) picked += (*digit)->is_picked && !((*digit)->bit & blocking);
   candidate.has_wide_picks = picked > MOST_PICKS_IN_A_THREAD;
