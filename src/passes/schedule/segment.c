@@ -9,7 +9,7 @@
 #include "passes/schedule/split.h"
 #include "passes/schedule/updates.h"
 
-enum { MOST_JOINED_SINKS = 128, VISITING = -1, UNVISITED = -2 };
+enum { MOST_JOINED_SINKS = 128, DEEPEST_SCAN = 6, VISITING = -1, UNVISITED = -2 };
 
 // Has each sink that inlined the tensor planned again.
 static void forget(Planner *planner, const Tensor *tensor) {
@@ -22,18 +22,32 @@ static void forget(Planner *planner, const Tensor *tensor) {
 
 // Whether the body reads `tensor`, through at most `depth` others.
 static bool is_made_of(const Tensor *whole, const Tensor *tensor, int depth) {
-  ExprList parts = whole->kind == TENSOR_MAP ? expr_parts(whole->body) : (ExprList){0};
+  ExprList parts = expr_parts(whole->body);
   EACH(part, parts) {
     if ((*part)->op != OP_READ) continue;
-    if ((*part)->tensor == tensor || (depth && is_made_of((*part)->tensor, tensor, depth - 1))) return true;
+    const Tensor *read = (*part)->tensor;
+    if (read == tensor || (depth && read->kind == TENSOR_MAP && is_made_of(read, tensor, depth - 1))) return true;
   }
   return false;
 }
 
+// A running sum is large, and the reduction that it feeds within another is small. NULL if there is none.
+static Tensor *reduction_after_scan(const Space *space) {
+  for (int i = space->reductions.count - 1; i > 0 && space->obstacle->kind == TENSOR_SCAN; i--) {
+    Tensor *tensor = map_get(&space->reduced_tensors, space->reductions.items[i]);
+    if (tensor->kind == TENSOR_REDUCE && tensor->rank == space->obstacle->rank - 1 && !is_stored(space->planner, tensor) &&
+        is_made_of(tensor, space->obstacle, DEEPEST_SCAN))
+      return tensor;
+  }
+  return NULL;
+}
+
 static Tensor *best_cut(const Space *space) {
+  Tensor *reduction = reduction_after_scan(space);
+  if (reduction) return reduction;
   EACH(read, space->reads) {
     Tensor *stack = (*read)->tensor;
-    if (stack->cut == CUT_FIRST && !is_stored(space->planner, stack) && is_made_of(stack, space->obstacle, 1))
+    if (stack->cut == CUT_FIRST && stack->kind == TENSOR_MAP && !is_stored(space->planner, stack) && is_made_of(stack, space->obstacle, 1))
       return stack;
   }
   return space->obstacle;

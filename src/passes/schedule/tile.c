@@ -15,6 +15,7 @@ enum {
   SHORTEST_WHOLE_COLUMN = 8,
   LONGEST_WHOLE_COLUMN = 64,
   FEWEST_WHOLE_COLUMNS = 1 << 17,
+  LONGEST_STREAMED_COLUMN = 256,
   MOST_COMPARED = 256, // accesses, pair by pair
   SHORT_RAGGED = 256,  // elements per row, of which many lie in its two cut vectors
   HEAVY_COLUMNS = 8,   // per thread, with several states each
@@ -166,12 +167,14 @@ static void try_whole_columns(Draft *draft) {
   const DigitList *digits = &draft->region->digits;
   Expr *length = volume(planner, digits, draft->blocking);
   if (!fastest || fastest->bit & draft->blocking || draft->partial || draft->crossed || !expr_is_const(length) ||
-      length->integer <= SHORTEST_WHOLE_COLUMN || length->integer > LONGEST_WHOLE_COLUMN ||
+      length->integer <= SHORTEST_WHOLE_COLUMN || length->integer > LONGEST_STREAMED_COLUMN ||
       tile_elements(draft->region, draft->blocking) > 1 ||
       draft->region->reductions.items[0]->kind != REDUCE_BLOCKING || knob(planner->options, "lanes", 0) ||
       estimate(planner, volume(planner, digits, ~draft->blocking)) < FEWEST_WHOLE_COLUMNS)
     return;
   int widest = draft->vector_bytes, held = is_needed_again(draft, draft->blocking) ? (int)length->integer : 1;
+  double threads = estimate(planner, volume(planner, digits, ~draft->blocking)) / tile_elements(draft->region, ~0ULL);
+  if (length->integer > LONGEST_WHOLE_COLUMN && (held > 1 || threads < FEWEST_WHOLE_COLUMNS / 4.0)) return;
   for (int bytes = widest; bytes >= 4 && try_vectors(draft, MODE_VECTOR, bytes); bytes /= 2) {
     draft->has_whole_columns = held * registers_per_tile(draft, draft->blocking) <= MOST_COLUMN_REGISTERS;
     if (draft->has_whole_columns) return;

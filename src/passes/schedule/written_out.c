@@ -4,7 +4,7 @@
 
 #include "passes/schedule/inliner.h"
 
-enum { MOST_WRITTEN_OUT = 16 };
+enum { MOST_WRITTEN_OUT = 16, LARGEST_WINDOW = 49, DEEPEST_WINDOW = 6 };
 
 bool is_binary(const Tensor *tensor) { return tensor->combiner <= COMBINE_MIN && !tensor->counts_if; }
 
@@ -13,7 +13,30 @@ Expr *combined(const Tensor *tensor, Expr *a, Expr *b) {
   return expr_binary((tensor->type == TYPE_BOOL ? on_booleans : on_numbers)[tensor->combiner], a, b);
 }
 
-// None where they are too many.
+// Whether the index moves by less from one window to the next than along the window, which is the last axis.
+static bool overlaps(const Tensor *view, Expr *index) {
+  Expr *within = expr_axis(index->pool, view->rank - 1), *length = view->extents[view->rank - 1];
+  ExprList terms = operands_of(OP_ADD, index);
+  if (expr_list_find(&terms, within) < 0 || !expr_is_const(length)) return false;
+  EACH(term, terms) {
+    Expr *step = host_factor(*term);
+    if (*term != within && !(*term)->on_host && expr_is_const(step) && 2 * step->integer <= length->integer) return true;
+  }
+  return false;
+}
+
+static bool reads_windows(const Tensor *tensor, int depth) {
+  ExprList parts = expr_parts(tensor->body);
+  EACH(part, parts) {
+    if ((*part)->op != OP_READ) continue;
+    for (int d = 0; tensor->kind == TENSOR_MAP && tensor->rank && d < (*part)->count; d++)
+      if (overlaps(tensor, (*part)->args[d])) return true;
+    if (depth && (*part)->tensor->kind == TENSOR_MAP && reads_windows((*part)->tensor, depth - 1)) return true;
+  }
+  return false;
+}
+
+// None where they are too many. Neighbouring windows share their elements, so those may be more.
 static ExprList elements_of(Space *space, const Expr *read) {
   Planner *planner = space->planner;
   const Tensor *tensor = read->tensor;
@@ -22,9 +45,10 @@ static ExprList elements_of(Space *space, const Expr *read) {
   ExprList elements = {0};
   for (int axis = tensor->rank; axis < end; axis++) {
     Expr *extent = on_sizes(planner, tensor->extents[axis]);
-    if (!expr_is_const(extent) || extent->integer > MOST_WRITTEN_OUT || (total *= extent->integer) > MOST_WRITTEN_OUT)
+    if (!expr_is_const(extent) || extent->integer > LARGEST_WINDOW || (total *= extent->integer) > LARGEST_WINDOW)
       return elements;
   }
+  if (total > MOST_WRITTEN_OUT && !reads_windows(tensor, DEEPEST_WINDOW)) return elements;
   Expr *axes[MAX_AXES];
   memcpy(axes, read->args, sizeof(Expr *) * (size_t)read->count);
   for (int64_t i = 0; i < total; i++) {
