@@ -14,6 +14,7 @@ enum {
 static double cost_of(const Expr *e) {
   if (e->op == OP_LOAD) return type_bytes(buffer_of_load(e)->storage);
   if (e->op == OP_SIN || e->op == OP_COS || e->op == OP_TAN || e->op == OP_POW || e->op == OP_ATAN2) return 4;
+  if (e->type == TYPE_I64 && e->count && !e->on_host) return 0.5; // mostly an index that is computed from data
   return e->op >= OP_DIV && e->op <= OP_SIGMOID && e->op != OP_FMA && !e->on_host ? 0.5 : 0;
 }
 
@@ -122,6 +123,7 @@ static bool tile_for_reuse(Draft *draft) {
   // With no vectors, the rows are all that a thread has in flight.
   if (best.is_window && tile_elements(draft->region, ~0ULL) == 1) rows = SCALAR_ROWS;
   if (draft->blocking) rows = ratio >= 3 ? 4 : ratio >= 1.2 && runs_along_rows(draft) ? 2 : 1;
+  if (rows > 1 && expr_is(best.digit->extent, 3) && !draft->blocking) rows = 3;
   while (rows > 1 && rows * best.growing > (draft->blocking ? MOST_REUSED_BYTES / 2 : MOST_REUSED_BYTES)) rows /= 2;
   while (rows > 1 && rows * tile_elements(draft->region, ~0ULL) > LARGEST_TILE / (draft->blocking ? 1 : 2)) rows /= 2;
   // What is shared along a short digit is then loaded only once.

@@ -261,6 +261,8 @@ Tensor *split_reduction(Space *space, bool saves_a_pass) {
   candidate.is_final = !(stored & blocking);
   candidate.is_plain = space->reductions.count == 1 && candidate.is_final;
   candidate.is_lesser = is_lesser_work(planner, &space->digits);
+  // A value for each of an earlier launch's rows can still be too much for one block.
+  EACH(buffer, space->loaded) candidate.is_lesser &= (*buffer)->param || !expr_is(candidate.rows, 1);
   candidate.is_alone = planner->graph->outputs.count == 1;
   Expr *inner = volume(planner, &space->digits, blocking & ~candidate.reduction->over);
   candidate.holds_long_rows = is_known(planner, expr_at_most(number(planner, BUSY_ROW), inner));

@@ -15,7 +15,7 @@ enum {
   SHORTEST_WHOLE_COLUMN = 8,
   LONGEST_WHOLE_COLUMN = 64,
   FEWEST_WHOLE_COLUMNS = 1 << 17,
-  LONGEST_STREAMED_COLUMN = 256,
+  LONGEST_STREAMED_COLUMN = 128,
   MOST_COMPARED = 256, // accesses, pair by pair
   SHORT_RAGGED = 256,  // elements per row, of which many lie in its two cut vectors
   HEAVY_COLUMNS = 8,   // per thread, with several states each
