@@ -121,6 +121,37 @@ def test_a_long_row_is_stored_in_the_pass_that_sums_it(compiled):
     assert kernel.count("for (int chunk") == 1
 
 
+@pytest.mark.parametrize(
+    ("signature", "body", "launches"),
+    [
+        ("x: f32[33554432]", "cumsum(x, 0)", 3),
+        ("x: f32[4096, 8192]", "cumsum(x, 1)", 1),
+        ("x: f32[4, 8192, 1024]", "cumsum(x, 1)", 3),
+    ],
+)
+def test_only_a_few_long_running_sums_run_in_stretches(compiled, signature, body, launches):
+    source = compiled(f"fusion f({signature}) -> (y: f32) {{ y = {body} }}")
+    assert len(first_variant(source)["launches"]) == launches
+
+
+def test_a_wide_window_is_one_thread_s_work(compiled):
+    source = compiled("fusion f(x: f32[512, 512]) -> (y: f32) { y = x.unfold(0, 9, 1).unfold(1, 9, 1).sum((2, 3)) }")
+    assert "merge_columns" not in source.read_text()
+
+
+def test_a_separable_filter_stores_no_more_than_one_image(compiled):
+    source = compiled(
+        "fusion f(x: f32[512, 512], w: f32[13]) -> (y: f32) {"
+        "  y = sum(sum(x.unfold(1, 13, 1) * w, -1).unfold(0, 13, 1) * w, -1) }"
+    )
+    assert int(first_variant(source)["workspace_bytes"]) <= 4 * 512 * 512
+
+
+def test_a_transposed_norm_of_long_rows_loads_whole_vectors(compiled):
+    source = compiled("fusion f(x: bf16[64, 1152, 1024]) -> (y: bf16) { y = layer_norm(x.mT, (1152,)) }")
+    assert set(re.findall(r"load\w*<(\d+)>", kernels(source)[0])) == {"8"}
+
+
 def test_means_and_variances_are_merged_together(compiled):
     assert "Region" not in kernels(compiled("batch_norm_relu", *bind(B=64, H=28, W=28, C=256)))[1]
 

@@ -138,6 +138,18 @@ def reduce_both_ways(g: Builder) -> None:
     g.add(ROUNDS, g.choice(choices))
 
 
+def reduce_windows(g: Builder) -> None:
+    a = g.pick(NUMBERS, 2)
+    size, reduction = g.choice([3, 5, 7]), g.choice(["amax", "sum"])
+    windows = f"pad({a}, {(size // 2,) * 4}).unfold(-2, {size}, {g.randint(1, 2)}).unfold(-2, {size}, 1)"
+    g.add(MOVES if reduction == "amax" else ROUNDS, f"{windows}.{reduction}((-2, -1))")
+
+
+def normalize_sums(g: Builder) -> None:
+    a = g.pick(FLOATS, 2)
+    g.add(ROUNDS, f"{a} * softmax({a}.{g.choice(['mean', 'amax'])}(-1, keepdim=True), -2)")
+
+
 def scan(g: Builder) -> None:
     a = g.pick(min_rank=1)
     dim = g.dim(a)
@@ -348,5 +360,5 @@ WEIGHTS: dict[Callable[[Builder], None], int] = {
     smooth: 18, select: 3, step: 2, integer: 6, mask: 5, convert: 3, reinterpret: 1, reduce: 12, rank: 3, normalize: 6,
     reduce_both_ways: 2, scan: 2, take_slice: 8, assign_slice: 3, assign_slices: 4, reshape: 8, permute: 7,
     rearrange: 8, pad: 4, join: 4, butterfly: 2, make: 2, gather: 2, scatter: 2, noise: 1, product: 2, loop: 1,
-    entropy: 1, look_up: 1, stack_many: 1,
+    entropy: 1, look_up: 1, stack_many: 1, reduce_windows: 1, normalize_sums: 1,
 }  # fmt: skip

@@ -1,4 +1,6 @@
 // Inlines tensors from the sinks down to memory, consumers first, so that all reads of a tensor are known in time.
+#include <math.h>
+
 #include "passes/schedule/inliner.h"
 
 enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400, MOST_HELD = 16 };
@@ -134,6 +136,18 @@ static bool reads_each_once(Space *space, const Tensor *tensor, const ExprList *
   return reads->count <= MOST_HELD && is_known(planner, expr_at_most(taken, elements));
 }
 
+// The operations that so many copies of the tensor add. One that is larger than the space has more to begin with.
+static double repeated_cost(Space *space, const Tensor *tensor, int copies) {
+  Planner *planner = space->planner;
+  double elements = 1, taps = 1;
+  for (int d = 0; d < tensor->rank; d++) elements *= estimate(planner, tensor->extents[d]);
+  for (int d = 0; d < tensor->inner_rank; d++) taps *= estimate(planner, tensor->extents[tensor->rank + d]);
+  double larger = fmax(1, floor(elements / estimate(planner, volume(planner, &space->digits, ~0ULL))));
+  double cost = reduces_windows(planner, tensor) ? taps * (expression_cost(planner, tensor->body) + 1)
+                                                 : tensor_cost(planner, tensor);
+  return (copies / fmin(larger, LARGEST_WINDOW) - 1) * (cost - 1);
+}
+
 static void inline_tensor(Inliner *inliner, Tensor *tensor) {
   ExprList *reads = map_get(&inliner->wanted, tensor);
   if (!reads) return;
@@ -141,7 +155,7 @@ static void inline_tensor(Inliner *inliner, Tensor *tensor) {
   int copies = 0;
   EACH(read, *reads) copies += !map_get(&inliner->bodies, *read);
   if (copies > CHEAP_COPIES && !is_loaded(inliner, tensor) && !is_stored(inliner->planner, tensor) &&
-      (int64_t)(copies - 1) * (tensor_cost(inliner->planner, tensor) - 1) > MOST_REPEATED_COST &&
+      repeated_cost(inliner->space, tensor, copies) > MOST_REPEATED_COST &&
       !reads_each_once(inliner->space, tensor, reads) && !holds_all_read(inliner->space, tensor, reads))
     obstruct(inliner, tensor, "would be computed too many times over");
   for (int i = 0; i < reads->count; i++) {

@@ -33,6 +33,9 @@ bool is_binary(const Tensor *tensor);
 Expr *combined(const Tensor *tensor, Expr *a, Expr *b);
 // The read of a reduction over a few elements, in terms of those; or NULL.
 Expr *written_out(Space *space, const Expr *read);
+enum { LARGEST_WINDOW = 121 };
+// Whether it reduces small windows that overlap.
+bool reduces_windows(Planner *planner, const Tensor *tensor);
 // The read, in terms of a reduction that is as long as the `free` digits; or NULL.
 Expr *without_extras(Space *space, Expr *read, VarSet free);
 

@@ -250,6 +250,23 @@ static void own_short_reductions(Draft *draft) {
   draft->blocking = 0;
 }
 
+// A block cannot hold enough long rows to transpose them, but it can stream them as columns.
+static void lead_across_long_rows(Draft *draft) {
+  Planner *planner = draft->planner;
+  const Access *leading = draft->leading;
+  if (!leading || !leading->run || !(leading->order.items[0]->bit & draft->blocking) || draft->partial ||
+      draft->region->fenced || planner->mode != MODE_VECTOR || planner->options->batch_invariant ||
+      reduced_digits(&draft->region->reductions, REDUCE_SCAN) ||
+      estimate(planner, volume(planner, &draft->region->digits, draft->blocking)) <= LONGEST_TRANSPOSED_ROW)
+    return;
+  EACH(access, draft->accesses) {
+    const Digit *fastest = access->run ? access->order.items[0] : NULL;
+    if (fastest && access->digits == leading->digits && !(fastest->bit & draft->blocking) && !fastest->is_owned &&
+        !fastest->is_picked && estimate(planner, fastest->extent) >= WARP)
+      draft->leading = access;
+  }
+}
+
 void schedule_region(Planner *planner, Region *region, const Launch *beside, bool is_followed) {
   Draft draft = {.planner = planner,
                  .region = region,
@@ -263,6 +280,7 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
   draft.blocking |= region->fenced;
   draft.partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
   own_short_reductions(&draft);
+  lead_across_long_rows(&draft);
   ExprList all = store_expressions(planner->arena, &region->stores);
   EACH(e, all) {
     if ((*e)->op == OP_REDUCE && reduction_of(*e)->kind == REDUCE_CHAIN)

@@ -114,6 +114,12 @@ Expr *volume(Planner *planner, const DigitList *digits, VarSet set) {
   return on_sizes(planner, product);
 }
 
+Expr *inner_volume(Planner *planner, const Tensor *tensor) {
+  Expr *elements = number(planner, 1);
+  for (int d = 0; d < tensor->inner_rank; d++) elements = expr_mul(elements, tensor->extents[tensor->rank + d]);
+  return on_sizes(planner, elements);
+}
+
 bool is_lesser_work(Planner *planner, const DigitList *digits) {
   double work = estimate(planner, volume(planner, digits, ~0ULL));
   EACH(tensor, planner->graph->tensors) {

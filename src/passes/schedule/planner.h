@@ -57,6 +57,8 @@ Expr *number(const Planner *planner, int64_t value);
 double estimate(Planner *planner, Expr *e);
 // The product of the extents of those digits that are in `set`.
 Expr *volume(Planner *planner, const DigitList *digits, VarSet set);
+// The number of elements behind each result of a reduction.
+Expr *inner_volume(Planner *planner, const Tensor *tensor);
 
 // Whether walking these digits is little beside reading the largest input, and so not worth a variant.
 bool is_lesser_work(Planner *planner, const DigitList *digits);

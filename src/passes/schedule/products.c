@@ -4,7 +4,7 @@
 
 enum {
   FEW_ROWS = 4,
-  SHALLOW_DEPTH = 4,
+  SHALLOW_DEPTH = 8,
   FEW_ROWS_TO_DECODE = 8, // decoding weights once per row moves less than writing them out for the library
   LEAST_SCRATCH_BYTES = 1 << 20,
   MOST_SCRATCH_BYTES = 32 << 20,

@@ -4,7 +4,14 @@
 
 #include "passes/schedule/inliner.h"
 
-enum { MOST_REPEATS = 16, MOST_RESULTS = 64, MOST_CHANNELS = 4, LARGEST_PACK = 8, CACHED_ELEMENTS = 65536 };
+enum {
+  MOST_REPEATS = 16,
+  MOST_RESULTS = 64,
+  MOST_CHANNELS = 4,
+  LARGEST_PACK = 8,
+  CACHED_ELEMENTS = 65536,
+  DEEPEST_NESTED = 4
+};
 
 static Expr *linear_index(Planner *planner, int count, Expr *const *indices, Expr *const *extents) {
   Expr *index = number(planner, 0);
@@ -155,6 +162,24 @@ static bool is_small_tile(const Space *space, VarSet over) {
   return expr_is_const(elements) && elements->integer <= LARGEST_BLOCK_TILE;
 }
 
+// Whether its elements come from reductions of this many elements each, through at most `depth` other tensors.
+static bool follows_reductions_of(Planner *planner, const Tensor *tensor, const Expr *elements, int depth) {
+  ExprList parts = expr_parts(tensor->body);
+  EACH(part, parts) {
+    const Tensor *read = (*part)->op == OP_READ ? (*part)->tensor : NULL;
+    if (!read || is_stored(planner, read)) continue;
+    if (read->kind == TENSOR_REDUCE && inner_volume(planner, read) == elements) return true;
+    if (read->kind == TENSOR_MAP && depth && follows_reductions_of(planner, read, elements, depth - 1)) return true;
+  }
+  return false;
+}
+
+// Whether a block can take the other digits too, which the reductions before this one are about to run along.
+static bool completes_tile(Space *space, const Tensor *tensor, VarSet over, VarSet others) {
+  return is_small_tile(space, over | others) && !reduced_digits(&space->reductions, REDUCE_PARTIAL) &&
+         follows_reductions_of(space->planner, tensor, volume(space->planner, &space->digits, others), DEEPEST_NESTED);
+}
+
 // A block must hold all of every blocking reduction. A row and a column together take a whole tile, or a whole tensor.
 static bool nests(const Space *space, VarSet over) {
   EACH(other, space->reductions) {
@@ -267,7 +292,7 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
     VarSet others = free & ~over & ~owned_digits(space);
     bool is_walked = !(over & ~blocking_digits(space));
     if (others && !is_walked && can_own(space, others, MOST_REPEATS)) own(space, others);
-    if (is_walked || !(others & ~owned_digits(space)))
+    if (is_walked || !(others & ~owned_digits(space)) || completes_tile(space, tensor, over, others))
       return reduction_at(space, tensor, REDUCE_BLOCKING, axes, over, read->field);
   }
   Expr *few = is_merger ? NULL : written_out(space, read);

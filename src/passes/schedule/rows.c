@@ -188,6 +188,7 @@ static void cap_registers(Rows *rows) {
   const Draft *draft = rows->draft;
   Region *region = rows->region;
   if (tile_elements(region, ~draft->blocking) > 1 || draft->crossed || region->max_threads <= USUAL_THREADS / 2) return;
+  if (reduced_digits(&region->reductions, REDUCE_SCAN) && draft->leading->is_store) return;
   bool has_weights = false, is_fixed = expr_is_const(rows->width), is_vector = rows->planner->mode == MODE_VECTOR;
   EACH(access, draft->accesses) has_weights |= !access->is_major && access->digits & rows->row->set;
   if (!is_fixed && (has_weights || !is_vector || !region->cluster || region->reductions.count == 1)) return;

@@ -4,6 +4,7 @@
 
 #include "passes/schedule/in_place.h"
 #include "passes/schedule/join.h"
+#include "passes/schedule/long_scans.h"
 #include "passes/schedule/pieces.h"
 #include "passes/schedule/products.h"
 #include "passes/schedule/split.h"
@@ -35,8 +36,8 @@ static bool is_made_of(const Tensor *whole, const Tensor *tensor, int depth) {
 static Tensor *reduction_after_scan(const Space *space) {
   for (int i = space->reductions.count - 1; i > 0 && space->obstacle->kind == TENSOR_SCAN; i--) {
     Tensor *tensor = map_get(&space->reduced_tensors, space->reductions.items[i]);
-    if (tensor->kind == TENSOR_REDUCE && tensor->rank == space->obstacle->rank - 1 && !is_stored(space->planner, tensor) &&
-        is_made_of(tensor, space->obstacle, DEEPEST_SCAN))
+    if (tensor->kind == TENSOR_REDUCE && tensor->rank == space->obstacle->rank - 1 &&
+        !is_stored(space->planner, tensor) && is_made_of(tensor, space->obstacle, DEEPEST_SCAN))
       return tensor;
   }
   return NULL;
@@ -47,7 +48,8 @@ static Tensor *best_cut(const Space *space) {
   if (reduction) return reduction;
   EACH(read, space->reads) {
     Tensor *stack = (*read)->tensor;
-    if (stack->cut == CUT_FIRST && stack->kind == TENSOR_MAP && !is_stored(space->planner, stack) && is_made_of(stack, space->obstacle, 1))
+    if (stack->cut == CUT_FIRST && stack->kind == TENSOR_MAP && !is_stored(space->planner, stack) &&
+        is_made_of(stack, space->obstacle, 1))
       return stack;
   }
   return space->obstacle;
@@ -262,6 +264,7 @@ GroupList segment(Planner *planner) {
   EACH(tensor, planner->graph->tensors) {
     if ((*tensor)->cut == CUT_ALWAYS) store_tensor(planner, *tensor, "a long row's `topk` is found in steps");
   }
+  split_long_scans(planner);
   add_output_sinks(planner);
   add_library_calls(planner);
   sort_by_work(planner);

@@ -11,7 +11,12 @@ typedef struct {
 
 enum { MOST_EQUAL_PIECES = 8 }; // of a concatenation, that one thread takes
 // In elements.
-enum { LONGEST_FENCED_ROW = 2048, LARGEST_BLOCK_TILE = 32768, WIDEST_COLUMN_SUMS = 16384 };
+enum {
+  LONGEST_FENCED_ROW = 2048,
+  LONGEST_TRANSPOSED_ROW = 1024,
+  LARGEST_BLOCK_TILE = 32768,
+  WIDEST_COLUMN_SUMS = 16384
+};
 
 struct Space {
   Planner *planner;

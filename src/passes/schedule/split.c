@@ -73,12 +73,6 @@ static void find_direction(Space *space, Candidate *candidate) {
   }
 }
 
-static Expr *inner_volume(Planner *planner, const Tensor *tensor) {
-  Expr *elements = number(planner, 1);
-  for (int d = 0; d < tensor->inner_rank; d++) elements = expr_mul(elements, tensor->extents[tensor->rank + d]);
-  return on_sizes(planner, elements);
-}
-
 static bool reduces_rows(Planner *planner, const Candidate *c) {
   EACH(tensor, planner->graph->tensors) {
     if ((*tensor)->kind == TENSOR_REDUCE && inner_volume(planner, *tensor) != c->width) return true;

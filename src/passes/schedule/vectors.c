@@ -91,12 +91,19 @@ int common_width(const Draft *draft) {
   return draft->is_small && width > 4 ? 4 : width;
 }
 
+// An image's channels are taken together even where they make no vector, since its neighbouring pixels' may.
+static void take_few_channels(Draft *draft) {
+  Digit *channel = fastest_digit(draft->crossed);
+  if (spanned_run(draft->crossed) > 1 || draft->blocking || !expr_is(channel->extent, 3)) return;
+  if (3 * tile_elements(draft->region, ~0ULL) <= LARGEST_TILE) channel->tile = 3;
+}
+
 static bool can_transpose_in_registers(Draft *draft) {
-  if (!draft->blocking) return true;
+  if (!(fastest_digit(draft->leading)->bit & draft->blocking)) return true;
   Expr *width = volume(draft->planner, &draft->region->digits, draft->blocking);
   bool is_within_row = fastest_digit(draft->crossed)->bit & draft->blocking;
   return is_known(draft->planner,
-                  expr_with_int(OP_LE, width, is_within_row ? LARGEST_BLOCK_TILE : LARGEST_BLOCK_TILE / 32));
+                  expr_with_int(OP_LE, width, is_within_row ? LARGEST_BLOCK_TILE : LONGEST_TRANSPOSED_ROW));
 }
 
 // Elements that were written out one by one, as those of a pack are, can still be moved together.
@@ -137,6 +144,7 @@ bool tile_vectors(Draft *draft) {
   if (draft->crossed && can_transpose_in_registers(draft)) {
     int across = widest_vector(draft, draft->crossed);
     cover(draft, draft->crossed, across > TRANSPOSED_TILE ? TRANSPOSED_TILE : across);
+    take_few_channels(draft);
     if (spanned_run(draft->crossed) == 1 && !draft->blocking) return false;
   }
   EACH(access, draft->accesses) {

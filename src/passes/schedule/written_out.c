@@ -4,7 +4,7 @@
 
 #include "passes/schedule/inliner.h"
 
-enum { MOST_WRITTEN_OUT = 16, LARGEST_WINDOW = 49, DEEPEST_WINDOW = 6 };
+enum { MOST_WRITTEN_OUT = 16, DEEPEST_WINDOW = 6 };
 
 bool is_binary(const Tensor *tensor) { return tensor->combiner <= COMBINE_MIN && !tensor->counts_if; }
 
@@ -20,7 +20,8 @@ static bool overlaps(const Tensor *view, Expr *index) {
   if (expr_list_find(&terms, within) < 0 || !expr_is_const(length)) return false;
   EACH(term, terms) {
     Expr *step = host_factor(*term);
-    if (*term != within && !(*term)->on_host && expr_is_const(step) && 2 * step->integer <= length->integer) return true;
+    if (*term != within && !(*term)->on_host && expr_is_const(step) && 2 * step->integer <= length->integer)
+      return true;
   }
   return false;
 }
@@ -36,19 +37,24 @@ static bool reads_windows(const Tensor *tensor, int depth) {
   return false;
 }
 
+bool reduces_windows(Planner *planner, const Tensor *tensor) {
+  Expr *taps = inner_volume(planner, tensor);
+  return tensor->kind == TENSOR_REDUCE && expr_is_const(taps) && taps->integer <= LARGEST_WINDOW &&
+         reads_windows(tensor, DEEPEST_WINDOW);
+}
+
 // None where they are too many. Neighbouring windows share their elements, so those may be more.
 static ExprList elements_of(Space *space, const Expr *read) {
   Planner *planner = space->planner;
   const Tensor *tensor = read->tensor;
   int end = tensor->rank + tensor->inner_rank;
-  int64_t total = 1;
   ExprList elements = {0};
-  for (int axis = tensor->rank; axis < end; axis++) {
-    Expr *extent = on_sizes(planner, tensor->extents[axis]);
-    if (!expr_is_const(extent) || extent->integer > LARGEST_WINDOW || (total *= extent->integer) > LARGEST_WINDOW)
-      return elements;
-  }
-  if (total > MOST_WRITTEN_OUT && !reads_windows(tensor, DEEPEST_WINDOW)) return elements;
+  for (int axis = tensor->rank; axis < end; axis++)
+    if (!expr_is_const(on_sizes(planner, tensor->extents[axis]))) return elements;
+  Expr *volume = inner_volume(planner, tensor);
+  if (!expr_is_const(volume) || (volume->integer > MOST_WRITTEN_OUT && !reduces_windows(planner, tensor)))
+    return elements;
+  int64_t total = volume->integer;
   Expr *axes[MAX_AXES];
   memcpy(axes, read->args, sizeof(Expr *) * (size_t)read->count);
   for (int64_t i = 0; i < total; i++) {
