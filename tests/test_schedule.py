@@ -198,3 +198,15 @@ def test_a_choice_between_two_loads_stays_in_registers(compiled):
 def test_many_exchanges_share_their_shared_memory(compiled):
     program = "fusion best(x: f32[M, 65536]) -> (v: f32, i: i64) { v, i = topk(x, 40, -1) }"
     assert max(kernel.count("SHARED(") for kernel in kernels(compiled(program))) == 2
+
+
+def test_a_class_token_leaves_the_patches_their_vectors(compiled):
+    program = """fusion tokens(x: bf16[B, 768, 256], token: bf16[768]) -> (y: bf16) {
+      y = layer_norm(cat((token.expand(B, 1, 768), x.transpose(1, 2)), 1), (768,))
+    }"""
+    assert re.search(r"load\w*<8>\(x_in", kernels(compiled(program, *bind(B=256)))[0])
+
+
+def test_two_small_products_take_one_launch(compiled):
+    program = "fusion dct(x: f32[B, 8, 8], d: f32[8, 8]) -> (y: f32) { y = d @ x @ d.T }"
+    assert len(first_variant(compiled(program, *bind(B=500000)))["launches"]) == 1

@@ -1,5 +1,6 @@
 #include "passes/schedule/pieces.h"
 
+#include "passes/schedule/accesses.h"
 #include "passes/schedule/inliner.h"
 
 enum { MOST_SINKS = 16, MOST_VIEWS = 8 };
@@ -13,6 +14,7 @@ static bool holds_a_reduction(Expr *e) {
 }
 
 static void cut(Planner *planner, Sink *sink, int axis, Expr *edge) {
+  sink->stands_alone |= axis < sink->rank - 1;
   Sink *rest = add_sink(planner, *sink);
   Map shifted = {.arena = planner->arena};
   map_put(&shifted, expr_axis(planner->pool, axis), expr_add(expr_axis(planner->pool, axis), edge));
@@ -54,6 +56,21 @@ static bool cut_row(Planner *planner, Sink *sink) {
   return value->op == OP_SELECT && sink->rank > 1 && cut_at(space, value->args[0], sink->rank - 1, sink->rank);
 }
 
+// A row that is read across, as a class token's is before the patches', puts all vectors after it out of line.
+static bool cut_before_transposed(Space *space) {
+  const Sink *sink = space->members.items[0].sink;
+  VarSet rows = member_digits(space, space->members.items, 0, sink->rank - 1), across = 0;
+  Accesses accesses = list_accesses(space->planner, &space->digits, &space->stores);
+  EACH(access, accesses) across |= access->is_major && access->run ? access->order.items[0]->bit & rows : 0;
+  ExprList all = store_expressions(space->planner->arena, &space->stores);
+  EACH(e, all) {
+    if ((*e)->op == OP_SELECT && digits_in(space, (*e)->args[0]) & across & ~owned_digits(space) &&
+        !(*e)->args[1]->on_host && !(*e)->args[2]->on_host && cut_at(space, (*e)->args[0], 0, sink->rank - 1))
+      return true;
+  }
+  return false;
+}
+
 bool cut_between_pieces(Space *space) {
   Planner *planner = space->planner;
   Sink *sink = space->members.items[0].sink;
@@ -63,7 +80,9 @@ bool cut_between_pieces(Space *space) {
   bool is_unmatched = space->obstacle && space->obstacle->kind == TENSOR_REDUCE;
   EACH(digit, space->digits) is_unmatched |= (*digit)->is_inner;
   if (is_unmatched && cut_row(planner, sink)) return true;
-  if (space->obstacle || space->reductions.count < 2) return false;
+  if (space->obstacle || !space->reductions.count) return false;
+  if (sink->rank > 1 && cut_before_transposed(space)) return true;
+  if (space->reductions.count < 2) return false;
   ExprList all = store_expressions(planner->arena, &space->stores);
   EACH(e, all) {
     if ((*e)->op != OP_SELECT || !(digits_in(space, (*e)->args[0]) & ~owned_digits(space))) continue;

@@ -85,7 +85,8 @@ static bool follows_products(const Job *job, Tensor *tensor) {
 
 // Between two reductions the fusion is cut anyway. Cut after the activation, it is computed once, not once per block.
 static void cut_before(const Job *job, const View *operand) {
-  if (!operand->is_affine || is_at_most(job, reuse_of(job, operand), FEW_ROWS)) return;
+  int few = is_at_most(job, extent(job, job->depth), SHALLOW_DEPTH) ? SHALLOW_DEPTH : FEW_ROWS;
+  if (!operand->is_affine || is_at_most(job, reuse_of(job, operand), few)) return;
   Tensor *tensor = operand->read->tensor;
   // Several rows of attention weights, each normalised again by every block, would cost more than a launch.
   bool is_batched_rows = !expr_is(extent(job, job->batches), 1) && !is_at_most(job, reuse_of(job, &job->right), 1);

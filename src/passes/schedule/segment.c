@@ -198,10 +198,10 @@ static void mark_related(const GroupList *groups, const Group *group, bool upstr
 
 static bool can_be_joined(const Group *group) { return group->space && !group->sinks.items[0]->is_staged; }
 
-// Assignments to one tensor keep their own regions. Only the pieces of a concatenation join again.
-static bool assigns_to(const Group *group, const Buffer *buffer) {
+// Assignments to one tensor keep their own regions. Only the pieces of a concatenated row join again.
+static bool writes_other_part(const Group *group, const Sink *guest) {
   EACH(sink, group->sinks) {
-    if ((*sink)->pieces && (*sink)->buffer == buffer) return true;
+    if ((*sink)->buffer == guest->buffer && ((*sink)->pieces || (*sink)->stands_alone)) return true;
   }
   return false;
 }
@@ -215,7 +215,7 @@ static void join_groups(Planner *planner, GroupList *groups) {
     mark_related(groups, guest, false, &after);
     for (Group *host = groups->items; host < guest; host++) {
       if (!can_be_joined(host) || map_get(&before, host) || map_get(&after, host)) continue;
-      if (assigns_to(host, guest->sinks.items[0]->buffer)) continue;
+      if (writes_other_part(host, guest->sinks.items[0])) continue;
       Space *space = joined_space(host->space, guest->sinks.items[0]);
       if (!space) continue;
       PUSH(planner->arena, &host->sinks, guest->sinks.items[0]);

@@ -11,13 +11,14 @@ struct Sink {
   Expr *domain[MAX_AXES];
   Buffer *buffer;
   Expr *target[MAX_AXES], *value;
-  Expr *condition; // NULL for always
-  Tensor *defines; // the stored tensor that this computes, or NULL
-  Tensor *masked;  // the assignments in place that this makes at once, under its condition; or NULL
-  Sink *before;    // the previous write to the same buffer, or NULL
-  int turn;        // it follows the writes to its buffer that have the turn before
-  int pieces;      // the assignments that it stands for, which no index_add counts as
-  bool is_staged;  // it only copies from the workspace
+  Expr *condition;   // NULL for always
+  Tensor *defines;   // the stored tensor that this computes, or NULL
+  Tensor *masked;    // the assignments in place that this makes at once, under its condition; or NULL
+  Sink *before;      // the previous write to the same buffer, or NULL
+  int turn;          // it follows the writes to its buffer that have the turn before
+  int pieces;        // the assignments that it stands for, which no index_add counts as
+  bool stands_alone; // it is some of the rows of a concatenation, which share nothing with the others
+  bool is_staged;    // it only copies from the workspace
   const char *reason;
 
   // In place of `buffer`: a reduction, whose axes are the domain, and the states that `parts` blocks leave of it.

@@ -105,7 +105,7 @@ static bool pays(Planner *planner, const Candidate *c) {
   if (is_known(planner, is_short)) return false;
   if (c->is_along_columns) {
     // Split, it can share a pass over the rows with the fusion's other outputs.
-    if (c->spare) return true;
+    if (c->spare) return !is_known(planner, expr_with_int(OP_LE, c->width, 2 * SHORT_COLUMN));
     if (!c->is_alone && estimate(planner, c->rows) < MANY_COLUMNS && walks_rows(planner, c)) return true;
     return !ask(planner, expr_or(is_short, expr_at_most(number(planner, MANY_COLUMNS), c->rows)));
   }

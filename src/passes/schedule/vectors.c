@@ -4,7 +4,7 @@
 #include "passes/schedule/tile.h"
 
 enum {
-  LARGEST_ODD_RUN = 56, // elements in the vectors that a run of three or five takes to come out even
+  LARGEST_ODD_RUN = 72, // elements in the vectors that a run of three or five takes to come out even
   SCANNED_TILE = 16,
   LONG_COLUMN = 1024,
   WEIGHTED_ROWS = 8,
