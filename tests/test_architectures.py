@@ -1,5 +1,7 @@
 """Every example compiles for every GPU. nvcc is slow, so it builds a sample, each for one GPU in rotation."""
 
+import re
+
 import pytest
 from corpus import EXAMPLES, SAMPLE
 
@@ -27,11 +29,12 @@ def test_schedules_without_clusters_are_right(name, check):
 def test_nvcc_starts_every_state_in_an_array_of_arrays(toolchain, tmp_path):
     """A product that started at zero would stay there, and nvcc would then drop the loads of its factors."""
     path = tmp_path / "product.fus"
-    path.write_text("fusion f(x: i32[J, 24, 24]) -> (y: u8) { y = prod(x.view(u8), 1).T }\n")
+    path.write_text("fusion f(x: i32[J, 24, 64], w: i32[4]) -> (y: i32) { y = prod(x[..., None] + w, 1) }\n")
     source = toolchain.emit(Program(path), ["--bind", "J=100000"])
     run("nvcc", "-arch=sm_90", "-ptx", source, "-o", tmp_path / "kernel.ptx")
-    assert "product[4][4];" in source.read_text()
-    assert "ld.global.nc.v4" in (tmp_path / "kernel.ptx").read_text().split(".entry")[1]
+    assert "y_2[4][4];" in source.read_text()
+    loads = re.findall(r"ld\.global\S*", (tmp_path / "kernel.ptx").read_text().split(".entry")[1])
+    assert set(loads) == {"ld.global.nc.v4.u32"}
 
 
 @pytest.mark.parametrize(

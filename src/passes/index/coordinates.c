@@ -75,7 +75,9 @@ static void place_block(Lowering *lowering, Expr *block) {
     for (int b = 0; b < region->bands.count; b++) {
       const Band *band = &region->bands.items[b];
       lowering->layout.bands[b].block = constant(lowering, 0);
-      if (band->is_blocking == !pass && !expr_is(band->blocks, 1)) order[count++] = b;
+      if (band->is_blocking == !pass &&
+          !prove(lowering->builder->variant->facts, expr_with_int(OP_LE, band->blocks, 1)))
+        order[count++] = b;
     }
   Expr *stride = constant(lowering, 1), *parts = stride;
   VarSet partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);

@@ -82,6 +82,8 @@ void prefetch_rows(Lowering *lowering, const ExprList *roots) {
   bool is_behind = expr_is_const(lowering->region->rows_ahead) && lowering->region->rows_ahead->integer < 0;
   if (is_behind) is_wanted = expr_and(expr_at_most(constant(lowering, 0), next), expr_less(next, first_kept(tiles)));
   Scope *before = enter_if(lowering, simplified(lowering, is_wanted));
+  Facts *outside = lowering->facts;
+  if (is_behind) facts_assume(lowering->facts = facts_copy(outside), is_wanted);
   Map asked = {.arena = lowering->arena};
   EACH(load, s.loads) {
     const Run *run = map_get(&lowering->runs, *load);
@@ -89,5 +91,6 @@ void prefetch_rows(Lowering *lowering, const ExprList *roots) {
     map_put(&asked, run, *load);
     emit_prefetch(lowering, run, place->first, next);
   }
+  lowering->facts = outside;
   lowering->scope = before;
 }

@@ -65,7 +65,8 @@ static Expr *when_passing(Lowering *lowering, const Run *run) {
   VarSet chunks = run->outer & lowering->chunk_loops;
   if (!chunks) return NULL;
   const Loop *loop = &lowering->loops[first_loop(chunks)];
-  return simplified(lowering, expr_less(loop->variable, first_kept(loop->stop)));
+  Expr *first = simplified(lowering, first_kept(loop->stop));
+  return first == loop->stop ? expr_bool(lowering->pool, true) : simplified(lowering, expr_less(loop->variable, first));
 }
 
 static void load_stretch(const Transfer *transfer, int place, int width) {

@@ -79,7 +79,9 @@ bool cut_between_pieces(Space *space) {
     return false;
   bool is_unmatched = space->obstacle && space->obstacle->kind == TENSOR_REDUCE;
   EACH(digit, space->digits) is_unmatched |= (*digit)->is_inner;
-  if (is_unmatched && cut_row(planner, sink)) return true;
+  bool is_owned =
+      sink->rank && !(member_digits(space, space->members.items, sink->rank - 1, sink->rank) & ~owned_digits(space));
+  if (is_unmatched && (space->obstacle || !is_owned) && cut_row(planner, sink)) return true;
   if (space->obstacle || !space->reductions.count) return false;
   if (sink->rank > 1 && cut_before_transposed(space)) return true;
   if (space->reductions.count < 2) return false;

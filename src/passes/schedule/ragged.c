@@ -11,6 +11,12 @@ enum {
 static bool keeps_shift(Draft *draft, const Digit *digit, VarSet shifters) {
   EACH(store, draft->region->stores) {
     if (store->digits & digit->bit && shifters & ~store->digits) return false;
+    ExprList parts = expr_parts(store->value);
+    EACH(part, parts) {
+      if ((*part)->op != OP_REDUCE || !(reduction_of(*part)->over & digit->bit)) continue;
+      VarSet walked = store->digits | reduction_of(*part)->over | variables_in(&draft->planner->digit_use, *part);
+      if (shifters & ~walked) return false;
+    }
   }
   EACH(reduction, draft->region->reductions) {
     if ((*reduction)->over & shifters && !((*reduction)->over & digit->bit) && (*reduction)->kind != REDUCE_PARTIAL)
