@@ -71,8 +71,12 @@ static void compute(Lowering *lowering, const Task *task, const Held *values) {
                 task->write->value, NULL);
     lowering->scope = before;
   } else if (values) {
-    EACH(use, run->uses)
-    emit_assignment(lowering, held_element(lowering, values, place_in_run(lowering, run, use)), use->value);
+    bool needs_masks = has_shared_places(lowering, run);
+    EACH(use, run->uses) {
+      Scope *before = needs_masks ? enter_if(lowering, use->condition) : lowering->scope;
+      emit_assignment(lowering, held_element(lowering, values, place_in_run(lowering, run, use)), use->value);
+      lowering->scope = before;
+    }
   } else {
     const Use *use = run->uses.items;
     Scope *before = enter_if(lowering, use->condition);

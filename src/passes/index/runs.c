@@ -208,6 +208,24 @@ void gather_loads(Lowering *lowering, const ExprList *roots) {
   }
 }
 
+typedef struct {
+  int start;
+  bool *is_taken, is_shared;
+} Places;
+
+static void take_place(void *context, int place, Map *values) {
+  (void)values;
+  Places *places = context;
+  places->is_shared |= places->is_taken[place - places->start];
+  places->is_taken[place - places->start] = true;
+}
+
+bool has_shared_places(Lowering *lowering, const Run *run) {
+  Places places = {.start = run->start, .is_taken = NEW_ARRAY(lowering->arena, bool, run->stop - run->start)};
+  EACH(use, run->uses) for_each_place(lowering, use, take_place, &places);
+  return places.is_shared;
+}
+
 int run_length(const Run *run) {
   int length = run->stop - run->start;
   while (length <= run->width && run->last - run->start < length / 2) length /= 2;

@@ -37,6 +37,8 @@ Expr *for_some(Lowering *lowering, Expr *condition, VarSet loops);
 // A condition that implies it for all of them; False when none is known.
 Expr *for_all(Lowering *lowering, Expr *condition, VarSet loops);
 Expr *loaded_element(Lowering *lowering, Expr *load);
+// Whether two of its elements have one place, as the overhang of one short row and the start of the next do.
+bool has_shared_places(Lowering *lowering, const Run *run);
 // The elements that its array needs: a short run takes part of a vector.
 int run_length(const Run *run);
 // The place of a use within its run's array.
