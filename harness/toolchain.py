@@ -57,6 +57,7 @@ class Toolchain:
     device: str = "cpu"  # PyTorch's name: "cpu" is the emulator, and "cuda" the GPU
     packed: bool = False  # the sources are in `out` already, and fusec is not needed
     compiler_flags: Sequence[str] = ()
+    cxx: str = os.environ.get("CXX", "c++")  # builds for the emulator
 
     @functools.cached_property
     def cpu_flags(self) -> list[str]:
@@ -78,7 +79,7 @@ class Toolchain:
     def build_for_emulator(self, source: Path) -> Path:
         library = source.with_name(f"emulated-{digest(*self.compiler_flags)}.so")
         flags = ["-std=c++17", "-O0", "-shared", "-fPIC", *self.cpu_flags, *self.compiler_flags]
-        run("c++", *flags, "-x", "c++", source, "-o", library)
+        run(self.cxx, *flags, "-x", "c++", source, "-o", library)
         return library
 
     def build_for_gpu(self, source: Path) -> Path:

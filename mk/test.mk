@@ -22,7 +22,7 @@ update-goldens: all
 	$(WITH_FUSEC) -m pytest tests/test_golden.py --update-goldens -k matches
 
 fuzz: all
-	$(WITH_FUSEC) -m harness.fuzz --seed $(FUZZ_SEED) --count $(FUZZ_COUNT) --out $(BUILD)/fuzz
+	CXX=clang++ $(WITH_FUSEC) -m harness.fuzz --seed $(FUZZ_SEED) --count $(FUZZ_COUNT) --out $(BUILD)/fuzz
 
 bench: all
 	$(WITH_FUSEC) -m bench $(BENCH_FLAGS) --out $(BUILD)/bench --json $(BUILD)/bench.json

@@ -45,6 +45,7 @@ def test_kernels_stay_in_bounds_in_any_thread_order(order, tmp_path):
     environment = os.environ | {
         "LD_PRELOAD": run("c++", "-print-file-name=libasan.so").strip(),
         "ASAN_OPTIONS": "detect_leaks=0",  # Python's own are not ours
+        "CXX": "c++",
         "FUSEC_EMULATOR_ORDER": order,
     }
     paths = [path for path in EXAMPLES + CASES if path.stem in EXCHANGING[order]]
