@@ -46,6 +46,19 @@ static Expr *offset_at(const Transfer *transfer, int place) {
   return simplified(transfer->lowering, expr_with_int(OP_ADD, transfer->run->base, transfer->run->start + place));
 }
 
+// An axis that may be empty has a digit of at least one value, so only the mask tells that its index does not wrap.
+static Expr *unwrapped(Lowering *lowering, Expr *offset, Expr *mask) {
+  Map replacements = {.arena = lowering->arena};
+  ExprList parts = operands_of(OP_AND, mask);
+  EACH(part, parts) {
+    if ((*part)->op != OP_LT || (*part)->args[0]->type != TYPE_INDEX) continue;
+    Expr *index = (*part)->args[0], *wrapped = expr_mod(index, (*part)->args[1]);
+    if (wrapped->op == OP_MOD && index->op == OP_VAR && facts_interval(lowering->facts, index).low >= 0)
+      map_put(&replacements, wrapped, index);
+  }
+  return expr_substitute(offset, &replacements);
+}
+
 static Expr *for_some_use(Lowering *lowering, const Run *run) {
   Expr *any = expr_bool(lowering->pool, false);
   EACH(use, run->uses) any = expr_or(any, for_some(lowering, use->condition, use->loops));
@@ -95,8 +108,8 @@ static void load_stretch(const Transfer *transfer, int place, int width) {
             : is_safe ? CALL_LOAD
                       : CALL_LOAD_WITHIN,
             held_element(lowering, transfer->held, NULL), constant(lowering, width), constant(lowering, place),
-            pointer_to(lowering->builder, run->buffer, false), offset_at(transfer, place), is_safe ? passing : elements,
-            NULL);
+            pointer_to(lowering->builder, run->buffer, false), unwrapped(lowering, offset_at(transfer, place), mask),
+            is_safe ? passing : elements, NULL);
   lowering->scope = before;
 }
 
