@@ -210,3 +210,9 @@ def test_a_class_token_leaves_the_patches_their_vectors(compiled):
 def test_two_small_products_take_one_launch(compiled):
     program = "fusion dct(x: f32[B, 8, 8], d: f32[8, 8]) -> (y: f32) { y = d @ x @ d.T }"
     assert len(first_variant(compiled(program, *bind(B=500000)))["launches"]) == 1
+
+
+@pytest.mark.parametrize(("dtype", "vectors"), [("f16", 4), ("f32", 8)])
+def test_a_record_s_thread_loads_its_block_once(compiled, dtype, vectors):
+    program = (ROOT / "examples/engines/quant_q4_0.fus").read_text().replace("x: f16", f"x: {dtype}")
+    assert len(re.findall(r"load\w*<\d+>\(x_in", kernels(compiled(program))[0])) == vectors

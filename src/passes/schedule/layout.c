@@ -7,6 +7,7 @@ enum {
   SMALL_ELEMENTS = 1 << 19,
   EXCHANGE_BYTES = 1024,
   MOST_TAPS = 9,
+  MOST_RECORD_TAPS = 64,
   PAGES_AHEAD = 8,                 // of 4 KB, for each SM
   STATIC_SHARED_BYTES = 32 * 1024, // a kernel may declare 48 KB, of which column merges take up to 16
 };
@@ -228,11 +229,27 @@ int shared_room(const Launch *launch) {
   return bytes;
 }
 
+static bool runs_along(const Draft *draft, VarSet digits) {
+  EACH(access, draft->accesses) {
+    if (access->is_major && access->run && access->order.items[0]->bit & digits) return true;
+  }
+  return false;
+}
+
 // Whether a load runs along a reduction that the stores run across.
 static bool loads_along_columns(const Draft *draft) {
-  if (!draft->leading || !draft->leading->run || draft->leading->order.items[0]->bit & draft->blocking) return false;
+  return draft->leading && draft->leading->run && !(draft->leading->order.items[0]->bit & draft->blocking) &&
+         runs_along(draft, draft->blocking);
+}
+
+// Whether one thread stores a whole record of results, as it does the scale and the codes of a quantised block.
+static bool stores_records(const Draft *draft) {
   EACH(access, draft->accesses) {
-    if (access->is_major && access->run && access->order.items[0]->bit & draft->blocking) return true;
+    int64_t fields = 1;
+    for (int i = 0; i < access->run && access->order.items[i]->is_owned; i++)
+      fields *= access->order.items[i]->extent->integer;
+    if (access->is_store && access->is_major && fields > MOST_TAPS && !(access->digits & draft->blocking))
+      return !draft->partial && runs_along(draft, draft->blocking);
   }
   return false;
 }
@@ -240,8 +257,10 @@ static bool loads_along_columns(const Draft *draft) {
 // A few elements are no work for threads to share, where those are better spent on long sums or on whole vectors.
 static void own_short_reductions(Draft *draft) {
   Expr *taps = volume(draft->planner, &draft->region->digits, draft->blocking);
-  if (draft->region->fenced || !expr_is_const(taps) || taps->integer > MOST_TAPS) return;
-  if (!draft->partial && !loads_along_columns(draft)) return;
+  if (draft->region->fenced || !expr_is_const(taps) ||
+      taps->integer > (stores_records(draft) ? MOST_RECORD_TAPS : MOST_TAPS))
+    return;
+  if (!draft->partial && !loads_along_columns(draft) && !stores_records(draft)) return;
   EACH(digit, draft->region->digits) {
     if ((*digit)->bit & draft->blocking && ((*digit)->is_atomic || (*digit)->is_picked || (*digit)->may_be_empty))
       return;
