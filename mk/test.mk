@@ -13,6 +13,9 @@ BENCH_FLAGS ?= $(EXAMPLE_FOLDERS) --peers eager,compile,autotune,xla
 test: all unit-tests
 	$(WITH_FUSEC) $(PYTEST)
 
+test-all:
+	ALL_PROGRAMS=1 $(MAKE) test
+
 test-gpu: all
 	$(WITH_FUSEC) -m harness check --gpu $(PROGRAM_FOLDERS)
 	$(WITH_FUSEC) -m harness.sanitize $(PROGRAM_FOLDERS)
@@ -47,7 +50,7 @@ fuzz-parsers:
 coverage:
 	$(MAKE) BUILD=$(BUILD)/coverage CFLAGS="-O0 -g --coverage" all unit-tests
 	find $(BUILD)/coverage -name '*.gcda' -delete
-	-$(MAKE) BUILD=$(BUILD)/coverage CFLAGS="-O0 -g --coverage" test
+	-$(MAKE) BUILD=$(BUILD)/coverage CFLAGS="-O0 -g --coverage" test-all
 	gcov -n $(SOURCES:src/%.c=$(BUILD)/coverage/objects/%.o) | awk -f scripts/coverage.awk
 
 C_FILES = $(shell git ls-files '*.c' '*.h' '*.cuh' '*.cpp' ':!tests/golden')
@@ -72,4 +75,4 @@ $(TIDIED): tidy/%: | lint-warnings
 	clang-tidy --quiet $* -- $(ALL_CFLAGS) -fno-caret-diagnostics -Xclang -analyzer-config -Xclang max-nodes=15000
 
 .PRECIOUS: $(BUILD)/%_fuzzer
-.PHONY: test test-gpu update-goldens fuzz bench fuzz-parsers coverage lint lint-format lint-python lint-warnings $(TIDIED)
+.PHONY: test test-all test-gpu update-goldens fuzz bench fuzz-parsers coverage lint lint-format lint-python lint-warnings $(TIDIED)

@@ -19,6 +19,11 @@ def pytest_addoption(parser):
     parser.addoption("--update-goldens", action="store_true", help="rewrite the expected files in tests/golden")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in ("test_unit", "test_sanitizers"))
+
+
 @pytest.fixture(scope="session")
 def run_fusec():
     """run_fusec("model.fus", "-o", "kernel.cu", cwd=folder) gives the finished process, with its output as text."""
@@ -32,7 +37,8 @@ def run_fusec():
 
 @pytest.fixture
 def toolchain(request, tmp_path):
-    return Toolchain(default_fusec(), tmp_path / "out", "cuda" if request.config.getoption("--gpu") else "cpu")
+    device = "cuda" if request.config.getoption("--gpu") else "cpu"
+    return Toolchain(default_fusec(), tmp_path / "out", device, cxx="clang++")  # nearly twice as fast as g++
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """The .fus programs that several tests run."""
 
+import os
+
 from harness.program import find_programs
 from harness.toolchain import ROOT
 
@@ -7,5 +9,8 @@ CORE = find_programs([ROOT / "examples/kernels", ROOT / "examples/models"])
 ENGINES = find_programs([ROOT / "examples/engines"])
 CASES = find_programs([ROOT / "tests/cases"])
 EXAMPLES = CORE + ENGINES
-# For the tests that take seconds for each program.
-SAMPLE = CORE + ENGINES[::4]
+
+
+def sample(paths, step):
+    """For the tests that take seconds for each program. `make test-all` takes every one."""
+    return paths if os.environ.get("ALL_PROGRAMS") else paths[::step]

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from corpus import EXAMPLES, SAMPLE
+from corpus import EXAMPLES, sample
 
 from harness.check import bound_flags
 from harness.program import Program
@@ -17,7 +17,7 @@ def test_examples_build(arch, toolchain, tmp_path):
     for path in EXAMPLES:
         program = Program(path, ["--arch", arch])
         source = toolchain.emit(program, bound_flags(program))
-        if path in SAMPLE[ARCHITECTURES.index(arch) :: len(ARCHITECTURES)]:
+        if path in sample(EXAMPLES, 4)[ARCHITECTURES.index(arch) :: len(ARCHITECTURES)]:
             run("nvcc", f"-arch={arch}", "-Werror", "all-warnings", "-cubin", source, "-o", tmp_path / "kernel.cubin")
 
 

@@ -1,11 +1,11 @@
-"""Every example and case gives PyTorch's results at the sizes on its `# check:` lines."""
+"""The examples and cases give PyTorch's results at the sizes on their `# check:` lines."""
 
 import pytest
-from corpus import CASES, CORE, EXAMPLES
+from corpus import CASES, CORE, ENGINES, sample
 
 
-@pytest.mark.parametrize("path", EXAMPLES + CASES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", CORE + sample(ENGINES, 3) + CASES, ids=lambda path: path.stem)
 def test_program(check, toolchain, path):
-    if path not in CORE:
-        toolchain.cxx = "clang++"  # nearly twice as fast, and both compilers get tested
+    if path in CORE:
+        toolchain.cxx = "c++"  # so that both compilers get tested
     check(path, also_bound=True)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from corpus import CASES, EXAMPLES, SAMPLE
+from corpus import CASES, EXAMPLES, sample
 
 from harness.program import Program
 from harness.toolchain import ROOT, Toolchain, default_fusec, run
@@ -29,7 +29,7 @@ def test_sanitized_clang_build_writes_the_same_bytes(tmp_path):
         command = [build / "fusec", source.name, "-o", tmp_path / "kernel.cu", *flags]
         return subprocess.run(command, cwd=source.parent, env=environment, capture_output=True, check=False)
 
-    for source in SAMPLE + CASES:
+    for source in sample(EXAMPLES + CASES, 4):
         program = Program(source)
         done = sanitized(source, *program.flags)
         assert done.returncode == 0, f"{source}: {done.stderr.decode()}"
