@@ -261,9 +261,11 @@ static void own_short_reductions(Draft *draft) {
       taps->integer > (stores_records(draft) ? MOST_RECORD_TAPS : MOST_TAPS))
     return;
   if (!draft->partial && !loads_along_columns(draft) && !stores_records(draft)) return;
-  EACH(digit, draft->region->digits) {
-    if ((*digit)->bit & draft->blocking && ((*digit)->is_atomic || (*digit)->is_picked || (*digit)->may_be_empty))
-      return;
+  EACH(each, draft->region->digits) {
+    const Digit *digit = *each;
+    // Answers given since the digit was made may be all that fixes its extent.
+    bool is_plain = expr_is_const(digit->extent) && !digit->is_atomic && !digit->is_picked && !digit->may_be_empty;
+    if (digit->bit & draft->blocking && !is_plain) return;
   }
   EACH(digit, draft->region->digits)(*digit)->is_owned |= ((*digit)->bit & draft->blocking) != 0;
   draft->blocking = 0;

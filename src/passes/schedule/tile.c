@@ -1,6 +1,7 @@
 // Chooses what one thread holds: vectors along memory, and neighbours that share loads or costly values.
 #include "passes/schedule/tile.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "passes/schedule/bands.h"
@@ -57,6 +58,7 @@ static void expand_short_digits(Draft *draft) {
     // The low bits of a long butterfly are in registers, and the others across lanes.
     bool is_in_thread = picked <= MOST_EXPANDED_PICKS || picked > MOST_EXPANDED_PICKS * WARP || draft->picks_in_thread;
     digit->is_expanded = digit->is_picked ? is_in_thread : digit->is_owned;
+    assert(!digit->is_expanded || expr_is_const(digit->extent));
     digit->tile = digit->is_expanded ? (int)digit->extent->integer : 1;
     digit->shift = NULL;
   }
