@@ -46,8 +46,12 @@ Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const
   Reduction *reduction = reduction_node(space, tensor, kind, axes, over);
   int rank = tensor->rank + tensor->inner_rank, count = 0;
   Expr *operands[1 + MAX_FIELDS], *counts = tensor->counts_if ? tensor->counts_if : expr_bool(planner->pool, true);
-  for (int axis = tensor->rank; axis < rank; axis++)
-    counts = expr_and(counts, expr_less(expr_axis(planner->pool, axis), tensor->extents[axis]));
+  for (int axis = tensor->rank; axis < rank; axis++) {
+    // Digits that overshoot leave an axis at its start, if they walk it backwards.
+    Expr *index = expr_axis(planner->pool, axis);
+    counts =
+        expr_and(counts, expr_and(expr_at_most(number(planner, 0), index), expr_less(index, tensor->extents[axis])));
+  }
   operands[count++] = at_axes(space, counts, rank, axes);
   operands[count++] = at_axes(space, tensor->body, rank, axes);
   Expr **links = map_get(&planner->links, tensor);
