@@ -135,6 +135,8 @@ def reduce_both_ways(g: Builder) -> None:
     a = g.pick(FLOATS, 2)
     columns = tuple(range(g.randrange(a.rank - 1), a.rank - 1))
     choices = [f"({a} - {a}.amax(-1, keepdim=True)).mean({columns})", f"{a}.mean({columns}) - {a}.amax()"]
+    centred = f"({a} - {a}.mean({g.dims(a)}, keepdim=True))"
+    choices += [f"{centred}.var({g.dim(a)}, correction=0)", f"{a} + {centred}.amax({g.dim(a)}, keepdim=True)"]
     g.add(ROUNDS, g.choice(choices))
 
 
@@ -358,7 +360,7 @@ def loop(g: Builder) -> None:
 
 WEIGHTS: dict[Callable[[Builder], None], int] = {
     smooth: 18, select: 3, step: 2, integer: 6, mask: 5, convert: 3, reinterpret: 1, reduce: 12, rank: 3, normalize: 6,
-    reduce_both_ways: 2, scan: 2, take_slice: 8, assign_slice: 3, assign_slices: 4, reshape: 8, permute: 7,
+    reduce_both_ways: 3, scan: 2, take_slice: 8, assign_slice: 3, assign_slices: 4, reshape: 8, permute: 7,
     rearrange: 8, pad: 4, join: 4, butterfly: 2, make: 2, gather: 2, scatter: 2, noise: 1, product: 2, loop: 1,
     entropy: 1, look_up: 1, stack_many: 1, reduce_windows: 1, normalize_sums: 1,
 }  # fmt: skip

@@ -48,6 +48,7 @@ static VarSet loops_in_step(Lowering *lowering, Expr *reduce) {
 
 Task start_reduction(Lowering *lowering, Expr *reduce) {
   const Reduction *reduction = reduction_of(reduce);
+  assert(!(reduction->over & lowering->chunk_loops & lowering->scope->open));
   Array array = states_of(lowering, reduce);
   if (array.combiner == COMBINE_MOMENTS && !reduction->merges) {
     array.kind = ARRAY_DEVIATIONS;

@@ -1,5 +1,6 @@
 #include "passes/schedule/join.h"
 
+#include "passes/schedule/crossings.h"
 #include "passes/schedule/in_place.h"
 
 enum { MOST_TRIES = 4, MOST_OWNED = 8 };
@@ -118,7 +119,7 @@ static bool has_schedule(Space *space) {
     ReductionKind kind = (*reduction)->kind;
     if (kind == REDUCE_CHAIN || (kind == REDUCE_PARTIAL && (*reduction)->over != partial)) return false;
   }
-  return !blocks_column_sums(space);
+  return !blocks_column_sums(space) && !crossing_reduction(space, false);
 }
 
 static bool is_sound(Space *space) {

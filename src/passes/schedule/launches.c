@@ -1,5 +1,6 @@
 #include "passes/schedule/launches.h"
 
+#include "passes/schedule/crossings.h"
 #include "passes/schedule/products.h"
 #include "passes/schedule/region.h"
 
@@ -96,7 +97,7 @@ static bool has_room(const Launch *launch, const Region *region) {
   return launch->regions.items[0]->threads == region->threads && launch->regions.items[0]->cluster == region->cluster;
 }
 
-void add_launches(Planner *planner, const GroupList *groups) {
+bool add_launches(Planner *planner, const GroupList *groups) {
   ScheduledVariant *variant = &planner->variant;
   lay_out_workspace(planner, groups);
   EACH(group, *groups) planner->has_major_region |= !group->space || !is_lesser_work(planner, &group->space->digits);
@@ -117,6 +118,7 @@ void add_launches(Planner *planner, const GroupList *groups) {
     bool is_followed = group + 1 < groups->items + groups->count && group[1].level == group->level;
     region->runs_backwards = runs_backwards && !region->part;
     schedule_region(planner, region, beside, is_followed);
+    if (reenters_a_loop(planner, region)) return false;
     region->runs_backwards &= !region->cluster;
     region->evicts_early = knob(planner->options, "evict", region->evicts_early ? 2 : 1) == 2;
     bool is_read_again = false;
@@ -133,4 +135,5 @@ void add_launches(Planner *planner, const GroupList *groups) {
     PUSH(planner->arena, &variant->launches.items[i].regions, region);
   }
   finish_products(planner);
+  return true;
 }

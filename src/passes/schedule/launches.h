@@ -3,4 +3,5 @@
 
 #include "passes/schedule/segment.h"
 
-void add_launches(Planner *planner, const GroupList *groups);
+// False when a region's loops cannot nest.
+bool add_launches(Planner *planner, const GroupList *groups);

@@ -29,7 +29,8 @@ typedef struct {
   Answers *answers;
   int asked;
   bool explores;
-  bool is_rare; // only a misaligned pointer or an unusual size gets this far
+  bool is_rare;        // only a misaligned pointer or an unusual size gets this far
+  bool cuts_crossings; // the second try at a variant, after a region's loops could not nest
 
   TensorList tensors; // the graph's, then those that planning makes
   VEC(Sink *) sinks;

@@ -1,4 +1,5 @@
 // The schedule pass. It plans the fusion once for each mode and each class of sizes that planning asks about.
+#include <assert.h>
 #include <string.h>
 
 #include "ir/expr_print.h"
@@ -21,7 +22,8 @@ static void assume_ordinary_arguments(Planner *planner) {
   }
 }
 
-static void plan_variant(Program *program, Mode mode, Answers *answers, bool explores, bool is_rare) {
+static bool plan_variant(Program *program, Mode mode, Answers *answers, bool explores, bool is_rare,
+                         bool cuts_crossings) {
   const Concretization *concrete = mode == MODE_GENERAL ? &program->general : &program->likely;
   Arena *arena = pool_arena(program->graph->pool);
   Map empty = {.arena = arena};
@@ -34,6 +36,7 @@ static void plan_variant(Program *program, Mode mode, Answers *answers, bool exp
                      .answers = answers,
                      .explores = explores && !is_rare,
                      .is_rare = is_rare || mode == MODE_GENERAL,
+                     .cuts_crossings = cuts_crossings,
                      .variant = {.facts = concrete->facts, .is_general = mode == MODE_GENERAL, .derived = empty},
                      .stored = empty,
                      .reasons = empty,
@@ -48,8 +51,10 @@ static void plan_variant(Program *program, Mode mode, Answers *answers, bool exp
   EACH(tensor, concrete->graph->tensors) PUSH(arena, &planner.tensors, *tensor);
   if (mode != MODE_GENERAL) assume_ordinary_arguments(&planner);
   GroupList groups = segment(&planner);
-  add_launches(&planner, &groups);
+  if (!add_launches(&planner, &groups)) return false;
+  answers->count = planner.asked; // a second try may ask less
   if (planner.mode_was_used) PUSH(arena, &program->schedules->variants, planner.variant);
+  return true;
 }
 
 // Turns the last "yes" into "no", and drops the answers after it. False when all were "no".
@@ -89,10 +94,10 @@ static void dump(const Program *program) {
   }
 }
 
-void schedule(Program *program) {
+// Gives whether any variant needed a second try, with cuts between the reductions that cross.
+static bool plan_variants(Program *program, bool cuts_crossings) {
   program->schedules = NEW(pool_arena(program->graph->pool), Schedules);
-  choose_instructions(program->general.graph);
-  if (program->likely.graph != program->general.graph) choose_instructions(program->likely.graph);
+  bool has_cut = false;
   int tensors = program->likely.graph->tensors.count;
   for (Mode mode = MODE_VECTOR; mode <= MODE_GENERAL; mode++) {
     bool is_costly = (program->schedules->variants.count + 1) * tensors > MOST_SCHEDULED_TENSORS;
@@ -105,12 +110,21 @@ void schedule(Program *program) {
     int planned = 0;
     do {
       planned++;
-      plan_variant(program, mode, &answers,
-                   !is_costly && planned < VARIANTS_PER_MODE &&
-                       count_launches(program->schedules) < MOST_LAUNCHES * (mode == MODE_VECTOR ? 2 : 1),
-                   is_rare);
+      bool explores = !is_costly && planned < VARIANTS_PER_MODE &&
+                      count_launches(program->schedules) < MOST_LAUNCHES * (mode == MODE_VECTOR ? 2 : 1);
+      if (plan_variant(program, mode, &answers, explores, is_rare, cuts_crossings)) continue;
+      has_cut = plan_variant(program, mode, &answers, explores, is_rare, true);
+      assert(has_cut);
     } while (next_answers(&answers));
   }
+  return has_cut;
+}
+
+void schedule(Program *program) {
+  choose_instructions(program->general.graph);
+  if (program->likely.graph != program->general.graph) choose_instructions(program->likely.graph);
+  // Sums keep one order only if all variants are cut alike.
+  if (plan_variants(program, false) && program->options->batch_invariant) plan_variants(program, true);
   if (program->options->batch_invariant) check_invariance(program);
   const char *dump_after = program->options->dump_after;
   if (dump_after && !strcmp(dump_after, "schedule")) dump(program);

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "passes/schedule/crossings.h"
 #include "passes/schedule/in_place.h"
 #include "passes/schedule/join.h"
 #include "passes/schedule/long_scans.h"
@@ -63,6 +64,8 @@ static void plan_alone(Planner *planner, Sink *sink) {
       space->why = "has rows too long to keep beside their column sums";
     else if (!space->obstacle && (space->obstacle = scatters_stores(space)))
       space->why = "runs across the rows that are stored";
+    else if (!space->obstacle && (space->obstacle = crossing_reduction(space, true)))
+      space->why = "runs across another reduction, and a block can hold neither";
     if (sink->masked && (space->obstacle || space->reductions.count || !keeps_in_place_reads_private(space))) {
       write_slice_by_slice(planner, sink);
       return;
