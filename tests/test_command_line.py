@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shlex
 import shutil
@@ -220,6 +221,13 @@ def test_explain_names_every_kernel(run_fusec, compile_model):
     assert text.count("  split ") == len(launches) - len(variants)
     assert graph.startswith("digraph")
     assert graph.count(" -> ") == len(launches)
+
+
+def test_explain_gives_long_expressions_in_parts(run_fusec):
+    Path("model.fus").write_text("fusion columns(x: bf16[M, N]) -> (y: f32) { y = x.sum(0) }\n")
+    text = run_fusec("model.fus", "--explain").stdout
+    assert max(map(len, text.splitlines())) < 300
+    assert set(re.findall(r"\bt\d+\b", text)) == set(re.findall(r"^  (t\d+) = ", text, re.M)) != set()
 
 
 @pytest.mark.parametrize("name", ["flatten", "simplify", "predicates", "concretize", "schedule", "index"])

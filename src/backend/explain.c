@@ -2,6 +2,8 @@
 #include "backend/backend.h"
 #include "backend/outline.h"
 
+enum { READABLE_SIZE = 80 }; // in operators and operands, which is about two lines
+
 static const char *plural(int count) { return count == 1 ? "" : "s"; }
 
 static const char *describe_guard(Outline *outline, const Plan *plan, const Variant *variant) {
@@ -57,6 +59,7 @@ static void print_variant(Text *out, const Unit *unit, Outline *outline, const V
 static void print_plan(Text *out, const Unit *unit, const Plan *plan) {
   const Graph *graph = plan->graph;
   Outline outline = outline_new(graph);
+  outline.largest_whole = READABLE_SIZE;
   text_wrapped(out, ",", "    ", outline_fusion(&outline, graph));
   out->depth++;
   text_line(out, "%s:%d, for sm_%d: %d kernel%s in %d variant%s", graph->location.source->name, graph->location.line,

@@ -12,7 +12,8 @@ static const char *const predefined[] = {"workspace", "sm_count", "inf", "nan"};
 
 Outline outline_new(const Graph *graph) {
   Arena *arena = pool_arena(graph->pool);
-  Outline outline = {arena, names_new(arena), {.arena = arena}, .sizes = {.arena = arena}};
+  Outline outline = {
+      arena, names_new(arena), {.arena = arena}, .sizes = {.arena = arena}, .largest_whole = MAX_WHOLE_SIZE};
   ParamList params = params_and_outputs(graph);
   EACH(param, params) take_name(&outline.names, (*param)->name);
   EACH(size, graph->sizes) take_name(&outline.names, (*size)->var->name);
@@ -71,7 +72,8 @@ static int name_large_operands(Outline *outline, Expr *e) {
 }
 
 const char *outline_expr(Outline *outline, Expr *e) {
-  if (measure(outline, e)->whole > MAX_WHOLE_SIZE || e->depth > MAX_WHOLE_DEPTH) name_large_operands(outline, e);
+  if (measure(outline, e)->whole > outline->largest_whole || e->depth > MAX_WHOLE_DEPTH)
+    name_large_operands(outline, e);
   const char *name = map_get(&outline->spellings, e);
   return name ? name : expr_string_with_names(e, &outline->spellings);
 }

@@ -16,6 +16,7 @@ typedef struct {
   Map sizes;
   const char *renamed[4]; // what the user's own `workspace`, `sm_count`, `inf` and `nan` are called
   VEC(Part) parts;        // each after those that it uses
+  int largest_whole;      // in operators and operands; a larger expression is written in named parts
 } Outline;
 
 Outline outline_new(const Graph *graph);
