@@ -51,3 +51,9 @@ def test_nvrtc_builds_the_helpers_of_large_sizes(name, arch, flags, helper, tool
     assert helper in source.read_text()
     [cubin] = source.parent.glob("*.cubin")
     assert cubin.read_bytes().startswith(b"\x7fELF")
+
+
+def test_a_value_outside_all_loops_is_not_kept_in_vain(toolchain, tmp_path):
+    source = toolchain.emit(Program(ROOT / "examples/engines/grouped_router.fus"))
+    run("nvcc", "-arch=sm_90", "-Werror", "all-warnings", "-ptx", source, "-o", tmp_path / "kernel.ptx")
+    assert ".entry grouped_router" in (tmp_path / "kernel.ptx").read_text()

@@ -63,7 +63,8 @@ static void make_room(Kernel *kernel, int registers) {
 void keep_shared_values(Lowering *lowering, const TaskList *batch) {
   VarSet loops = batch->items[0].loops;
   int room = lowering->region->kept_values;
-  if (!room || lowering->chunk_loops || turns_of(lowering, loops) > MOST_KEPT) return;
+  // Outside all loops a value that is used again gets a variable anyway.
+  if (!room || !loops || lowering->chunk_loops || turns_of(lowering, loops) > MOST_KEPT) return;
   Map stops = {.arena = lowering->arena};
   ExprList now = computed_parts(lowering, roots_of(lowering, batch), loops, &stops);
   EACH(part, now) map_put(&stops, *part, *part);
