@@ -209,6 +209,14 @@ static bool writes_other_part(const Group *group, const Sink *guest) {
   return false;
 }
 
+// Over the host's digits the guest may match a tensor that another sink has stored, and which may need the host.
+static bool reads_more(const Space *joined, const Group *host, const Group *guest) {
+  EACH(buffer, joined->loaded) {
+    if (!has_buffer(&host->reads, *buffer) && !has_buffer(&guest->reads, *buffer)) return true;
+  }
+  return false;
+}
+
 static void join_groups(Planner *planner, GroupList *groups) {
   for (int i = 1; i < groups->count && groups->count <= MOST_JOINED_SINKS; i++) {
     Group *guest = &groups->items[i];
@@ -220,7 +228,7 @@ static void join_groups(Planner *planner, GroupList *groups) {
       if (!can_be_joined(host) || map_get(&before, host) || map_get(&after, host)) continue;
       if (writes_other_part(host, guest->sinks.items[0])) continue;
       Space *space = joined_space(host->space, guest->sinks.items[0]);
-      if (!space) continue;
+      if (!space || reads_more(space, host, guest)) continue;
       PUSH(planner->arena, &host->sinks, guest->sinks.items[0]);
       host->space = space;
       host->reads = space->loaded;
