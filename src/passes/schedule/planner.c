@@ -54,13 +54,17 @@ static void add_to_guard(Planner *planner, Expr *condition) {
   facts_assume(planner->variant.facts, condition);
 }
 
+// Finds more than `on_sizes` does, as when each side of an earlier `or` rules out one side of this `and`.
+static bool can_hold(Planner *planner, Expr *condition) {
+  Facts *after = facts_copy(planner->variant.facts);
+  facts_assume(after, condition);
+  return !facts_are_contradictory(after);
+}
+
 bool assume(Planner *planner, Expr *condition) {
   condition = on_sizes(planner, condition);
   if (expr_is_const(condition)) return condition->integer;
-  if (planner->mode == MODE_GENERAL) return false;
-  Facts *after = facts_copy(planner->variant.facts);
-  facts_assume(after, condition);
-  if (facts_are_contradictory(after)) return false;
+  if (planner->mode == MODE_GENERAL || !can_hold(planner, condition)) return false;
   add_to_guard(planner, condition);
   return true;
 }
@@ -71,6 +75,8 @@ bool ask(Planner *planner, Expr *condition) {
   if (expr_list_find(&planner->variant.guard, condition) >= 0) return true;
   Expr *opposite = on_sizes(planner, expr_unary(OP_NOT, condition));
   if (planner->mode == MODE_GENERAL || expr_list_find(&planner->variant.guard, opposite) >= 0) return false;
+  if (!can_hold(planner, condition)) return false;
+  if (!can_hold(planner, opposite)) return assume(planner, condition);
   if (planner->asked == planner->answers->count) {
     if (!planner->explores) return false;
     PUSH(planner->arena, planner->answers, true);
