@@ -151,6 +151,11 @@ static double repeated_cost(Space *space, const Tensor *tensor, int copies) {
 static void inline_tensor(Inliner *inliner, Tensor *tensor) {
   ExprList *reads = map_get(&inliner->wanted, tensor);
   if (!reads) return;
+  inliner->reductions_met += tensor->kind == TENSOR_REDUCE;
+  if (is_checkpoint(inliner, tensor)) {
+    obstruct(inliner, tensor, "would be computed again for each of many later reductions");
+    return;
+  }
   if (!is_loaded(inliner, tensor)) pick_pairs(inliner, tensor, reads);
   int copies = 0;
   EACH(read, *reads) copies += !map_get(&inliner->bodies, *read);
@@ -258,7 +263,7 @@ static bool attempt(Space *space) {
                    .reduced_tensors = empty,
                    .reduced_axes = empty};
   renew_facts(space);
-  Inliner inliner = {space, planner, empty, empty, empty, empty, empty, 0, false};
+  Inliner inliner = {space, planner, empty, empty, empty, empty, empty, 0, 0, false};
   EACH(digit, space->digits)(*digit)->is_picked = false;
   EACH(member, space->members) inliner.active |= member_digits(space, member, 0, member->sink->rank);
   EACH(member, space->members) add_stores(&inliner, member);

@@ -43,6 +43,7 @@ typedef struct {
   Map shortened; // a reduction -> the same without its extra elements, which maps to itself
   Map links;     // a chained sum -> its first position and the next, as Expr *[2] over its axes
   Map costs;     // Tensor -> int, for the inliner
+  Map chains;    // Tensor -> the chains of reductions behind it
   Map digit_use; // memo of `variables_in`
 } Planner;
 

@@ -46,6 +46,7 @@ static bool plan_variant(Program *program, Mode mode, Answers *answers, bool exp
                      .packed = empty,
                      .shortened = empty,
                      .costs = empty,
+                     .chains = empty,
                      .digit_use = empty};
   EACH(assumption, concrete->assumptions) PUSH(arena, &planner.variant.guard, *assumption);
   EACH(tensor, concrete->graph->tensors) PUSH(arena, &planner.tensors, *tensor);
