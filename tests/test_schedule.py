@@ -200,6 +200,12 @@ def test_many_exchanges_share_their_shared_memory(compiled):
     assert max(kernel.count("SHARED(") for kernel in kernels(compiled(program))) == 2
 
 
+@pytest.mark.parametrize(("k", "most"), [(32, 5), (64, 9), (256, 21)])
+def test_topk_takes_many_rounds_in_a_launch(compiled, k, most):
+    program = f"fusion best(x: f32[M, 32000]) -> (v: f32, i: i64) {{ v, i = topk(x, {k}) }}"
+    assert len(first_variant(compiled(program))["launches"]) <= most
+
+
 def test_a_class_token_leaves_the_patches_their_vectors(compiled):
     program = """fusion tokens(x: bf16[B, 768, 256], token: bf16[768]) -> (y: bf16) {
       y = layer_norm(cat((token.expand(B, 1, 768), x.transpose(1, 2)), 1), (768,))

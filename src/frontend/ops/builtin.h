@@ -62,6 +62,7 @@ const Value *transposed(Context *c, const Value *input, int a, int b);
 const Value *narrowed(Context *c, const Value *input, int dimension, Expr *start, Expr *extent);
 // pieces.c
 const Value *stacked(Context *c, ValueList pieces, int dimension);
+const Value *concatenated(Context *c, ValueList pieces, Type type, int d);
 ValueList unbound(Context *c, const Value *input, int dimension, int wanted_pieces);
 // bits.c
 const Value *reinterpreted(Context *c, const Value *input, Type target);

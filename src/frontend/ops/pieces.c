@@ -56,12 +56,8 @@ static Expr **piece_offsets(Context *c, ValueList pieces, int dimension) {
   return offsets;
 }
 
-static const Value *run_cat(Context *c, const Call *call) {
-  ValueList pieces = as_sequence(c, call->args[0], "the first argument of 'cat'");
-  Type type = joined_type(c, pieces);
+const Value *concatenated(Context *c, ValueList pieces, Type type, int d) {
   Shape first = shape_of(pieces.items[0]), axes = axes_of(c, first.rank);
-  if (!first.rank) fail(c, "'cat' needs tensors with at least one dimension; use 'stack'");
-  int d = call->args[1] ? as_dimension(c, call->args[1], first.rank) : 0;
   EACH(piece, pieces) {
     Shape own = shape_of(*piece);
     require_same_shape(c, &own, &first, d, "a piece of 'cat'");
@@ -75,6 +71,14 @@ static const Value *run_cat(Context *c, const Call *call) {
   }
   Shape shape = with_item(first, d, offsets[pieces.count]);
   return make_stored_map(c, &shape, body, shared_storage(pieces));
+}
+
+static const Value *run_cat(Context *c, const Call *call) {
+  ValueList pieces = as_sequence(c, call->args[0], "the first argument of 'cat'");
+  Type type = joined_type(c, pieces);
+  int rank = shape_of(pieces.items[0]).rank;
+  if (!rank) fail(c, "'cat' needs tensors with at least one dimension; use 'stack'");
+  return concatenated(c, pieces, type, call->args[1] ? as_dimension(c, call->args[1], rank) : 0);
 }
 
 static int split_dimension(Context *c, const Value *input, const Value *dim) {

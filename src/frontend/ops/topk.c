@@ -9,6 +9,8 @@ enum {
   LONG_ROW = 8192,
   MOST_EXPERTS = 16, // with a larger k, a row of unknown length is taken to be a vocabulary
   USUAL_STRETCH = 64,
+  MOST_ROUNDS = 63, // of which a thread can hold the results; more go in batches, a launch each
+  BATCH = 32,
 };
 
 typedef struct {
@@ -20,6 +22,12 @@ typedef struct {
 typedef struct {
   const Value *ordinals, *positions;
 } Winners;
+
+// Of the rounds so far.
+typedef struct {
+  ValueList batches, latest;
+  int count;
+} Results;
 
 static Expr *lowest_of(Context *c, Type type) {
   return type_is_float(type) ? expr_real(c->pool, type, -INFINITY) : expr_integer(c->pool, type, type_lowest(type));
@@ -52,44 +60,54 @@ static const Value *map_like(Context *c, const Value *like, Expr *body) {
   return make_map(c, &shape, body);
 }
 
-static const Value *stacked_rounds(Context *c, const Search *search, ValueList results) {
-  const Value *stack = stacked(c, results, search->dimension);
-  stack->tensor->cut = CUT_FIRST;
-  return stack;
+// Gives the result as the next round should read it: from memory, if it ends a batch.
+static Expr *add_result(Context *c, const Search *search, Results *results, const Value *result) {
+  append_value(c, &results->latest, result);
+  if (++results->count < search->k && (search->k <= MOST_ROUNDS || results->latest.count < BATCH))
+    return each_element(c, result);
+  const Value *batch = stacked(c, results->latest, search->dimension);
+  batch->tensor->cut = search->k <= MOST_ROUNDS ? CUT_FIRST : CUT_ALWAYS;
+  append_value(c, &results->batches, batch);
+  Expr *last = expr_index(c->pool, results->latest.count - 1);
+  Shape index = with_item_inserted(c, axes_of(c, result->tensor->rank), search->dimension, last);
+  results->latest = (ValueList){0};
+  return element(c, batch, &index);
+}
+
+static const Value *all_results(Context *c, const Search *search, const Results *results) {
+  const Value *first = results->batches.items[0];
+  return results->batches.count == 1 ? first : concatenated(c, results->batches, type_of(first), search->dimension);
 }
 
 // Each round counts only what comes after the winner of the round before.
 static Winners find_by_comparing(Context *c, const Search *search, const Value *ordinals) {
   Shape kept = without_item(shape_of(ordinals), search->dimension), axes = axes_of(c, kept.rank);
-  ValueList values = {0}, positions = {0};
+  Results values = {0}, positions = {0};
   for (Expr *winner = NULL, *place = NULL; values.count < search->k;) {
     Tensor *round = make_reduction(c, COMBINE_ARGMAX, ordinals, 1U << search->dimension, type_of(ordinals));
     if (winner) {
       Expr *is_later = less(convert(place, TYPE_INDEX), expr_axis(c->pool, kept.rank));
       round->counts_if = either(less(round->body, winner), both(equal(round->body, winner), is_later));
     }
-    winner = expr_read(c->pool, round, 0, axes.at);
-    place = expr_read(c->pool, round, 1, axes.at);
-    append_value(c, &values, make_map(c, &kept, winner));
-    append_value(c, &positions, make_map(c, &kept, place));
+    winner = add_result(c, search, &values, make_map(c, &kept, expr_read(c->pool, round, 0, axes.at)));
+    place = add_result(c, search, &positions, make_map(c, &kept, expr_read(c->pool, round, 1, axes.at)));
   }
-  const Value *best = stacked_rounds(c, search, values);
-  return (Winners){best, stacked_rounds(c, search, positions)};
+  const Value *best = all_results(c, search, &values);
+  return (Winners){best, all_results(c, search, &positions)};
 }
 
 // No two keys are equal. With the last winner wrapped round to the lowest integer, the next is a plain maximum.
 static const Value *largest_keys(Context *c, const Search *search, const Value *keys) {
   Shape kept = without_item(shape_of(keys), search->dimension), axes = axes_of(c, kept.rank);
   Type type = type_of(keys);
-  ValueList winners = {0};
+  Results winners = {0};
   for (Expr *shift = expr_integer(c->pool, type, 0); winners.count < search->k;) {
     Tensor *round = make_reduction(c, COMBINE_MAX, keys, 1U << search->dimension, type);
     round->body = plus(round->body, shift);
     const Value *winner = make_map(c, &kept, minus(expr_read(c->pool, round, 0, axes.at), shift));
-    append_value(c, &winners, winner);
-    shift = minus(lowest_of(c, type), each_element(c, winner));
+    shift = minus(lowest_of(c, type), add_result(c, search, &winners, winner));
   }
-  return stacked_rounds(c, search, winners);
+  return all_results(c, search, &winners);
 }
 
 // A key is an ordinal above its position, which is counted down so that the first of equals wins.

@@ -309,8 +309,12 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
   Expr *shorter = is_merger ? NULL : without_extras(space, read, free);
   if (shorter) return shorter;
   bool has_scan = reduced_digits(&space->reductions, REDUCE_SCAN) || reduced_digits(&space->reductions, REDUCE_CHAIN);
-  if (has_scan || (free && !can_own(space, free, MOST_RESULTS)))
+  if (has_scan || (free && !can_own(space, free, MOST_RESULTS))) {
+    // The first match may have taken a digit of the results that merely has the right extent.
+    if (may_match && match(space, tensor, free & blocking_digits(space), axes, &over) && over && nests(space, over))
+      return reduction_at(space, tensor, REDUCE_BLOCKING, axes, over, read->field);
     return obstruct(inliner, tensor, "is needed by many blocks");
+  }
   if (is_computed_per_pass(space, read))
     return obstruct(inliner, tensor, "would be computed again in each pass over its row");
   own(space, free);
