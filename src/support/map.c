@@ -26,6 +26,11 @@ void map_put(Map *map, const void *key, void *value) {
   *entry = (MapEntry){key, value};
 }
 
+void map_clear(Map *map) {
+  for (int i = 0; i < map->capacity; i++) map->entries[i] = (MapEntry){0};
+  map->count = 0;
+}
+
 Map map_copy(const Map *map) {
   Map copy = *map;
   copy.entries = arena_copy(map->arena, map->entries, sizeof(MapEntry) * (size_t)map->capacity);

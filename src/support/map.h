@@ -18,6 +18,8 @@ typedef struct {
 // NULL when the key is absent.
 void *map_get(const Map *map, const void *key);
 void map_put(Map *map, const void *key, void *value);
+// Keeps the table's memory for new entries.
+void map_clear(Map *map);
 Map map_copy(const Map *map);
 // A key that stands for some text: its 64-bit hash.
 const void *map_key_of(const char *bytes, size_t length);

@@ -11,7 +11,7 @@ static State survey(Survey *s, Expr *e) {
   Lowering *lowering = s->lowering;
   if (e->on_host || !e->count || map_get(&lowering->kept, e)) return (State){0};
   if (e->op == OP_REDUCE) e = first_field(e);
-  const State *known = map_get(&s->states, e);
+  const State *known = map_get(&lowering->surveyed, e);
   if (known) return *known;
   State state = {0};
   const Run *run = e->op == OP_LOAD ? map_get(&lowering->runs, e) : NULL;
@@ -28,12 +28,14 @@ static State survey(Survey *s, Expr *e) {
     if (e->op == OP_REDUCE && !is_here && reduction_of(e)->kind == REDUCE_SCAN) PUSH(lowering->arena, &s->scans, e);
     if (e->op == OP_REDUCE) state = (State){true, state.waits_here || is_here};
   }
-  map_put(&s->states, e, arena_copy(lowering->arena, &state, sizeof state));
+  static const State states[2][2] = {{{false, false}, {false, true}}, {{true, false}, {true, true}}};
+  map_put(&lowering->surveyed, e, (void *)&states[state.waits][state.waits_here]);
   return state;
 }
 
 Survey survey_all(Lowering *lowering, const ExprList *roots) {
-  Survey s = {.lowering = lowering, .states.arena = lowering->arena};
+  Survey s = {.lowering = lowering};
+  map_clear(&lowering->surveyed);
   EACH(root, *roots) survey(&s, *root);
   return s;
 }

@@ -6,7 +6,6 @@
 // What stands between some expressions and being computed in the current scope.
 typedef struct {
   Lowering *lowering;
-  Map states;          // a memo
   ExprList loads;      // ready, and not yet emitted
   ExprList reductions; // likewise
   ExprList scans;      // not yet emitted, and waiting for a loop

@@ -77,6 +77,7 @@ typedef struct {
   Map labels;              // the region's expressions -> names
   Map reductions;          // the region's OP_REDUCE -> LoweredReduction
   Map kept;                // a value -> the Held that has it
+  Map surveyed;            // the memo of the latest survey; each reduction takes several
   Map major_loads;
   Map runs;       // OP_LOAD -> Run
   bool shuffles;  // so every lane must compute every value

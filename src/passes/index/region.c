@@ -67,6 +67,7 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
                          .labels = empty,
                          .reductions = empty,
                          .kept = empty,
+                         .surveyed = empty,
                          .major_loads = empty,
                          .runs = empty};
   enter_block(lowering, into);

@@ -66,10 +66,10 @@ static void define_parts(Planner *planner, const Group *group, const Region *reg
 
 // Whether the later group reads a large input of the earlier one again.
 static bool shares_large_input(Planner *planner, const Group *earlier, const Group *later) {
-  double work = estimate(planner, volume(planner, &later->space->digits, ~0ULL));
   EACH(buffer, later->reads) {
-    bool is_large = (*buffer)->param && (*buffer)->elements && 2 * estimate(planner, (*buffer)->elements) >= work;
-    if (is_large && uses(earlier, *buffer)) return true;
+    if (!(*buffer)->param || !(*buffer)->elements || !uses(earlier, *buffer)) continue;
+    double work = estimate(planner, volume(planner, &later->space->digits, ~0ULL));
+    if (2 * estimate(planner, (*buffer)->elements) >= work) return true;
   }
   return false;
 }

@@ -19,18 +19,33 @@ static double cost_of(const Expr *e) {
   return e->op >= OP_DIV && e->op <= OP_SIGMOID && e->op != OP_FMA && !e->on_host ? 0.5 : 0;
 }
 
-static bool is_window_of(const Draft *draft, const Access *first, const Access *second, const Digit *digit) {
+// One step along a digit. All pairs of accesses share it, and so what it has worked out.
+typedef struct {
+  const Digit *digit;
+  Facts *facts; // NULL until they are needed
+  Map replacements;
+} Shift;
+
+static bool shifts_to(const Draft *draft, Shift *shift, Expr *from, Expr *to) {
+  if (!shift->facts) {
+    Expr *next = expr_with_int(OP_ADD, shift->digit->variable, 1);
+    shift->facts = facts_with_digits(draft->planner->variant.facts, &draft->region->digits);
+    facts_assume(shift->facts, expr_less(next, shift->digit->extent));
+    map_put(&shift->replacements, shift->digit->variable, next);
+  }
+  return simplify_expr(shift->facts, expr_substitute(from, &shift->replacements)) == simplify_expr(shift->facts, to);
+}
+
+static bool is_window_of(const Draft *draft, const Access *first, const Access *second, Shift *shift) {
   Planner *planner = draft->planner;
+  const Digit *digit = shift->digit;
   if (first->is_store || second->is_store || first->buffer != second->buffer || !(first->digits & digit->bit))
     return false;
   Expr *stride = stride_along(first, digit);
   if (stride) return on_sizes(planner, expr_sub(second->offset, first->offset)) == on_sizes(planner, stride);
   // An index that is clamped or reflected at the edges.
-  Facts *facts = facts_with_digits(planner->variant.facts, &draft->region->digits);
-  Expr *next = expr_with_int(OP_ADD, digit->variable, 1);
-  facts_assume(facts, expr_less(next, digit->extent));
-  return with_value(facts, first->offset, digit->variable, next) == simplify_expr(facts, second->offset) ||
-         with_value(facts, second->offset, digit->variable, next) == simplify_expr(facts, first->offset);
+  return shifts_to(draft, shift, first->offset, second->offset) ||
+         shifts_to(draft, shift, second->offset, first->offset);
 }
 
 typedef struct {
@@ -66,10 +81,11 @@ static Reuse reuse_along(Draft *draft, const ExprList *all, Digit *digit) {
     else if ((*e)->op == OP_LOAD)
       reuse.growing += cost;
   }
+  Shift shift = {.digit = digit, .replacements.arena = planner->arena};
   EACH(first, draft->accesses) {
     reuse.is_from_memory |= returns_late(draft, first, digit);
     for (int i = 0; first->is_major && i < draft->accesses.count; i++) {
-      if (!is_window_of(draft, first, &draft->accesses.items[i], digit)) continue;
+      if (!is_window_of(draft, first, &draft->accesses.items[i], &shift)) continue;
       int bytes = type_bytes(first->buffer->storage);
       reuse.shared += bytes;
       reuse.growing -= bytes * tile_elements(region, first->digits);
@@ -156,7 +172,7 @@ static void tile_for_longer_runs(Draft *draft) {
 
 void tile_for_sharing(Draft *draft) {
   if (draft->crossed || draft->is_small || draft->chained || (draft->blocking && draft->partial)) return;
-  if (reduced_digits(&draft->region->reductions, REDUCE_SCAN)) return;
+  if (reduced_digits(&draft->region->reductions, REDUCE_SCAN) || draft->accesses.count > MOST_PAIRED_ACCESSES) return;
   bool is_reused = tile_for_reuse(draft);
   // In a product each operand is shared along a digit of its own.
   if (is_reused && runs_along_rows(draft)) tile_for_reuse(draft);

@@ -5,8 +5,9 @@
 #include "passes/schedule/region.h"
 
 enum {
-  LARGEST_TILE = 128,   // elements
-  SHORTEST_RAGGED = 64, // elements per row; below this the cut vectors at both ends outweigh the rest
+  LARGEST_TILE = 128,          // elements
+  SHORTEST_RAGGED = 64,        // elements per row; below this the cut vectors at both ends outweigh the rest
+  MOST_PAIRED_ACCESSES = 1024, // comparing more with each other would take too long
 };
 
 bool tile_vectors(Draft *draft);

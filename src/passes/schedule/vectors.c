@@ -108,6 +108,7 @@ static bool can_transpose_in_registers(Draft *draft) {
 
 // Elements that were written out one by one, as those of a pack are, can still be moved together.
 static bool has_neighbour(Draft *draft, const Access *access) {
+  if (draft->accesses.count > MOST_PAIRED_ACCESSES) return false;
   Expr *next = on_sizes(draft->planner, expr_with_int(OP_ADD, access->offset, spanned_run(access)));
   EACH(other, draft->accesses) {
     if (other->buffer == access->buffer && access->digits && on_sizes(draft->planner, other->offset) == next)
