@@ -41,7 +41,8 @@ typedef enum {
 // Whether a tensor goes through memory.
 typedef enum {
   CUT_IF_NEEDED,
-  CUT_FIRST, // in place of any of the reductions that it stacks, which would each take a launch
+  CUT_RARELY, // one of the results that a later tensor stacks
+  CUT_FIRST,  // in place of any of the reductions that it stacks, which would each take a launch
   CUT_ALWAYS,
 } Cut;
 

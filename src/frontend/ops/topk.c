@@ -62,6 +62,7 @@ static const Value *map_like(Context *c, const Value *like, Expr *body) {
 
 // Gives the result as the next round should read it: from memory, if it ends a batch.
 static Expr *add_result(Context *c, const Search *search, Results *results, const Value *result) {
+  result->tensor->cut = CUT_RARELY;
   append_value(c, &results->latest, result);
   if (++results->count < search->k && (search->k <= MOST_ROUNDS || results->latest.count < BATCH))
     return each_element(c, result);

@@ -8,16 +8,9 @@ enum { MANY_CUTS = 8, STEPS_ACROSS_LAUNCHES = 8, STEPS_IN_A_LAUNCH = 64 };
 // The longest chains that end in a tensor.
 typedef struct {
   int reductions;
-  int reduced_rank; // of the last one's result
-  int steps;        // each combines a tensor with a later reduction, which is broadcast over it
+  int steps;        // each combines a tensor with a later reduction
   bool starts_step; // it is the earlier tensor of some step
 } Chain;
-
-static int dimensions_over_one(const Tensor *tensor) {
-  int count = 0;
-  for (int d = 0; d < tensor->rank; d++) count += !expr_is(tensor->extents[d], 1);
-  return count;
-}
 
 static void add_chain(Planner *planner, const Tensor *tensor) {
   Chain *chain = NEW(planner->arena, Chain);
@@ -27,17 +20,15 @@ static void add_chain(Planner *planner, const Tensor *tensor) {
     Chain *operand = (*part)->op == OP_READ ? map_get(&planner->chains, (*part)->tensor) : NULL;
     if (!operand) continue;
     PUSH(planner->arena, &operands, operand);
-    if (operand->reductions > chain->reductions)
-      *chain = (Chain){.reductions = operand->reductions, .reduced_rank = operand->reduced_rank};
+    if (operand->reductions > chain->reductions) chain->reductions = operand->reductions;
   }
   map_put(&planner->chains, tensor, chain);
   if (tensor->kind == TENSOR_REDUCE) {
     chain->reductions++;
-    chain->reduced_rank = dimensions_over_one(tensor);
     return;
   }
   EACH(operand, operands) {
-    bool is_step = (*operand)->reductions < chain->reductions && chain->reduced_rank < dimensions_over_one(tensor);
+    bool is_step = (*operand)->reductions < chain->reductions;
     (*operand)->starts_step |= is_step;
     if ((*operand)->steps + is_step > chain->steps) chain->steps = (*operand)->steps + is_step;
   }
@@ -47,6 +38,7 @@ bool is_checkpoint(const Inliner *inliner, const Tensor *tensor) {
   Planner *planner = inliner->planner;
   int interval = planner->reasons.count >= MANY_CUTS ? STEPS_ACROSS_LAUNCHES : STEPS_IN_A_LAUNCH;
   if (inliner->reductions_met < interval || tensor->kind != TENSOR_MAP || is_stored(planner, tensor)) return false;
+  if (tensor->cut == CUT_RARELY) return false;
   if (!planner->chains.count) EACH(each, planner->graph->tensors) add_chain(planner, *each);
   const Chain *chain = map_get(&planner->chains, tensor);
   return chain && chain->starts_step && chain->steps && chain->steps % interval == 0;
