@@ -34,6 +34,7 @@ static Plan *plan_quietly(Env env, const Graph *graph, const PassOptions *passes
   if (!nowhere) FAIL(env, "cannot open /dev/null: %s", strerror(errno));
   env.diagnostics->stream = nowhere;
   Plan *plan = plan_or_null(env.diagnostics, graph, passes);
+  arena_limit(pool_arena(graph->pool), 0, NULL, NULL); // an error leaves it set
   *env.diagnostics = usual;
   fclose(nowhere);
   return plan;

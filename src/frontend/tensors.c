@@ -48,6 +48,8 @@ Expr *linear_position(Context *c, const Shape *shape, const Shape *index) {
 Tensor *tensor_new(Context *c, TensorKind kind, Type type, const Shape *shape) {
   if (c->graph->tensors.count == MAX_TENSORS)
     fail(c, "the fusion has more than %d operations once it is inlined and unrolled", MAX_TENSORS);
+  if ((kind == TENSOR_REDUCE || kind == TENSOR_SCAN) && ++c->reductions > MAX_REDUCTIONS)
+    fail(c, "the fusion has more than %d reductions and scans once it is inlined and unrolled", MAX_REDUCTIONS);
   spend(c, 8 + 2 * shape->rank);
   Tensor *tensor = NEW(c->arena, Tensor);
   *tensor = (Tensor){.kind = kind, .location = user_location(c), .type = type, .rank = shape->rank};

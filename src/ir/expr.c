@@ -91,8 +91,8 @@ static Slot *slot_of(const Pool *pool, uint64_t hash, const Expr *e) {
 static void grow(Pool *pool) {
   const Slot *old = pool->table;
   size_t old_capacity = pool->capacity;
+  pool->table = NEW_ARRAY(pool->arena, Slot, 4 * old_capacity); // first, as the arena's limit may end it here
   pool->capacity *= 4;
-  pool->table = NEW_ARRAY(pool->arena, Slot, pool->capacity);
   for (size_t i = 0; i < old_capacity; i++)
     if (old[i].expr) *slot_of(pool, old[i].hash, old[i].expr) = old[i];
 }

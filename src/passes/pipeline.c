@@ -5,6 +5,8 @@
 #include "ir/expr_print.h"
 #include "ir/graph_print.h"
 
+enum { MAX_MEBIBYTES = 768 }; // for one fusion; docs/language.md lists it
+
 static void dump_graph(const Program *program) { print_graph(program->options->dump, program->graph); }
 
 static void dump_concretizations(const Program *program) {
@@ -36,8 +38,18 @@ bool is_pass_name(const char *name) {
   return false;
 }
 
+static void refuse_as_too_large(const void *context) {
+  const Graph *graph = context;
+  fail_at(graph->location,
+          "'%s' is too large: compiling it takes more than %d MiB; split it, or make a loop's body a fusion and launch "
+          "that repeatedly",
+          graph->name, MAX_MEBIBYTES);
+}
+
 Plan *run_passes(const Graph *graph, const PassOptions *options) {
-  Program program = {.options = options, .graph = arena_copy(pool_arena(graph->pool), graph, sizeof *graph)};
+  Arena *arena = pool_arena(graph->pool);
+  arena_limit(arena, (size_t)MAX_MEBIBYTES << 20, refuse_as_too_large, graph);
+  Program program = {.options = options, .graph = arena_copy(arena, graph, sizeof *graph)};
   program.no_facts = facts_new(graph->pool);
   for (int i = 0; i < COUNT_OF(passes); i++) {
     passes[i].run(&program);
@@ -45,5 +57,6 @@ Plan *run_passes(const Graph *graph, const PassOptions *options) {
       passes[i].dump(&program);
   }
   shorten_guards(&program);
+  arena_limit(arena, 0, NULL, NULL);
   return program.plan;
 }

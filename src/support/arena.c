@@ -18,6 +18,9 @@ typedef struct Chunk {
 struct Arena {
   Chunk *last;
   size_t used, capacity;
+  size_t allowance;
+  void (*refuse)(const void *context);
+  const void *context;
 };
 
 static _Noreturn void out_of_memory(void) {
@@ -49,8 +52,20 @@ void arena_free(Arena *arena) {
   free(arena);
 }
 
+void arena_limit(Arena *arena, size_t bytes, void (*refuse)(const void *context), const void *context) {
+  arena->allowance = bytes;
+  arena->refuse = refuse;
+  arena->context = context;
+}
+
 void *arena_alloc(Arena *arena, size_t size) {
   size = (size + alignof(max_align_t) - 1) / alignof(max_align_t) * alignof(max_align_t);
+  if (arena->refuse && size > arena->allowance) {
+    void (*refuse)(const void *context) = arena->refuse;
+    arena->refuse = NULL;
+    refuse(arena->context);
+  }
+  if (arena->refuse) arena->allowance -= size;
   if (!arena->last || arena->used + size > arena->capacity) {
     Chunk *chunk = chunk_new((sizeof(Chunk) + size + CHUNK_BYTES - 1) / CHUNK_BYTES * CHUNK_BYTES);
     arena->capacity = chunk->size - sizeof(Chunk);
@@ -83,7 +98,8 @@ char *arena_printf(Arena *arena, const char *format, ...) {
 
 void *vec_reserve(Arena *arena, void *items, int count, int *capacity, size_t item_size) {
   if (count < *capacity) return items;
-  *capacity = count ? 2 * count : 4;
-  void *grown = arena_alloc(arena, (size_t)*capacity * item_size);
+  int wanted = count ? 2 * count : 4;
+  void *grown = arena_alloc(arena, (size_t)wanted * item_size);
+  *capacity = wanted;
   return count ? memcpy(grown, items, (size_t)count * item_size) : grown;
 }

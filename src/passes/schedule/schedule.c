@@ -8,7 +8,7 @@
 #include "passes/schedule/launches.h"
 
 // Once a mode has this many variants, or the fusion this much code, open questions get the answer that always works.
-enum { VARIANTS_PER_MODE = 6, MOST_LAUNCHES = 16, MOST_SCHEDULED_TENSORS = 2000 };
+enum { VARIANTS_PER_MODE = 6, MOST_LAUNCHES = 16, MOST_SCHEDULED_TENSORS = 2000, COSTLY_LAUNCHES = 200 };
 
 static void assume_ordinary_arguments(Planner *planner) {
   EACH(size, planner->graph->sizes) assume(planner, expr_at_most(number(planner, 1), *size));
@@ -101,7 +101,8 @@ static bool plan_variants(Program *program, bool cuts_crossings) {
   bool has_cut = false;
   int tensors = program->likely.graph->tensors.count;
   for (Mode mode = MODE_VECTOR; mode <= MODE_GENERAL; mode++) {
-    bool is_costly = (program->schedules->variants.count + 1) * tensors > MOST_SCHEDULED_TENSORS;
+    bool is_costly = (program->schedules->variants.count + 1) * tensors > MOST_SCHEDULED_TENSORS ||
+                     count_launches(program->schedules) > COSTLY_LAUNCHES;
     if (mode == MODE_RAGGED && (is_costly || only_pointers_can_fail(program->schedules))) continue;
     if (mode == MODE_SCALAR && is_costly) continue;
     if (mode == MODE_RAGGED && program->options->batch_invariant) continue;
