@@ -29,7 +29,7 @@ typedef enum {
   VAR_STRIDE,    // of `param`, along `dimension`
   VAR_ADDRESS,   // of `param`; never negative
   VAR_WORKSPACE, // its address
-  VAR_DERIVED,   // a host value that the scheduler defines later; none is left in a plan
+  VAR_DERIVED,   // a positive count that the scheduler defines later; none is left in a plan
   // Known on the device.
   VAR_AXIS,  // index number `dimension` of the tensor whose body this is
   VAR_LOCAL, // a digit of a schedule, or a variable of a kernel

@@ -146,7 +146,9 @@ static Interval conversion_interval(Knowledge *k, const Expr *e) {
 
 static Interval operation_interval(Knowledge *k, Expr *e) {
   switch (e->op) {
-  case OP_VAR: return e->var->kind == VAR_SIZE || e->var->kind == VAR_ADDRESS ? (Interval){0, INT64_MAX} : everything;
+  case OP_VAR:
+    if (e->var->kind == VAR_DERIVED) return (Interval){1, INT64_MAX};
+    return e->var->kind == VAR_SIZE || e->var->kind == VAR_ADDRESS ? (Interval){0, INT64_MAX} : everything;
   case OP_MIN:
   case OP_MAX: return extremum_interval(k, e);
   case OP_MOD:

@@ -146,8 +146,6 @@ static void add_partial_sink(Planner *planner, Tensor *whole, Tensor *partial) {
   sink.reason =
       arena_printf(arena, "%s is reduced by many blocks, whose parts are then merged", describe_tensor(planner, whole));
   sink.parts = expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_DERIVED, .name = "parts"});
-  planner->variant.facts = facts_copy(planner->variant.facts);
-  facts_assume(planner->variant.facts, expr_at_most(number(planner, 1), sink.parts));
 
   Expr *shape[MAX_AXES + 1] = {sink.parts};
   memcpy(shape + 1, partial->extents, sizeof(Expr *) * (size_t)partial->rank);
