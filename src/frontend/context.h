@@ -27,7 +27,7 @@ typedef struct {
   Frame *frame;
   Location at; // the operation being evaluated
   int nesting;
-  int reductions, products;
+  int reductions;
   Expr *guard;          // NULL, or the condition under which `and`, `or` or `if ... else` reaches this operand
   ExprList *free_names; // non-NULL in `fusec simplify`, where an unknown name is a new integer
   Map constants;        // name -> Value

@@ -41,8 +41,6 @@ static const Value *multiply(Context *c, const Value *left, const Value *right) 
   append_dimension(c, &shape, left->tensor->extents[left_batch.rank]);
   append_dimension(c, &shape, right->tensor->extents[right_batch.rank + 1]);
 
-  if (++c->products > MAX_PRODUCTS)
-    fail(c, "the fusion has more than %d matrix products once it is inlined and unrolled", MAX_PRODUCTS);
   Tensor *product = tensor_new(c, TENSOR_REDUCE, type, &shape);
   int row = batch.rank, column = row + 1, inner = row + 2;
   product->combiner = COMBINE_SUM;

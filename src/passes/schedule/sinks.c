@@ -5,6 +5,8 @@
 #include "passes/schedule/index_add.h"
 #include "passes/schedule/updates.h"
 
+enum { MAX_TEMPORARIES = 1200 }; // docs/language.md lists it
+
 Sink *add_sink(Planner *planner, Sink sink) {
   Sink *added = arena_copy(planner->arena, &sink, sizeof sink);
   PUSH(planner->arena, &planner->sinks, added);
@@ -45,6 +47,11 @@ static Buffer *contiguous_buffer(Planner *planner, const char *name, Type storag
 }
 
 Buffer *workspace_buffer(Planner *planner, const char *name, Type storage, int rank, Expr *const *shape) {
+  if (planner->buffers.count == MAX_TEMPORARIES)
+    fail_at(planner->graph->location,
+            "'%s' is too large: its launches pass on more than %d tensors; split it, or make a loop's body a fusion "
+            "and launch that repeatedly",
+            planner->graph->name, MAX_TEMPORARIES);
   Buffer *buffer = contiguous_buffer(planner, name ? name : "temporary", storage, rank, shape);
   PUSH(planner->arena, &planner->buffers, buffer);
   return buffer;
