@@ -29,12 +29,25 @@ def chained_operations(count: int) -> str:
     return f"fusion chain(x: f32[M, N], w: f32[N]) -> (y: f32) {{\n  y = x\n{body}}}\n"
 
 
+def alternating_sums(count: int) -> str:
+    """Sinkhorn's iteration, in which each sum needs a launch."""
+    body = f"y = x\n  for i in range({count}) {{ y = y / y.sum(i % 2, keepdim=True) }}"
+    return f"fusion balance(x: f32[M, N]) -> (y: f32) {{\n  {body}\n}}\n"
+
+
+def top_values(count: int) -> str:
+    return f"fusion best(x: f32[M, N]) -> (v: f32, i: i64) {{ v, i = topk(x, {count}) }}\n"
+
+
 # The program, its length, and its limit in seconds.
 ROWS: list[tuple[Callable[[int], str], int, float]] = [
     (nested_slices, 30, 1),
     (nested_slices, 300, 15),
     (chained_operations, 1_000, 1),
     (chained_operations, 10_000, 15),
+    (alternating_sums, 20, 5),
+    (alternating_sums, 200, 15),
+    (top_values, 1024, 15),
 ]
 
 

@@ -41,8 +41,8 @@ bool is_pass_name(const char *name) {
 static void refuse_as_too_large(const void *context) {
   const Graph *graph = context;
   fail_at(graph->location,
-          "'%s' is too large: compiling it takes more than %d MiB; split it, or make a loop's body a fusion and launch "
-          "that repeatedly",
+          "'%s' is too large: compiling it takes more than %d MiB; bind its sizes, split it, or make a loop's body a "
+          "fusion and launch that repeatedly",
           graph->name, MAX_MEBIBYTES);
 }
 

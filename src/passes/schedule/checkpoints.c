@@ -1,6 +1,6 @@
-// In a chain such as `y = y / y.sum(k % 2)`, each reduction would compute all earlier steps again, so the code would
-// grow as the square of the chain. Storing `y` every few steps keeps it linear.
-#include "passes/schedule/inliner.h"
+#include "passes/schedule/checkpoints.h"
+
+#include "passes/schedule/sinks.h"
 
 // A store costs a launch and a pass over memory, which matters less once the chain is in many launches anyway.
 enum { MANY_CUTS = 8, STEPS_ACROSS_LAUNCHES = 8, STEPS_IN_A_LAUNCH = 64 };
@@ -34,12 +34,20 @@ static void add_chain(Planner *planner, const Tensor *tensor) {
   }
 }
 
-bool is_checkpoint(const Inliner *inliner, const Tensor *tensor) {
-  Planner *planner = inliner->planner;
-  int interval = planner->reasons.count >= MANY_CUTS ? STEPS_ACROSS_LAUNCHES : STEPS_IN_A_LAUNCH;
-  if (inliner->reductions_met < interval || tensor->kind != TENSOR_MAP || is_stored(planner, tensor)) return false;
-  if (tensor->cut == CUT_RARELY) return false;
+// NULL for a tensor that planning made.
+static const Chain *chain_of(Planner *planner, const Tensor *tensor) {
   if (!planner->chains.count) EACH(each, planner->graph->tensors) add_chain(planner, *each);
-  const Chain *chain = map_get(&planner->chains, tensor);
+  return map_get(&planner->chains, tensor);
+}
+
+int chained_reductions(Planner *planner, const Tensor *tensor) {
+  const Chain *chain = chain_of(planner, tensor);
+  return chain ? chain->reductions : 0;
+}
+
+bool is_checkpoint(Planner *planner, const Tensor *tensor, int later_reductions) {
+  int interval = planner->reasons.count >= MANY_CUTS ? STEPS_ACROSS_LAUNCHES : STEPS_IN_A_LAUNCH;
+  if (later_reductions < interval || tensor->kind != TENSOR_MAP || tensor->cut == CUT_RARELY) return false;
+  const Chain *chain = is_stored(planner, tensor) ? NULL : chain_of(planner, tensor);
   return chain && chain->starts_step && chain->steps && chain->steps % interval == 0;
 }

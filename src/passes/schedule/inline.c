@@ -1,6 +1,7 @@
 // Inlines tensors from the sinks down to memory, consumers first, so that all reads of a tensor are known in time.
 #include <math.h>
 
+#include "passes/schedule/checkpoints.h"
 #include "passes/schedule/inliner.h"
 
 enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400, MOST_HELD = 16 };
@@ -152,7 +153,7 @@ static void inline_tensor(Inliner *inliner, Tensor *tensor) {
   ExprList *reads = map_get(&inliner->wanted, tensor);
   if (!reads) return;
   inliner->reductions_met += tensor->kind == TENSOR_REDUCE;
-  if (is_checkpoint(inliner, tensor)) {
+  if (is_checkpoint(inliner->planner, tensor, inliner->reductions_met)) {
     obstruct(inliner, tensor, "would be computed again for each of many later reductions");
     return;
   }

@@ -40,9 +40,6 @@ bool reduces_windows(Planner *planner, const Tensor *tensor);
 // The read, in terms of a reduction that is as long as the `free` digits; or NULL.
 Expr *without_extras(Space *space, Expr *read, VarSet free);
 
-// Whether the tensor is a step of a long chain of reductions that had better be stored.
-bool is_checkpoint(const Inliner *inliner, const Tensor *tensor);
-
 // Where two reads of a tensor differ in one bit, makes them picks of one value, so that the work is not doubled.
 void pick_pairs(Inliner *inliner, Tensor *tensor, ExprList *reads);
 // Notes the reads in `e` as wanted.

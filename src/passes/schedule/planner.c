@@ -78,7 +78,7 @@ bool ask(Planner *planner, Expr *condition) {
   if (!can_hold(planner, condition)) return false;
   if (!can_hold(planner, opposite)) return assume(planner, condition);
   if (planner->asked == planner->answers->count) {
-    if (!planner->explores) return false;
+    if (planner->asked >= planner->most_questions) return false;
     PUSH(planner->arena, planner->answers, true);
   }
   bool answer = planner->answers->items[planner->asked++];

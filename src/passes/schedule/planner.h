@@ -25,10 +25,9 @@ typedef struct {
   bool mode_was_used;
   bool has_major_region; // one that walks about as much as the largest input
   ScheduledVariant variant;
-  // The answers to give to the first open questions. Later ones get "yes" while `explores`, and are appended.
+  // The answers to give to the first open questions. Later ones get "yes", and are appended, up to `most_questions`.
   Answers *answers;
-  int asked;
-  bool explores;
+  int asked, most_questions;
   bool is_rare;        // only a misaligned pointer or an unusual size gets this far
   bool cuts_crossings; // the second try at a variant, after a region's loops could not nest
 

@@ -8,7 +8,13 @@
 #include "passes/schedule/launches.h"
 
 // Once a mode has this many variants, or the fusion this much code, open questions get the answer that always works.
-enum { VARIANTS_PER_MODE = 6, MOST_LAUNCHES = 16, MOST_SCHEDULED_TENSORS = 2000, COSTLY_LAUNCHES = 200 };
+enum {
+  VARIANTS_PER_MODE = 6,
+  MOST_QUESTIONS = 8,
+  MOST_LAUNCHES = 16,
+  MOST_SCHEDULED_TENSORS = 2000,
+  COSTLY_LAUNCHES = 200
+};
 
 static void assume_ordinary_arguments(Planner *planner) {
   EACH(size, planner->graph->sizes) assume(planner, expr_at_most(number(planner, 1), *size));
@@ -20,6 +26,12 @@ static void assume_ordinary_arguments(Planner *planner) {
     if ((*param)->is_strided && (*param)->rank)
       assume(planner, expr_with_int(OP_EQ, (*param)->strides[(*param)->rank - 1], 1));
   }
+}
+
+// Each "yes" owes a variant for its "no".
+static int questions_within_budget(const Graph *graph) {
+  int affordable = MOST_SCHEDULED_TENSORS / (graph->tensors.count + 1);
+  return affordable < MOST_QUESTIONS ? affordable : MOST_QUESTIONS;
 }
 
 static bool plan_variant(Program *program, Mode mode, Answers *answers, bool explores, bool is_rare,
@@ -34,7 +46,7 @@ static bool plan_variant(Program *program, Mode mode, Answers *answers, bool exp
                      .mode = mode,
                      .mode_was_used = mode >= MODE_SCALAR,
                      .answers = answers,
-                     .explores = explores && !is_rare,
+                     .most_questions = explores && !is_rare ? questions_within_budget(concrete->graph) : 0,
                      .is_rare = is_rare || mode == MODE_GENERAL,
                      .cuts_crossings = cuts_crossings,
                      .variant = {.facts = concrete->facts, .is_general = mode == MODE_GENERAL, .derived = empty},

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "passes/schedule/checkpoints.h"
 #include "passes/schedule/crossings.h"
 #include "passes/schedule/in_place.h"
 #include "passes/schedule/join.h"
@@ -11,7 +12,7 @@
 #include "passes/schedule/split.h"
 #include "passes/schedule/updates.h"
 
-enum { MOST_JOINED_SINKS = 128, DEEPEST_SCAN = 6, VISITING = -1, UNVISITED = -2 };
+enum { MOST_JOINED_SINKS = 128, DEEPEST_SCAN = 6, MANY_TOTALS = 16, VISITING = -1, UNVISITED = -2 };
 
 // Has each sink that inlined the tensor planned again.
 static void forget(Planner *planner, const Tensor *tensor) {
@@ -56,6 +57,25 @@ static Tensor *best_cut(const Space *space) {
   return space->obstacle;
 }
 
+// Whether it reduces a whole tensor, needs no other reduction, and has not been cut off or split.
+static bool is_open_total(Planner *planner, const Tensor *tensor) {
+  for (int d = 0; d < tensor->rank; d++)
+    if (!expr_is(tensor->extents[d], 1)) return false;
+  return tensor->kind == TENSOR_REDUCE && !is_stored(planner, tensor) && !map_get(&planner->replaced, tensor) &&
+         chained_reductions(planner, tensor) == 1;
+}
+
+// The totals of many tensors, as in a gradient's norm, would be cut off one by one, and their sink planned each time.
+static void store_many_totals(Planner *planner) {
+  int count = 0;
+  EACH(tensor, planner->graph->tensors) count += is_open_total(planner, *tensor);
+  EACH(tensor, planner->graph->tensors) {
+    if (count < MANY_TOTALS || !is_open_total(planner, *tensor)) continue;
+    store_tensor(planner, *tensor, "many totals are found side by side, and then combined");
+    forget(planner, *tensor);
+  }
+}
+
 static void plan_alone(Planner *planner, Sink *sink) {
   TensorList cuts = {0};
   while (!sink->space) {
@@ -87,6 +107,7 @@ static void plan_alone(Planner *planner, Sink *sink) {
       stage_sink(planner, sink);
     }
     if (changed) forget(planner, changed);
+    if (changed && changed->kind == TENSOR_REDUCE) store_many_totals(planner);
   }
 }
 

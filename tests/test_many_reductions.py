@@ -1,4 +1,6 @@
-"""Many reductions that each need the one before: the results are right, and the code grows as the chain does."""
+"""Fusions with very many reductions: the results are right, and the code grows as the program does."""
+
+import json
 
 import pytest
 
@@ -38,3 +40,21 @@ def test_topk_in_batches(check, dtype, row, k):
     sizes = "M=2 N=300" if row == "N" else "M=2"
     signature = f"best(x: {dtype}[M, {row}]) -> (v: {dtype}, i: i64)"
     check(f"# check: {sizes}\nfusion {signature} {{ v, i = topk(round(2 * x), {k}) }}\n")
+
+
+def norm_of_many(count):
+    params = ", ".join(f"p{i}: f32[N{i}]" for i in range(count))
+    norms = ", ".join(f"p{i}.square().sum()" for i in range(count))
+    return f"fusion norm({params}) -> (y: f32) {{ y = stack([{norms}]).sum().sqrt() }}\n"
+
+
+def test_the_norm_of_many_tensors(check):
+    rows = [[4 * i + 4 for i in range(18)], [40000 if i % 7 == 0 else i % 5 for i in range(18)]]
+    notes = "".join(f"# check: {' '.join(f'N{i}={n}' for i, n in enumerate(row))}\n" for row in rows)
+    check(notes + norm_of_many(18))
+
+
+def test_many_tensors_get_few_variants(run_fusec, tmp_path):
+    (tmp_path / "norm.fus").write_text(norm_of_many(64))
+    assert run_fusec("norm.fus", "-o", "norm.cu", cwd=tmp_path).returncode == 0
+    assert len(json.loads((tmp_path / "norm.json").read_text())["fusions"][0]["variants"]) < 16
