@@ -14,5 +14,5 @@ enum {
   MAX_PIECES = 1024,      // of cat, stack, split, chunk, unbind and topk
   MAX_TENSORS = 100000,   // in one fusion
   MAX_REDUCTIONS = 5000,  // in one fusion, with its scans and products
-  MAX_WORK = 4000000, // steps of evaluation, for a file and its imports together
+  MAX_WORK = 4000000,     // steps of evaluation, for a file and its imports together
 };
