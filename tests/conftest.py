@@ -9,7 +9,7 @@ import torch
 from harness import check as checks
 from harness.isolation import isolated
 from harness.program import Program
-from harness.toolchain import Toolchain, default_fusec
+from harness.toolchain import ROOT, Toolchain, default_fusec
 
 torch.set_num_threads(1)
 
@@ -33,6 +33,23 @@ def run_fusec():
         return subprocess.run(command, capture_output=True, text=True, check=False, **{"timeout": 60, **options})
 
     return run
+
+
+@pytest.fixture
+def compiled(run_fusec, tmp_path):
+    """The path of the `.cu` for an example's name, or for source text."""
+
+    def compile_to_file(program, *flags):
+        if "fusion" in program:
+            path = tmp_path / "model.fus"
+            path.write_text(program)
+        else:
+            [path] = (ROOT / "examples").glob(f"*/{program}.fus")
+        done = run_fusec(path, "-o", tmp_path / "kernel.cu", *flags)
+        assert done.returncode == 0, done.stderr
+        return tmp_path / "kernel.cu"
+
+    return compile_to_file
 
 
 @pytest.fixture

@@ -25,11 +25,9 @@ def test_results(check, step, length):
 
 
 @pytest.mark.parametrize("step", ["rows_and_columns", "totals", "residuals"])
-def test_code_grows_linearly(run_fusec, tmp_path, step):
+def test_code_grows_linearly(compiled, step):
     def lines(length):
-        (tmp_path / "chain.fus").write_text(chain(step, length))
-        assert run_fusec("chain.fus", "-o", "chain.cu", cwd=tmp_path).returncode == 0
-        return (tmp_path / "chain.cu").read_text().count("\n")
+        return compiled(chain(step, length)).read_text().count("\n")
 
     assert lines(80) < 2.5 * lines(40)
 
@@ -54,7 +52,6 @@ def test_the_norm_of_many_tensors(check):
     check(notes + norm_of_many(18))
 
 
-def test_many_tensors_get_few_variants(run_fusec, tmp_path):
-    (tmp_path / "norm.fus").write_text(norm_of_many(64))
-    assert run_fusec("norm.fus", "-o", "norm.cu", cwd=tmp_path).returncode == 0
-    assert len(json.loads((tmp_path / "norm.json").read_text())["fusions"][0]["variants"]) < 16
+def test_many_tensors_get_few_variants(compiled):
+    manifest = compiled(norm_of_many(64)).with_suffix(".json")
+    assert len(json.loads(manifest.read_text())["fusions"][0]["variants"]) < 16

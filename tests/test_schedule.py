@@ -9,23 +9,6 @@ import pytest
 from harness.toolchain import ROOT
 
 
-@pytest.fixture
-def compiled(run_fusec, tmp_path):
-    """The path of the `.cu` for an example's name, or for source text."""
-
-    def compile_to_file(program, *flags):
-        if "fusion" in program:
-            path = tmp_path / "model.fus"
-            path.write_text(program)
-        else:
-            [path] = (ROOT / "examples").glob(f"*/{program}.fus")
-        done = run_fusec(path, "-o", tmp_path / "kernel.cu", *flags)
-        assert done.returncode == 0, done.stderr
-        return tmp_path / "kernel.cu"
-
-    return compile_to_file
-
-
 def bind(**sizes):
     return [word for name, value in sizes.items() for word in ("--bind", f"{name}={value}")]
 

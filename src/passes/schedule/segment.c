@@ -67,12 +67,14 @@ static bool is_open_total(Planner *planner, const Tensor *tensor) {
 
 // The totals of many tensors, as in a gradient's norm, would be cut off one by one, and their sink planned each time.
 static void store_many_totals(Planner *planner) {
-  int count = 0;
-  EACH(tensor, planner->graph->tensors) count += is_open_total(planner, *tensor);
+  TensorList totals = {0};
   EACH(tensor, planner->graph->tensors) {
-    if (count < MANY_TOTALS || !is_open_total(planner, *tensor)) continue;
-    store_tensor(planner, *tensor, "many totals are found side by side, and then combined");
-    forget(planner, *tensor);
+    if (is_open_total(planner, *tensor)) PUSH(planner->arena, &totals, *tensor);
+  }
+  if (totals.count < MANY_TOTALS) return;
+  EACH(total, totals) {
+    store_tensor(planner, *total, "many totals are found side by side, and then combined");
+    forget(planner, *total);
   }
 }
 
