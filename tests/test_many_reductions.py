@@ -55,3 +55,12 @@ def test_the_norm_of_many_tensors(check):
 def test_many_tensors_get_few_variants(compiled):
     manifest = compiled(norm_of_many(64)).with_suffix(".json")
     assert len(json.loads(manifest.read_text())["fusions"][0]["variants"]) < 16
+
+
+def test_totals_that_are_outputs_are_not_copied(compiled):
+    params = ", ".join(f"p{i}: f32[{1_000_000 + 8 * i}]" for i in range(20))
+    outputs = ", ".join(f"y{i}: f32" for i in range(20))
+    body = "".join(f"y{i} = p{i}.sum()\n" for i in range(20))
+    manifest = compiled(f"fusion sums({params}) -> ({outputs}) {{\n{body}}}\n").with_suffix(".json")
+    variants = json.loads(manifest.read_text())["fusions"][0]["variants"]
+    assert {len(variant["launches"]) for variant in variants} == {2}

@@ -65,12 +65,33 @@ static bool is_open_total(Planner *planner, const Tensor *tensor) {
          chained_reductions(planner, tensor) == 1;
 }
 
-// The totals of many tensors, as in a gradient's norm, would be cut off one by one, and their sink planned each time.
-static void store_many_totals(Planner *planner) {
-  TensorList totals = {0};
-  EACH(tensor, planner->graph->tensors) {
-    if (is_open_total(planner, *tensor)) PUSH(planner->arena, &totals, *tensor);
+static void note_reads(Expr *e, Map *read) {
+  ExprList parts = expr_parts(e);
+  EACH(part, parts) {
+    if ((*part)->op == OP_READ) map_put(read, (*part)->tensor, *part);
   }
+}
+
+// In the order of the graph, those that the sink reads through tensors that it would inline.
+static TensorList open_totals_of(Planner *planner, const Sink *sink) {
+  const TensorList *tensors = &planner->graph->tensors;
+  Map read = {.arena = planner->arena};
+  note_reads(sink->partial ? sink->partial->body : sink->value, &read);
+  for (int i = tensors->count - 1; i >= 0; i--) {
+    const Tensor *tensor = tensors->items[i];
+    if (tensor->body && map_get(&read, tensor) && (tensor == sink->defines || !is_stored(planner, tensor)))
+      note_reads(tensor->body, &read);
+  }
+  TensorList totals = {0};
+  EACH(tensor, *tensors) {
+    if (map_get(&read, *tensor) && is_open_total(planner, *tensor)) PUSH(planner->arena, &totals, *tensor);
+  }
+  return totals;
+}
+
+// The totals of many tensors, as in a gradient's norm, would be cut off one by one, and their sink planned each time.
+static void store_many_totals(Planner *planner, const Sink *sink) {
+  TensorList totals = open_totals_of(planner, sink);
   if (totals.count < MANY_TOTALS) return;
   EACH(total, totals) {
     store_tensor(planner, *total, "many totals are found side by side, and then combined");
@@ -109,7 +130,7 @@ static void plan_alone(Planner *planner, Sink *sink) {
       stage_sink(planner, sink);
     }
     if (changed) forget(planner, changed);
-    if (changed && changed->kind == TENSOR_REDUCE) store_many_totals(planner);
+    if (changed && changed->kind == TENSOR_REDUCE) store_many_totals(planner, sink);
   }
 }
 
