@@ -105,7 +105,7 @@ Congruence congruence_of(Knowledge *k, Expr *e) {
   k->dividing_depth++;
   EACH(multiple, k->multiples) {
     Congruence found = congruence_by_multiple(k, e, multiple);
-    *memo = both(*memo, found);
+    if (found.modulus != anything.modulus) *memo = both(*memo, found);
   }
   k->dividing_depth--;
   return *memo;
