@@ -57,3 +57,15 @@ def test_a_value_outside_all_loops_is_not_kept_in_vain(toolchain, tmp_path):
     source = toolchain.emit(Program(ROOT / "examples/engines/grouped_router.fus"))
     run("nvcc", "-arch=sm_90", "-Werror", "all-warnings", "-ptx", source, "-o", tmp_path / "kernel.ptx")
     assert ".entry grouped_router" in (tmp_path / "kernel.ptx").read_text()
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
+def test_ptxas_sees_no_negation_in_an_integer_extreme(arch, toolchain, tmp_path):
+    """It would drop the sign when it joins two of them into one instruction."""
+    source = toolchain.emit(Program(ROOT / "tests/cases/negated_extremes.fus"), ["--arch", arch])
+    run("nvcc", f"-arch={arch}", "-ptx", source, "-o", tmp_path / "kernel.ptx")
+    for kernel in (tmp_path / "kernel.ptx").read_text().split(".entry ")[1:]:
+        negations = set(re.findall(r"\bneg\.s\d+\s+(%\w+)", kernel))
+        pairs = re.findall(r"\b(?:min|max)\.s\d+\s+%\w+, (\S+), (\S+);", kernel)
+        assert pairs
+        assert all(negations.isdisjoint(pair) for pair in pairs), kernel.partition("(")[0]

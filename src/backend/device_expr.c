@@ -72,6 +72,7 @@ static const Functions functions[OP_COUNT] = {
     [OP_QUOTIENT] = {"magic_div", NULL, NULL},
     [OP_PLAIN_DIV] = {"unsigned_div", NULL, NULL},
     [OP_PLAIN_MOD] = {"unsigned_mod", NULL, NULL},
+    [OP_OPAQUE] = {"opaque", NULL, NULL},
 };
 
 static const struct {

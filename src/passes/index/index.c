@@ -140,6 +140,7 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   if (releases) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_RELEASE_SUCCESSOR});
   EACH(statement, regions.statements) PUSH(arena, &body->statements, *statement);
   bind_values(&builder);
+  hide_negations(&builder);
   sort_params(&builder);
   // Loads through a restricted pointer to const may move above the wait.
   EACH(param, kernel->params) param->may_alias = step->is_dependent;

@@ -114,5 +114,8 @@ void hoist_and_narrow(KernelBuilder *builder, Facts *facts, Block *block);
 // bind.c: names what is used twice, is long, or had a name in the source.
 void bind_values(KernelBuilder *builder);
 
+// negations.c: keeps ptxas from dropping the sign of an integer in a minimum or a maximum.
+void hide_negations(KernelBuilder *builder);
+
 // region.c
 void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Block *into);

@@ -1,0 +1,120 @@
+// For sm_90 and sm_100, ptxas 13.0 compiles `min(min(-a, b), c)` on integers as `min(min(a, b), c)`, and likewise
+// `max`. nvcc unrolls, narrows and folds first, so whatever it could turn into a negation is hidden from it, where
+// that meets whatever it could turn into a minimum or a maximum.
+#include "ir/evaluate.h"
+#include "passes/index/lowering.h"
+
+typedef struct {
+  const Kernel *kernel;
+  Arena *arena;
+  Map negated; // the variables and arrays that may hold a negation
+} Negations;
+
+static bool is_index(Type type) { return type == TYPE_INDEX || type == TYPE_INDEX32; }
+
+// A parameter or a huge constant. Any other term may vanish once loops are unrolled and branches are followed.
+static bool has_lasting_term(const Negations *negations, const Expr *e) {
+  if (expr_is_const(e)) return e->integer > INT32_MAX;
+  if (e->op == OP_ADD || e->op == OP_CONVERT)
+    for (int i = 0; i < e->count; i++)
+      if (has_lasting_term(negations, e->args[i])) return true;
+  EACH(param, negations->kernel->params) {
+    if (param->variable == e) return true;
+  }
+  return false;
+}
+
+static bool may_be_negation(const Negations *negations, const Expr *e);
+
+static bool has_negated_operand(const Negations *negations, const Expr *e) {
+  for (int i = 0; i < e->count; i++)
+    if (may_be_negation(negations, e->args[i])) return true;
+  return false;
+}
+
+static bool is_negative(const Expr *e) { return expr_is_const(e) && e->integer < 0; }
+static bool is_positive(const Expr *e) { return expr_is_const(e) && e->integer > 0; }
+
+// The simplifier has cancelled the terms of an index already, and subtracts only to get a remainder.
+static bool index_may_be_negation(const Negations *negations, const Expr *e) {
+  if (e->op == OP_SUB || has_lasting_term(negations, e)) return false;
+  if ((e->op == OP_MUL || e->op == OP_FLOOR_DIV) && (is_negative(e->args[0]) || is_negative(e->args[1]))) return true;
+  return has_negated_operand(negations, e);
+}
+
+static bool value_may_be_negation(const Negations *negations, const Expr *e) {
+  switch (e->op) {
+  case OP_NEG:
+  case OP_ABS:
+  case OP_SIGN:
+  case OP_POW:
+  case OP_BIT_NOT:
+  case OP_BIT_XOR: return true;
+  case OP_SUB:
+    if (expr_is(e->args[0], type_lowest(e->type))) return false; // topk's keys: no loop cancels that constant
+    if (!expr_is_const(e->args[1])) return true;
+    break;
+  case OP_MUL:
+  case OP_FLOOR_DIV:
+    if (!is_positive(e->args[0]) && !is_positive(e->args[1])) return true;
+    break;
+  case OP_SHIFT_RIGHT:
+    if (is_positive(e->args[1])) return false;
+    break;
+  default: break;
+  }
+  return has_negated_operand(negations, e);
+}
+
+static bool may_be_negation(const Negations *negations, const Expr *e) {
+  if (e->type == TYPE_BOOL || type_is_float(e->type) || e->op == OP_OPAQUE) return false;
+  if (e->op == OP_VAR) return map_get(&negations->negated, e);
+  if (e->op == OP_ELEMENT || e->op == OP_RESULT) return map_get(&negations->negated, e->node);
+  return is_index(e->type) ? index_may_be_negation(negations, e) : value_may_be_negation(negations, e);
+}
+
+static Expr *hidden(const Negations *negations, Expr *e) {
+  return may_be_negation(negations, e) ? expr_unary(OP_OPAQUE, e) : e;
+}
+
+static Expr *with_negations_hidden(const Negations *negations, Expr *e) {
+  if (!e->count) return e;
+  bool picks = e->op == OP_MIN || e->op == OP_MAX || e->op == OP_SELECT;
+  Expr **args = NEW_ARRAY(negations->arena, Expr *, e->count);
+  for (int i = 0; i < e->count; i++) {
+    args[i] = with_negations_hidden(negations, e->args[i]);
+    if (picks) args[i] = hidden(negations, args[i]);
+  }
+  return expr_rebuild(e, e->count, args);
+}
+
+static bool adds_to_extreme(const Stmt *statement) {
+  if (statement->kind != STMT_CALL || statement->call != CALL_ADD) return false;
+  Combiner combiner = array_of(statement->target)->combiner;
+  return combiner == COMBINE_MAX || combiner == COMBINE_MIN || finds_position(combiner);
+}
+
+static void note_what_is_set(Negations *negations, const Stmt *statement) {
+  bool sets = statement->kind == STMT_LET || statement->kind == STMT_ASSIGN ||
+              (statement->kind == STMT_CALL && statement->call == CALL_ADD);
+  if (!sets) return;
+  Expr *target = statement->target;
+  bool multiplies = statement->kind == STMT_CALL && array_of(target)->combiner == COMBINE_PRODUCT;
+  if (multiplies || may_be_negation(negations, statement->operands.items[0]))
+    map_put(&negations->negated, target->op == OP_VAR ? (void *)target : target->node, target);
+}
+
+static void hide_in_block(Negations *negations, Block *block) {
+  EACH(statement, block->statements) {
+    EACH(operand, statement->operands) *operand = with_negations_hidden(negations, *operand);
+    if (statement->target) statement->target = with_negations_hidden(negations, statement->target);
+    if (adds_to_extreme(statement)) statement->operands.items[0] = hidden(negations, statement->operands.items[0]);
+    note_what_is_set(negations, statement);
+    if (statement->body) hide_in_block(negations, statement->body);
+  }
+}
+
+void hide_negations(KernelBuilder *builder) {
+  Negations negations = {builder->kernel, builder->arena, {.arena = builder->arena}};
+  hide_in_block(&negations, builder->kernel->body);
+}
