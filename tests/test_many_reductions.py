@@ -32,6 +32,13 @@ def test_code_grows_linearly(compiled, step):
     assert lines(80) < 2.5 * lines(40)
 
 
+def test_costly_steps_are_not_computed_again_and_again(compiled):
+    def exponentials(length):
+        return compiled(chain("softmaxes", length)).read_text().count("exp(")
+
+    assert exponentials(60) < 3 * exponentials(20)
+
+
 @pytest.mark.parametrize(("dtype", "row", "k"), [("f32", "N", 64), ("bf16", "9000", 65), ("f64", "100", 97)])
 def test_topk_in_batches(check, dtype, row, k):
     """Rounding makes many equals, which lie on both sides of a batch's end."""
