@@ -60,12 +60,13 @@ def test_a_value_outside_all_loops_is_not_kept_in_vain(toolchain, tmp_path):
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "sm_100"])
-def test_ptxas_sees_no_negation_in_an_integer_extreme(arch, toolchain, tmp_path):
-    """It would drop the sign when it joins two of them into one instruction."""
+def test_ptxas_sees_no_negation_under_two_integer_extremes(arch, toolchain, tmp_path):
+    """It would drop the sign when it joins the two into one instruction."""
     source = toolchain.emit(Program(ROOT / "tests/cases/negated_extremes.fus"), ["--arch", arch])
     run("nvcc", f"-arch={arch}", "-ptx", source, "-o", tmp_path / "kernel.ptx")
     for kernel in (tmp_path / "kernel.ptx").read_text().split(".entry ")[1:]:
         negations = set(re.findall(r"\bneg\.s\d+\s+(%\w+)", kernel))
-        pairs = re.findall(r"\b(?:min|max)\.s\d+\s+%\w+, (\S+), (\S+);", kernel)
-        assert pairs
-        assert all(negations.isdisjoint(pair) for pair in pairs), kernel.partition("(")[0]
+        extremes = re.findall(r"\b(min|max)\.s\d+\s+(%\w+), (\S+), (\S+);", kernel)
+        of_negations = {(kind, result) for kind, result, a, b in extremes if negations & {a, b}}
+        operands = {(kind, operand) for kind, _, *pair in extremes for operand in pair}
+        assert not of_negations & operands, kernel.partition("(")[0]

@@ -107,7 +107,6 @@ void reserve_device_functions(Names *names) {
   }
 }
 
-static bool is_index(Type type) { return type == TYPE_INDEX || type == TYPE_INDEX32; }
 static bool same_in_c(Type a, Type b) { return !strcmp(device_type(a), device_type(b)); }
 
 static Code print(const Printer *p, const Expr *e);
@@ -438,7 +437,7 @@ static Code print_boolean(const Printer *p, const Expr *e) {
 }
 
 static Code print_integer(const Printer *p, const Expr *e) {
-  bool wraps = !is_index(e->type);
+  bool wraps = !type_is_index(e->type);
   switch (e->op) {
   case OP_ADD: return wraps ? function_call(p, e) : index_sum(p, e);
   case OP_MUL: return wraps ? function_call(p, e) : index_product(p, e, coefficient(p, e));

@@ -165,7 +165,7 @@ static const char *integer_type(Type type, bool keeps_sign) {
 static Code spell_conversion(Scope *scope, Expr *e) {
   Type to = e->storage;
   bool from_float = type_is_float(e->args[0]->type);
-  bool changes_nothing = from_float ? to == TYPE_F64 : to == TYPE_INDEX || to == TYPE_INDEX32;
+  bool changes_nothing = from_float ? to == TYPE_F64 : type_is_index(to);
   if (changes_nothing) return (Code){first_operand(scope, e->args[0], e->args[0], LEVEL_UNARY), LEVEL_UNARY};
   const char *a = operand(scope, e->args[0], to == TYPE_BOOL ? LEVEL_SUM : LEVEL_ANY);
   if (!from_float && expr_is_const(e->args[0])) a = arena_printf(scope->out->arena, "Size(%s)", a);

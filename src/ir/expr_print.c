@@ -134,11 +134,9 @@ static void print_call(Printer *p, const Expr *e) {
   put(p, ")");
 }
 
-static bool is_index(const Expr *e) { return e->type == TYPE_INDEX || e->type == TYPE_INDEX32; }
-
 static bool is_subtracted(const Printer *p, const Expr *term) {
   const Expr *first = term->op == OP_MUL && !map_get(p->names, term) ? term->args[0] : term;
-  return is_index(term) && expr_is_const(first) && first->integer < 0 && first->integer != INT64_MIN;
+  return type_is_index(term->type) && expr_is_const(first) && first->integer < 0 && first->integer != INT64_MIN;
 }
 
 // A term with a negative coefficient, without the sign.
@@ -175,7 +173,7 @@ static void print_operator(Printer *p, const Expr *e) {
   if (level == LEVEL_NOT || level == LEVEL_UNARY) {
     put(p, symbol);
     print(p, e->args[0], level);
-  } else if (e->op == OP_ADD && is_index(e)) {
+  } else if (e->op == OP_ADD && type_is_index(e->type)) {
     print_index_sum(p, e);
   } else if (e->op == OP_MUL && is_subtracted(p, e)) {
     put(p, "-");
@@ -200,7 +198,7 @@ static Level level_of(const Expr *e) {
 
 // The language widens a size by itself.
 static bool is_implicit_conversion(const Expr *e) {
-  return e->op == OP_CONVERT && e->on_host && is_index(e->args[0]) &&
+  return e->op == OP_CONVERT && e->on_host && type_is_index(e->args[0]->type) &&
          (e->storage == TYPE_F64 || e->storage == TYPE_I64 || e->storage == TYPE_INDEX);
 }
 

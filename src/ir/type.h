@@ -29,3 +29,4 @@ const char *type_name(Type type);
 int type_bytes(Type type);
 Type type_computed_as(Type type);
 static inline bool type_is_float(Type type) { return type == TYPE_F32 || type == TYPE_F64 || type >= TYPE_F16; }
+static inline bool type_is_index(Type type) { return type == TYPE_INDEX || type == TYPE_INDEX32; }

@@ -11,7 +11,7 @@ template <class T> __device__ __forceinline__ T wrapping_neg(T a) { return (T)(0
 template <class T> __device__ __forceinline__ T wrapping_abs(T a) { return a < 0 ? wrapping_neg(a) : a; }
 
 // `a` itself, since grids have one dimension. ptxas 13.0 may drop a negation that it sees under `min` or `max`.
-template <class T> __device__ __forceinline__ T opaque(T a) { return a ^ (T)blockIdx.z; }
+template <class T> __device__ __forceinline__ T opaque(T a) { return a | (T)blockIdx.z; }
 
 // A negative power is the truncated reciprocal.
 template <class T> __device__ __forceinline__ T wrapping_pow(T base, T exponent) {

@@ -10,8 +10,6 @@ typedef struct {
   Map negated; // the variables and arrays that may hold a negation
 } Negations;
 
-static bool is_index(Type type) { return type == TYPE_INDEX || type == TYPE_INDEX32; }
-
 // A parameter or a huge constant. Any other term may vanish once loops are unrolled and branches are followed.
 static bool has_lasting_term(const Negations *negations, const Expr *e) {
   if (expr_is_const(e)) return e->integer > INT32_MAX;
@@ -32,45 +30,53 @@ static bool has_negated_operand(const Negations *negations, const Expr *e) {
   return false;
 }
 
-static bool is_negative(const Expr *e) { return expr_is_const(e) && e->integer < 0; }
+static bool has_negative_constant(const Expr *e) {
+  for (int i = 0; i < e->count; i++)
+    if (expr_is_const(e->args[i]) && e->args[i]->integer < 0) return true;
+  return false;
+}
+
+static bool narrows_with_sign(const Expr *e) {
+  Type from = e->args[0]->type;
+  return !type_is_float(from) && type_bytes(e->storage) < type_bytes(from) && type_lowest(e->storage) < 0;
+}
+
 static bool is_positive(const Expr *e) { return expr_is_const(e) && e->integer > 0; }
 
 // The simplifier has cancelled the terms of an index already, and subtracts only to get a remainder.
 static bool index_may_be_negation(const Negations *negations, const Expr *e) {
   if (e->op == OP_SUB || has_lasting_term(negations, e)) return false;
-  if ((e->op == OP_MUL || e->op == OP_FLOOR_DIV) && (is_negative(e->args[0]) || is_negative(e->args[1]))) return true;
+  if ((e->op == OP_MUL || e->op == OP_FLOOR_DIV) && has_negative_constant(e)) return true;
   return has_negated_operand(negations, e);
 }
 
+// nvcc also spells any value that is -1 or 0 as a negated bit: `x >> 31`, `x % -2`, `flag - 1`.
 static bool value_may_be_negation(const Negations *negations, const Expr *e) {
   switch (e->op) {
-  case OP_NEG:
-  case OP_ABS:
-  case OP_SIGN:
-  case OP_POW:
-  case OP_BIT_NOT:
-  case OP_BIT_XOR: return true;
-  case OP_SUB:
-    if (expr_is(e->args[0], type_lowest(e->type))) return false; // topk's keys: no loop cancels that constant
-    if (!expr_is_const(e->args[1])) return true;
-    break;
-  case OP_MUL:
-  case OP_FLOOR_DIV:
-    if (!is_positive(e->args[0]) && !is_positive(e->args[1])) return true;
-    break;
-  case OP_SHIFT_RIGHT:
-    if (is_positive(e->args[1])) return false;
-    break;
-  default: break;
+  case OP_CONST:
+  case OP_PHILOX: return false;
+  case OP_SUB: return !expr_is(e->args[0], type_lowest(e->type)); // topk's keys: no loop cancels that constant
+  case OP_MUL: return (!is_positive(e->args[0]) && !is_positive(e->args[1])) || has_negated_operand(negations, e);
+  case OP_ADD:
+  case OP_MIN:
+  case OP_MAX:
+  case OP_BIT_OR:
+  case OP_SELECT: return has_negative_constant(e) || has_negated_operand(negations, e);
+  case OP_CONVERT: return narrows_with_sign(e) || has_negated_operand(negations, e);
+  case OP_SHIFT_RIGHT: return e->args[0]->op != OP_ELEMENT || type_lowest(array_of(e->args[0])->type) < 0;
+  case OP_BIT_AND:
+  case OP_SHIFT_LEFT:
+  case OP_TO_BITS:
+  case OP_SHUFFLE: return has_negated_operand(negations, e);
+  default: return true;
   }
-  return has_negated_operand(negations, e);
 }
 
 static bool may_be_negation(const Negations *negations, const Expr *e) {
   if (e->type == TYPE_BOOL || type_is_float(e->type) || e->op == OP_OPAQUE) return false;
   if (e->op == OP_VAR) return map_get(&negations->negated, e);
   if (e->op == OP_ELEMENT || e->op == OP_RESULT) return map_get(&negations->negated, e->node);
-  return is_index(e->type) ? index_may_be_negation(negations, e) : value_may_be_negation(negations, e);
+  return type_is_index(e->type) ? index_may_be_negation(negations, e) : value_may_be_negation(negations, e);
 }
 
 static Expr *hidden(const Negations *negations, Expr *e) {
@@ -79,11 +85,15 @@ static Expr *hidden(const Negations *negations, Expr *e) {
 
 static Expr *with_negations_hidden(const Negations *negations, Expr *e) {
   if (!e->count) return e;
-  bool picks = e->op == OP_MIN || e->op == OP_MAX || e->op == OP_SELECT;
+  // Bounds of one kind fold into one, so a clamp needs hiding only where its result meets another extreme.
+  bool clamps = e->count == 2 && (expr_is_const(e->args[0]) || expr_is_const(e->args[1]));
+  bool hides = e->op == OP_SELECT || ((e->op == OP_MIN || e->op == OP_MAX) && !clamps);
   Expr **args = NEW_ARRAY(negations->arena, Expr *, e->count);
   for (int i = 0; i < e->count; i++) {
     args[i] = with_negations_hidden(negations, e->args[i]);
-    if (picks) args[i] = hidden(negations, args[i]);
+    if (hides) args[i] = hidden(negations, args[i]);
+    // nvcc would move what hides both sides out of a selection.
+    if (e->op == OP_SELECT && args[i]->op == OP_OPAQUE) hides = false;
   }
   return expr_rebuild(e, e->count, args);
 }
