@@ -50,6 +50,8 @@ static const Region *with_settled_bands(KernelBuilder *builder, const Region *re
     while (is_fixed && band->repeat > 1 && (band->repeat - 1) * band->threads->integer >= most) band->repeat--;
     Expr *covered = expr_mul(band->blocks, expr_with_int(OP_MUL, band->threads, band->repeat));
     band->is_looped = band->is_looped && !expr_is(on_host(builder, expr_at_most(band->tiles, covered)), true);
+    // Even with at most one slice, it is the loop's bounds that tell whether a chain has a link.
+    band->is_looped |= (band->set & reduced_digits(&region->reductions, REDUCE_CHAIN)) != 0;
   }
   return settled;
 }

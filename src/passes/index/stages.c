@@ -11,6 +11,7 @@ static void emit_chain(Lowering *lowering, Expr *chain) {
   PUSH(lowering->arena, &tasks, start_reduction(lowering, chain));
   Loop *loop = &lowering->loops[first_loop(reduction_of(chain)->over)];
   loop->start = chain->args[2];
+  loop->stop = reduction_of(chain)->elements; // where the last link points; an empty band would still take one turn
   loop->step = NULL;
   Scope *before = enter_loops(lowering, bit_of(loop->variable));
   emit_tasks(lowering, &tasks);
