@@ -70,3 +70,11 @@ def test_ptxas_sees_no_negation_under_two_integer_extremes(arch, toolchain, tmp_
         of_negations = {(kind, result) for kind, result, a, b in extremes if negations & {a, b}}
         operands = {(kind, operand) for kind, _, *pair in extremes for operand in pair}
         assert not of_negations & operands, kernel.partition("(")[0]
+
+
+@pytest.mark.parametrize("name", ["top_logprobs", "moe_top8", "grouped_router"])
+def test_the_rounds_of_a_topk_hide_nothing(name, toolchain):
+    """One more instruction for each key would cost them a quarter of their speed."""
+    text = toolchain.emit(Program(ROOT / f"examples/engines/{name}.fus")).read_text()
+    assert "max_value.add(" in text
+    assert ".add(opaque(" not in text

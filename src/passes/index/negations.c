@@ -1,38 +1,91 @@
 // For sm_90 and sm_100, ptxas 13.0 compiles `min(min(-a, b), c)` on integers as `min(min(a, b), c)`, and likewise
 // `max`. nvcc unrolls, narrows and folds first, so whatever it could turn into a negation is hidden from it, where
 // that meets whatever it could turn into a minimum or a maximum.
+#include <math.h>
+
 #include "ir/evaluate.h"
 #include "passes/index/lowering.h"
+
+// The values that the constant term of an index takes, once loops are unrolled.
+typedef struct {
+  double low, high;
+} Offsets;
 
 typedef struct {
   const Kernel *kernel;
   Arena *arena;
-  Map negated; // the variables and arrays that may hold a negation
+  Map negated; // the variables and arrays that may hold a negation, plus a constant if they are indices
+  Map offsets; // variable -> Offsets
 } Negations;
 
-// A parameter or a huge constant. Any other term may vanish once loops are unrolled and branches are followed.
-static bool has_lasting_term(const Negations *negations, const Expr *e) {
-  if (expr_is_const(e)) return e->integer > INT32_MAX;
+static bool is_positive(const Expr *e) { return expr_is_const(e) && e->integer > 0; }
+
+static bool has_negative_constant(const Expr *e) {
+  for (int i = 0; i < e->count; i++)
+    if (expr_is_const(e->args[i]) && e->args[i]->integer < 0) return true;
+  return false;
+}
+
+static const void *holder_of(const Expr *e) {
+  return e->op == OP_VAR ? (const void *)e : e->op == OP_ELEMENT || e->op == OP_RESULT ? e->node : NULL;
+}
+
+static bool may_be_negation(const Negations *negations, const Expr *e);
+
+// Indices
+
+static Offsets offsets_of(const Negations *negations, const Expr *e) {
+  if (expr_is_const(e)) return (Offsets){(double)e->integer, (double)e->integer};
+  const Offsets *known = map_get(&negations->offsets, e);
+  if (known) return *known;
+  if (e->op == OP_MUL && e->count == 2) {
+    Offsets a = offsets_of(negations, e->args[0]), b = offsets_of(negations, e->args[1]);
+    double w = a.low * b.low, x = a.low * b.high, y = a.high * b.low, z = a.high * b.high;
+    return (Offsets){fmin(fmin(w, x), fmin(y, z)), fmax(fmax(w, x), fmax(y, z))};
+  }
+  Offsets sum = {0, 0};
+  for (int i = 0; i < e->count; i++) {
+    Offsets term = offsets_of(negations, e->args[i]);
+    if (e->op == OP_ADD || e->op == OP_CONVERT)
+      sum = (Offsets){sum.low + term.low, sum.high + term.high};
+    else if (term.low != term.high)
+      return (Offsets){(double)INT64_MIN, (double)INT64_MAX};
+  }
+  return sum;
+}
+
+// Any other term may vanish, as `thread` does after `if (thread == 0)`.
+static bool has_parameter_term(const Negations *negations, const Expr *e) {
   if (e->op == OP_ADD || e->op == OP_CONVERT)
     for (int i = 0; i < e->count; i++)
-      if (has_lasting_term(negations, e->args[i])) return true;
+      if (has_parameter_term(negations, e->args[i])) return true;
   EACH(param, negations->kernel->params) {
     if (param->variable == e) return true;
   }
   return false;
 }
 
-static bool may_be_negation(const Negations *negations, const Expr *e);
+// The simplifier has cancelled the terms of an index already, and subtracts only to get a remainder.
+static bool is_negation_plus_constant(const Negations *negations, const Expr *e) {
+  if (!type_is_index(e->type)) return may_be_negation(negations, e);
+  if (holder_of(e)) return map_get(&negations->negated, holder_of(e));
+  if (e->op == OP_SUB || e->op == OP_OPAQUE || has_parameter_term(negations, e)) return false;
+  if ((e->op == OP_MUL || e->op == OP_FLOOR_DIV) && has_negative_constant(e)) return true;
+  for (int i = 0; i < e->count; i++)
+    if (is_negation_plus_constant(negations, e->args[i])) return true;
+  return false;
+}
+
+static bool index_may_be_negation(const Negations *negations, const Expr *e) {
+  Offsets offsets = offsets_of(negations, e);
+  return offsets.low <= 0 && offsets.high >= 0 && is_negation_plus_constant(negations, e);
+}
+
+// Values
 
 static bool has_negated_operand(const Negations *negations, const Expr *e) {
   for (int i = 0; i < e->count; i++)
     if (may_be_negation(negations, e->args[i])) return true;
-  return false;
-}
-
-static bool has_negative_constant(const Expr *e) {
-  for (int i = 0; i < e->count; i++)
-    if (expr_is_const(e->args[i]) && e->args[i]->integer < 0) return true;
   return false;
 }
 
@@ -41,19 +94,12 @@ static bool narrows_with_sign(const Expr *e) {
   return !type_is_float(from) && type_bytes(e->storage) < type_bytes(from) && type_lowest(e->storage) < 0;
 }
 
-static bool is_positive(const Expr *e) { return expr_is_const(e) && e->integer > 0; }
-
-// The simplifier has cancelled the terms of an index already, and subtracts only to get a remainder.
-static bool index_may_be_negation(const Negations *negations, const Expr *e) {
-  if (e->op == OP_SUB || has_lasting_term(negations, e)) return false;
-  if ((e->op == OP_MUL || e->op == OP_FLOOR_DIV) && has_negative_constant(e)) return true;
-  return has_negated_operand(negations, e);
-}
-
 // nvcc also spells any value that is -1 or 0 as a negated bit: `x >> 31`, `x % -2`, `flag - 1`.
 static bool value_may_be_negation(const Negations *negations, const Expr *e) {
+  if (holder_of(e)) return map_get(&negations->negated, holder_of(e));
   switch (e->op) {
   case OP_CONST:
+  case OP_OPAQUE:
   case OP_PHILOX: return false;
   case OP_SUB: return !expr_is(e->args[0], type_lowest(e->type)); // topk's keys: no loop cancels that constant
   case OP_MUL: return (!is_positive(e->args[0]) && !is_positive(e->args[1])) || has_negated_operand(negations, e);
@@ -73,11 +119,11 @@ static bool value_may_be_negation(const Negations *negations, const Expr *e) {
 }
 
 static bool may_be_negation(const Negations *negations, const Expr *e) {
-  if (e->type == TYPE_BOOL || type_is_float(e->type) || e->op == OP_OPAQUE) return false;
-  if (e->op == OP_VAR) return map_get(&negations->negated, e);
-  if (e->op == OP_ELEMENT || e->op == OP_RESULT) return map_get(&negations->negated, e->node);
+  if (e->type == TYPE_BOOL || type_is_float(e->type)) return false;
   return type_is_index(e->type) ? index_may_be_negation(negations, e) : value_may_be_negation(negations, e);
 }
+
+// Hiding them
 
 static Expr *hidden(const Negations *negations, Expr *e) {
   return may_be_negation(negations, e) ? expr_unary(OP_OPAQUE, e) : e;
@@ -105,13 +151,17 @@ static bool adds_to_extreme(const Stmt *statement) {
 }
 
 static void note_what_is_set(Negations *negations, const Stmt *statement) {
-  bool sets = statement->kind == STMT_LET || statement->kind == STMT_ASSIGN ||
-              (statement->kind == STMT_CALL && statement->call == CALL_ADD);
-  if (!sets) return;
-  Expr *target = statement->target;
-  bool multiplies = statement->kind == STMT_CALL && array_of(target)->combiner == COMBINE_PRODUCT;
-  if (multiplies || may_be_negation(negations, statement->operands.items[0]))
-    map_put(&negations->negated, target->op == OP_VAR ? (void *)target : target->node, target);
+  Expr *target = statement->target, **operands = statement->operands.items;
+  bool adds = statement->kind == STMT_CALL && statement->call == CALL_ADD;
+  if (statement->is_unrolled || (statement->kind == STMT_LET && type_is_index(target->type))) {
+    Offsets *offsets = NEW(negations->arena, Offsets);
+    *offsets = offsets_of(negations, operands[0]);
+    if (statement->is_unrolled) offsets->high = offsets_of(negations, operands[1]).high - 1;
+    map_put(&negations->offsets, target, offsets);
+  }
+  if (!adds && statement->kind != STMT_LET && statement->kind != STMT_ASSIGN) return;
+  if ((adds && array_of(target)->combiner == COMBINE_PRODUCT) || is_negation_plus_constant(negations, operands[0]))
+    map_put(&negations->negated, holder_of(target), target);
 }
 
 static void hide_in_block(Negations *negations, Block *block) {
@@ -125,6 +175,6 @@ static void hide_in_block(Negations *negations, Block *block) {
 }
 
 void hide_negations(KernelBuilder *builder) {
-  Negations negations = {builder->kernel, builder->arena, {.arena = builder->arena}};
-  hide_in_block(&negations, builder->kernel->body);
+  Map empty = {.arena = builder->arena};
+  hide_in_block(&(Negations){builder->kernel, builder->arena, empty, empty}, builder->kernel->body);
 }
