@@ -167,9 +167,11 @@ static void note_what_is_set(Negations *negations, const Stmt *statement) {
 static void hide_in_block(Negations *negations, Block *block) {
   EACH(statement, block->statements) {
     EACH(operand, statement->operands) *operand = with_negations_hidden(negations, *operand);
-    if (statement->target) statement->target = with_negations_hidden(negations, statement->target);
-    if (adds_to_extreme(statement)) statement->operands.items[0] = hidden(negations, statement->operands.items[0]);
-    note_what_is_set(negations, statement);
+    if (statement->target) {
+      statement->target = with_negations_hidden(negations, statement->target);
+      if (adds_to_extreme(statement)) statement->operands.items[0] = hidden(negations, statement->operands.items[0]);
+      note_what_is_set(negations, statement);
+    }
     if (statement->body) hide_in_block(negations, statement->body);
   }
 }
