@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from harness.program import Program
 from harness.toolchain import ROOT
 
 
@@ -205,3 +206,9 @@ def test_two_small_products_take_one_launch(compiled):
 def test_a_record_s_thread_loads_its_block_once(compiled, dtype, vectors):
     program = (ROOT / "examples/engines/quant_q4_0.fus").read_text().replace("x: f16", f"x: {dtype}")
     assert len(re.findall(r"load\w*<\d+>\(x_in", kernels(compiled(program))[0])) == vectors
+
+
+def test_a_row_is_not_reduced_again_for_each_of_its_elements(toolchain):
+    source = toolchain.emit(Program(ROOT / "tests/cases/rows_read_out_of_step.fus"))
+    for fusion in json.loads(source.with_suffix(".json").read_text())["fusions"]:
+        assert len(fusion["variants"][0]["launches"]) > 1, fusion["name"]

@@ -275,6 +275,19 @@ static bool is_computed_per_pass(Space *space, Expr *read) {
   return passes > 1 && !is_known(space->planner, expr_with_int(OP_LE, work, CACHED_ELEMENTS));
 }
 
+// Whether many elements may read one result through `i // n` or `i % n`, where `n` did not split the digit.
+static bool is_shared_within_digits(Space *space, Expr *read) {
+  const Tensor *tensor = read->tensor;
+  ExprList parts = expr_parts(read);
+  bool divides = false;
+  EACH(part, parts) divides |= ((*part)->op == OP_FLOOR_DIV || (*part)->op == OP_MOD) && digits_in(space, *part);
+  if (!divides) return false;
+  Expr *most = number(space->planner, MOST_RESULTS);
+  for (int axis = 0; axis < tensor->rank; axis++) most = expr_mul(most, tensor->extents[axis]);
+  Expr *readers = volume(space->planner, &space->digits, digits_in(space, read));
+  return !is_known(space->planner, expr_at_most(readers, most));
+}
+
 Expr *inline_reduction(Inliner *inliner, Expr *read) {
   Space *space = inliner->space;
   Tensor *tensor = read->tensor;
@@ -317,6 +330,8 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
   }
   if (is_computed_per_pass(space, read))
     return obstruct(inliner, tensor, "would be computed again in each pass over its row");
+  if (!is_merger && is_shared_within_digits(space, read))
+    return obstruct(inliner, tensor, "would be computed again for each element that reads it");
   own(space, free);
   return with_own_digits(inliner, read, axes, REDUCE_BLOCKING);
 }
