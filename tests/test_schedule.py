@@ -6,7 +6,6 @@ import subprocess
 
 import pytest
 
-from harness.program import Program
 from harness.toolchain import ROOT
 
 
@@ -208,7 +207,7 @@ def test_a_record_s_thread_loads_its_block_once(compiled, dtype, vectors):
     assert len(re.findall(r"load\w*<\d+>\(x_in", kernels(compiled(program))[0])) == vectors
 
 
-def test_a_row_is_not_reduced_again_for_each_of_its_elements(toolchain):
-    source = toolchain.emit(Program(ROOT / "tests/cases/rows_read_out_of_step.fus"))
+def test_a_row_is_not_reduced_again_for_each_of_its_elements(compiled):
+    source = compiled((ROOT / "tests/cases/rows_read_out_of_step.fus").read_text())
     for fusion in json.loads(source.with_suffix(".json").read_text())["fusions"]:
         assert len(fusion["variants"][0]["launches"]) > 1, fusion["name"]

@@ -45,7 +45,7 @@ static void note(Walk *walk, const void *place, const Expr *part, const char *fa
   if (!walk->launch) PUSH(pool_arena(walk->pool), walk->findings, (Finding){place, part, fault, 1});
 }
 
-static bool is_index(const Expr *e) { return e->type == TYPE_INDEX || e->type == TYPE_INDEX32; }
+static bool is_index(const Expr *e) { return type_is_index(e->type); }
 
 static Expr *unknown(const Expr *like, const char *name) {
   return expr_variable(like->pool, is_index(like) ? TYPE_INDEX : like->type, (Var){.kind = VAR_LOCAL, .name = name});

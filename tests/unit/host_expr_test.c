@@ -50,7 +50,7 @@ static Expr *random_expr(Generator *g) {
   static const Op on_floats[] = {OP_SQRT, OP_RSQRT, OP_EXP, OP_LOG1P, OP_SIGMOID, OP_TANH, OP_TRUNC};
   Type type = PICK(g, types);
   Type storage = (Type)pick(g, TYPE_COUNT);
-  if (storage == TYPE_INDEX || storage == TYPE_INDEX32) storage = TYPE_BF16;
+  if (type_is_index(storage)) storage = TYPE_BF16;
   switch (pick(g, 10)) {
   case 0: return apply(g, PICK(g, unary), type, 1);
   case 1: return apply(g, PICK(g, n_ary), TYPE_INDEX, 3);

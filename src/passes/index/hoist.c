@@ -3,11 +3,11 @@
 #include <math.h>
 
 #include "passes/index/params.h"
+#include "passes/index/range.h"
 #include "passes/index/tables.h"
 
 enum { BLOCK_SPAN = 1 << 20 };
 
-// Doubles are exact near 2 ** 31, and cannot overflow.
 typedef struct {
   Expr *e;
   double low, high;
@@ -54,9 +54,9 @@ static Ranged narrow(Hoister *hoister, Expr *e, double cap);
 static Ranged combined(Op op, Ranged a, Ranged b, double cap) {
   double low = a.low + b.low, high = a.high + b.high;
   if (op == OP_MUL) {
-    double corners[] = {a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high};
-    low = fmin(fmin(corners[0], corners[1]), fmin(corners[2], corners[3]));
-    high = fmax(fmax(corners[0], corners[1]), fmax(corners[2], corners[3]));
+    IndexRange product = range_product((IndexRange){a.low, a.high}, (IndexRange){b.low, b.high});
+    low = product.low;
+    high = product.high;
   } else if (op != OP_ADD) {
     low = op == OP_MIN ? fmin(a.low, b.low) : fmax(a.low, b.low);
     high = op == OP_MIN ? fmin(a.high, b.high) : fmax(a.high, b.high);

@@ -1,21 +1,15 @@
 // For sm_90 and sm_100, ptxas 13.0 compiles `min(min(-a, b), c)` on integers as `min(min(a, b), c)`, and likewise
 // `max`. nvcc unrolls, narrows and folds first, so whatever it could turn into a negation is hidden from it, where
 // that meets whatever it could turn into a minimum or a maximum.
-#include <math.h>
-
 #include "ir/evaluate.h"
 #include "passes/index/lowering.h"
-
-// The values that the constant term of an index takes, once loops are unrolled.
-typedef struct {
-  double low, high;
-} Offsets;
+#include "passes/index/range.h"
 
 typedef struct {
   const Kernel *kernel;
   Arena *arena;
   Map negated; // the variables and arrays that may hold a negation, plus a constant if they are indices
-  Map offsets; // variable -> Offsets
+  Map offsets; // variable -> the range of its constant term
 } Negations;
 
 static bool is_positive(const Expr *e) { return expr_is_const(e) && e->integer > 0; }
@@ -34,22 +28,20 @@ static bool may_be_negation(const Negations *negations, const Expr *e);
 
 // Indices
 
-static Offsets offsets_of(const Negations *negations, const Expr *e) {
-  if (expr_is_const(e)) return (Offsets){(double)e->integer, (double)e->integer};
-  const Offsets *known = map_get(&negations->offsets, e);
+// The values that the constant term takes, once loops are unrolled.
+static IndexRange offsets_of(const Negations *negations, const Expr *e) {
+  if (expr_is_const(e)) return (IndexRange){(double)e->integer, (double)e->integer};
+  const IndexRange *known = map_get(&negations->offsets, e);
   if (known) return *known;
-  if (e->op == OP_MUL && e->count == 2) {
-    Offsets a = offsets_of(negations, e->args[0]), b = offsets_of(negations, e->args[1]);
-    double w = a.low * b.low, x = a.low * b.high, y = a.high * b.low, z = a.high * b.high;
-    return (Offsets){fmin(fmin(w, x), fmin(y, z)), fmax(fmax(w, x), fmax(y, z))};
-  }
-  Offsets sum = {0, 0};
+  if (e->op == OP_MUL && e->count == 2)
+    return range_product(offsets_of(negations, e->args[0]), offsets_of(negations, e->args[1]));
+  IndexRange sum = {0, 0};
   for (int i = 0; i < e->count; i++) {
-    Offsets term = offsets_of(negations, e->args[i]);
+    IndexRange term = offsets_of(negations, e->args[i]);
     if (e->op == OP_ADD || e->op == OP_CONVERT)
-      sum = (Offsets){sum.low + term.low, sum.high + term.high};
+      sum = (IndexRange){sum.low + term.low, sum.high + term.high};
     else if (term.low != term.high)
-      return (Offsets){(double)INT64_MIN, (double)INT64_MAX};
+      return (IndexRange){(double)INT64_MIN, (double)INT64_MAX};
   }
   return sum;
 }
@@ -77,7 +69,7 @@ static bool is_negation_plus_constant(const Negations *negations, const Expr *e)
 }
 
 static bool index_may_be_negation(const Negations *negations, const Expr *e) {
-  Offsets offsets = offsets_of(negations, e);
+  IndexRange offsets = offsets_of(negations, e);
   return offsets.low <= 0 && offsets.high >= 0 && is_negation_plus_constant(negations, e);
 }
 
@@ -154,7 +146,7 @@ static void note_what_is_set(Negations *negations, const Stmt *statement) {
   Expr *target = statement->target, **operands = statement->operands.items;
   bool adds = statement->kind == STMT_CALL && statement->call == CALL_ADD;
   if (statement->is_unrolled || (statement->kind == STMT_LET && type_is_index(target->type))) {
-    Offsets *offsets = NEW(negations->arena, Offsets);
+    IndexRange *offsets = NEW(negations->arena, IndexRange);
     *offsets = offsets_of(negations, operands[0]);
     if (statement->is_unrolled) offsets->high = offsets_of(negations, operands[1]).high - 1;
     map_put(&negations->offsets, target, offsets);

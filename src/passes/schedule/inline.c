@@ -131,8 +131,7 @@ static bool holds_all_read(Space *space, const Tensor *tensor, const ExprList *r
 // Whether the reads together take no more elements than there are, as those of a pooling do.
 static bool reads_each_once(Space *space, const Tensor *tensor, const ExprList *reads) {
   Planner *planner = space->planner;
-  Expr *elements = number(planner, 1);
-  for (int d = 0; d < tensor->rank; d++) elements = expr_mul(elements, tensor->extents[d]);
+  Expr *elements = outer_volume(planner, tensor);
   Expr *taken = expr_with_int(OP_MUL, volume(planner, &space->digits, ~0ULL), reads->count);
   return reads->count <= MOST_HELD && is_known(planner, expr_at_most(taken, elements));
 }

@@ -120,6 +120,12 @@ Expr *volume(Planner *planner, const DigitList *digits, VarSet set) {
   return on_sizes(planner, product);
 }
 
+Expr *outer_volume(Planner *planner, const Tensor *tensor) {
+  Expr *elements = number(planner, 1);
+  for (int d = 0; d < tensor->rank; d++) elements = expr_mul(elements, tensor->extents[d]);
+  return elements;
+}
+
 Expr *inner_volume(Planner *planner, const Tensor *tensor) {
   Expr *elements = number(planner, 1);
   for (int d = 0; d < tensor->inner_rank; d++) elements = expr_mul(elements, tensor->extents[tensor->rank + d]);

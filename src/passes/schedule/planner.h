@@ -58,6 +58,8 @@ Expr *number(const Planner *planner, int64_t value);
 double estimate(Planner *planner, Expr *e);
 // The product of the extents of those digits that are in `set`.
 Expr *volume(Planner *planner, const DigitList *digits, VarSet set);
+// The number of a tensor's elements, which for a reduction are its results.
+Expr *outer_volume(Planner *planner, const Tensor *tensor);
 // The number of elements behind each result of a reduction.
 Expr *inner_volume(Planner *planner, const Tensor *tensor);
 

@@ -277,13 +277,11 @@ static bool is_computed_per_pass(Space *space, Expr *read) {
 
 // Whether many elements may read one result through `i // n` or `i % n`, where `n` did not split the digit.
 static bool is_shared_within_digits(Space *space, Expr *read) {
-  const Tensor *tensor = read->tensor;
   ExprList parts = expr_parts(read);
   bool divides = false;
   EACH(part, parts) divides |= ((*part)->op == OP_FLOOR_DIV || (*part)->op == OP_MOD) && digits_in(space, *part);
   if (!divides) return false;
-  Expr *most = number(space->planner, MOST_RESULTS);
-  for (int axis = 0; axis < tensor->rank; axis++) most = expr_mul(most, tensor->extents[axis]);
+  Expr *most = expr_with_int(OP_MUL, outer_volume(space->planner, read->tensor), MOST_RESULTS);
   Expr *readers = volume(space->planner, &space->digits, digits_in(space, read));
   return !is_known(space->planner, expr_at_most(readers, most));
 }
