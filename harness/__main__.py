@@ -24,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--packed", action="store_true", help="use the sources that `pack` wrote; needs no fusec")
     parser.add_argument("--general-only", action="store_true", help="skip the second build, with --bind")
     parser.add_argument("--jobs", type=int, default=cores())
+    parser.add_argument("--verbose", action="store_true", help="also name each program that passes")
     return parser.parse_args()
 
 
@@ -52,6 +53,8 @@ def main() -> int:
             failed += bool(faults)
             for fault in faults[:3]:
                 print(f"FAIL {program.path.stem}: {fault}", flush=True)
+            if args.verbose and not faults:
+                print(f"ok {program.path.stem}", flush=True)
     print(f"{len(programs) - failed} passed, {failed} failed")
     return int(failed > 0)
 
