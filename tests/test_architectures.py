@@ -74,7 +74,7 @@ def test_ptxas_sees_no_negation_under_two_integer_extremes(arch, toolchain, tmp_
 
 @pytest.mark.parametrize("name", ["top_logprobs", "moe_top8", "grouped_router"])
 def test_the_rounds_of_a_topk_hide_nothing(name, toolchain):
-    """One more instruction for each key costs top_logprobs a quarter of its speed."""
+    """On an H100, hiding the keys makes a top 8 take 11% to 14% longer, and a top 32 65%."""
     text = toolchain.emit(Program(ROOT / f"examples/engines/{name}.fus")).read_text()
     assert "max_value.add(" in text
     assert ".add(opaque(" not in text

@@ -211,3 +211,23 @@ def test_a_row_is_not_reduced_again_for_each_of_its_elements(compiled):
     source = compiled((ROOT / "tests/cases/rows_read_out_of_step.fus").read_text())
     for fusion in json.loads(source.with_suffix(".json").read_text())["fusions"]:
         assert len(fusion["variants"][0]["launches"]) > 1, fusion["name"]
+
+
+@pytest.mark.parametrize(
+    ("results", "width", "launches"), [(2, 50257, 1), (16, 50257, 1), (16, 128256, 1), (17, 50257, 2), (64, 128256, 2)]
+)
+def test_a_row_keeps_its_vectors_however_many_results_share_its_reduction(compiled, results, launches, width):
+    program = f"""fusion picked(x: bf16[1024, {width}], ids: i32[1024, {results}]) -> (y: f32) {{
+      y = gather(x, -1, ids) - logsumexp(x, -1, keepdim=True)
+    }}"""
+    source = compiled(program)
+    assert len(first_variant(source)["launches"]) == launches
+    assert re.search(r"Vector<bf16, 8> x_in\w*\[4\]", kernels(source)[0])
+
+
+def test_a_long_record_is_written_by_the_launch_that_finds_its_scale(compiled):
+    program = """fusion record(x: bf16[M, 128]) -> (y: f32) {
+      scale = x.abs().amax(-1, keepdim=True)
+      y = cat([scale, (x / scale).view(M, 32, 4).sum(-1)], -1)
+    }"""
+    assert len(first_variant(compiled(program))["launches"]) == 1

@@ -39,6 +39,7 @@ typedef struct {
   bool is_atomic;    // it cannot be split or expanded: a scan or a chain runs along it
   bool is_mirrored;  // its axis runs backwards, for a scan from the end
   bool is_owned;     // one thread holds all of its values
+  bool has_pieces;   // a selection tells its values apart, as that of a `cat` does
   bool is_picked;    // its two values are exchanged, within a thread or between lanes
 
   int tile;         // a thread holds this many consecutive values

@@ -50,7 +50,7 @@ int registers_per_tile(const Draft *draft, VarSet along) {
 }
 
 int tiles_for_bytes(const Draft *draft, int bytes) {
-  int loaded = bytes_per_tile(draft, ~0ULL, 1), elements = tile_elements(draft->region, ~0ULL), tiles = 1;
+  int loaded = bytes_per_tile(draft, ~0ULL, 1), elements = tile_elements(draft->region, ~draft->results), tiles = 1;
   int most = draft->planner->mode == MODE_GENERAL ? 4 : 16;
   while (tiles < most && 2 * tiles * loaded <= bytes && 2 * tiles * elements <= (loaded ? 64 : 16)) tiles *= 2;
   return tiles;

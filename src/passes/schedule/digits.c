@@ -191,6 +191,7 @@ static bool refine_comparison(Space *space, const Expr *choice) {
   Planner *planner = space->planner;
   Expr *comparison = choice->args[0];
   VarSet set = digits_in(space, comparison);
+  EACH(digit, space->digits)(*digit)->has_pieces |= ((*digit)->bit & set) != 0;
   if (!set || set & (set - 1)) return false;
   if (can_own(space, set, MOST_EQUAL_PIECES)) {
     own(space, set);

@@ -201,7 +201,7 @@ static void add_up(Draft *draft) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
   Expr *threads = number(planner, 1), *blocks = expr_select(region->runs_if, number(planner, 1), number(planner, 0));
-  int held = tile_elements(region, ~0ULL);
+  int held = tile_elements(region, ~draft->results);
   EACH(band, region->bands) {
     threads = expr_mul(threads, band->threads);
     blocks = expr_mul(blocks, band->blocks);
@@ -288,6 +288,20 @@ static void lead_across_long_rows(Draft *draft) {
   }
 }
 
+static VarSet result_digits(const Draft *draft, const ExprList *expressions) {
+  const Access *leading = draft->leading;
+  if (!leading || !leading->run || !(leading->order.items[0]->bit & draft->blocking) || draft->partial) return 0;
+  VarSet results = 0;
+  EACH(digit, draft->region->digits) results |= (*digit)->is_owned ? (*digit)->bit & ~draft->blocking : 0;
+  EACH(access, draft->accesses) {
+    if (access->digits & draft->blocking) results &= ~access->digits;
+  }
+  EACH(e, *expressions) {
+    if ((*e)->op == OP_REDUCE) results &= ~(variables_in(&draft->planner->digit_use, *e) | reduction_of(*e)->over);
+  }
+  return results;
+}
+
 void schedule_region(Planner *planner, Region *region, const Launch *beside, bool is_followed) {
   Draft draft = {.planner = planner,
                  .region = region,
@@ -307,6 +321,7 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
     if ((*e)->op == OP_REDUCE && reduction_of(*e)->kind == REDUCE_CHAIN)
       draft.chained |= reduction_of(*e)->over | variables_in(&planner->digit_use, (*e)->args[2]);
   }
+  draft.results = result_digits(&draft, &all);
   draft.is_lesser = planner->has_major_region && is_lesser_work(planner, &region->digits);
   if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading && !draft.is_lesser)
     draft.is_small = ask(planner, expr_with_int(OP_LE, volume(planner, &region->digits, ~0ULL), SMALL_ELEMENTS));

@@ -68,7 +68,8 @@ static bool shift_rows(Draft *draft) {
   bool is_reduced = digit->bit & (draft->blocking | draft->partial);
   bool pays = draft->region->reductions.count ? is_reduced : type_bytes(leading->buffer->storage) < 4;
   pays = pays && keeps_shift(draft, digit, variables_in(&planner->digit_use, start));
-  EACH(other, draft->region->digits) pays &= !(*other)->is_picked && (*other)->tile == 1;
+  EACH(other, draft->region->digits) pays &= !(*other)->is_picked;
+  pays &= tile_elements(draft->region, ~draft->results) == 1;
   if (!pays || width == 1 || !expr_is(stride_along(leading, digit), 1) || start->depth > 4 || holds_a_load(start))
     return false;
   if (!wish(draft, expr_at_most(number(planner, SHORTEST_RAGGED), digit->extent))) return false;

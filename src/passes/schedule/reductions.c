@@ -286,6 +286,15 @@ static bool is_shared_within_digits(Space *space, Expr *read) {
   return !is_known(space->planner, expr_at_most(readers, most));
 }
 
+// Every thread along a row computes all of the results that it owns. Past a few, a launch of their own costs less.
+// Pieces do not count: each may have a reduction to itself, as the rounds of a `topk` do, or hold the row again.
+static bool has_many_results(Space *space, const Tensor *tensor, VarSet free) {
+  VarSet alike = 0;
+  EACH(digit, space->digits) alike |= (*digit)->is_owned || (*digit)->has_pieces ? 0 : (*digit)->bit & free;
+  return alike && !can_own(space, alike, MOST_REPEATS) &&
+         estimate(space->planner, inner_volume(space->planner, tensor)) > MOST_RESULTS;
+}
+
 Expr *inline_reduction(Inliner *inliner, Expr *read) {
   Space *space = inliner->space;
   Tensor *tensor = read->tensor;
@@ -330,6 +339,7 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
     return obstruct(inliner, tensor, "would be computed again in each pass over its row");
   if (!is_merger && is_shared_within_digits(space, read))
     return obstruct(inliner, tensor, "would be computed again for each element that reads it");
+  if (has_many_results(space, tensor, free)) return obstruct(inliner, tensor, "is needed by many results");
   own(space, free);
   return with_own_digits(inliner, read, axes, REDUCE_BLOCKING);
 }

@@ -244,15 +244,15 @@ static bool hold(Rows *rows) {
 static void stream(Rows *rows, bool is_read_again) {
   Planner *planner = rows->planner;
   int repeat = knob(planner->options, "repeat", tiles_for_bytes(rows->draft, 64)), largest = rows->largest_cluster;
-  int block = knob(planner->options, "threads",
-                   tile_elements(rows->region, ~0ULL) > WARP ? flexible_threads(rows->draft) : USUAL_THREADS);
+  int elements = tile_elements(rows->region, ~rows->draft->results);
+  int block = knob(planner->options, "threads", elements > WARP ? flexible_threads(rows->draft) : USUAL_THREADS);
   bool has_scan = reduced_digits(&rows->region->reductions, REDUCE_SCAN),
        merges = rows->region->reductions.items[0]->merges;
   if (merges && !rows->outer && !rows->draft->shares_launch &&
       !is_known(planner, expr_substitute(fits(rows, block * repeat), &planner->variant.derived)))
     block = 2 * WIDEST_BLOCK;
   bool may_cluster = largest > 1 && !has_scan && !merges && !rows->draft->is_lesser && !rows->draft->partial &&
-                     planner->mode <= MODE_RAGGED && tile_elements(rows->region, ~0ULL) > 1;
+                     planner->mode <= MODE_RAGGED && elements > 1;
   // Rows that are read again are few at a time, so that they are still in L2.
   Expr *is_long = expr_less(number(planner, 2LL * block * repeat), rows->width);
   if (may_cluster && ask(planner, is_read_again ? is_long : expr_and(is_long, is_few(rows, 2 * sm_count(planner))))) {

@@ -42,7 +42,7 @@ static void cover(Draft *draft, const Access *access, int width) {
     int span = spanned_run(access), tile = digit->tile * width / (int)gcd(width, span);
     if (digit->is_picked || digit->may_be_empty || digit->bit & draft->chained) return;
     int growth = expr_is(digit->extent, 2) ? 2 : tile / digit->tile;
-    if (tile_elements(draft->region, ~0ULL) * growth > LARGEST_TILE) return;
+    if (tile_elements(draft->region, ~draft->results) * growth > LARGEST_TILE) return;
     if (expr_is_const(digit->extent)) {
       int64_t extent = digit->extent->integer, whole = span / digit->tile * extent;
       bool is_narrow =
