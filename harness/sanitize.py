@@ -17,7 +17,7 @@ from harness.check import bound_flags
 from harness.isolation import cores
 from harness.launcher import Launcher, pointer_to
 from harness.program import Fusion, Program, Values, find_programs
-from harness.toolchain import Toolchain, calls_library, default_fusec
+from harness.toolchain import Failure, Toolchain, calls_library, default_fusec
 from harness.torch_ops import DTYPES
 
 TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
@@ -83,7 +83,10 @@ def main() -> int:
     shards = max(1, cores() // len(TOOLS))
     if args.shard is not None:
         for program, flags in builds[args.shard :: shards]:
-            launch_all(toolchain, program, flags)
+            try:
+                launch_all(toolchain, program, flags)
+            except (Failure, RuntimeError) as error:
+                sys.exit(f"{shlex.join([str(program.path), *flags])}: {str(error).splitlines()[0]}")
         return 0
     with ThreadPoolExecutor(cores()) as pool:
         list(pool.map(lambda build: toolchain.build(toolchain.emit(*build)), builds))
