@@ -225,9 +225,16 @@ def test_a_row_keeps_its_vectors_however_many_results_share_its_reduction(compil
     assert re.search(r"Vector<bf16, 8> x_in\w*\[4\]", kernels(source)[0])
 
 
-def test_a_long_record_is_written_by_the_launch_that_finds_its_scale(compiled):
-    program = """fusion record(x: bf16[M, 128]) -> (y: f32) {
+@pytest.mark.parametrize(
+    "results",
+    [
+        "cat([scale, (x / scale).view(M, 32, 4).sum(-1)], -1)",
+        "(x[:, None, :] > arange(20)[:, None]).float().sum(-1) / x.abs().sum(-1, keepdim=True)",
+    ],
+)
+def test_many_results_that_need_the_row_stay_with_its_reduction(compiled, results):
+    program = f"""fusion summary(x: bf16[M, 128]) -> (y: f32) {{
       scale = x.abs().amax(-1, keepdim=True)
-      y = cat([scale, (x / scale).view(M, 32, 4).sum(-1)], -1)
-    }"""
+      y = {results}
+    }}"""
     assert len(first_variant(compiled(program))["launches"]) == 1

@@ -25,6 +25,8 @@ void want(Inliner *inliner, Expr *e) {
   map_put(&inliner->seen, e, e);
   for (int i = 0; i < e->count; i++) want(inliner, e->args[i]);
   if (e->op != OP_READ) return;
+  if (e->tensor->kind == TENSOR_REDUCE && !is_stored(inliner->planner, e->tensor))
+    inliner->varied |= digits_in(inliner->space, e);
   Arena *arena = inliner->planner->arena;
   if (!map_get(&inliner->wanted, e->tensor)) map_put(&inliner->wanted, e->tensor, NEW(arena, ExprList));
   PUSH(arena, (ExprList *)map_get(&inliner->wanted, e->tensor), e);
@@ -263,7 +265,7 @@ static bool attempt(Space *space) {
                    .reduced_tensors = empty,
                    .reduced_axes = empty};
   renew_facts(space);
-  Inliner inliner = {space, planner, empty, empty, empty, empty, empty, 0, 0, false};
+  Inliner inliner = {space, planner, empty, empty, empty, empty, empty, 0, 0, 0, false};
   EACH(digit, space->digits)(*digit)->is_picked = false;
   EACH(member, space->members) inliner.active |= member_digits(space, member, 0, member->sink->rank);
   EACH(member, space->members) add_stores(&inliner, member);

@@ -11,6 +11,7 @@ typedef struct {
   Map resolved; // expression -> the same without reads
   Map seen, refined;
   VarSet active; // the sinks' digits, and those that reductions have claimed
+  VarSet varied; // along these, the result of a wanted reduction changes
   int reductions_met;
   bool starts_over;
 } Inliner;

@@ -287,10 +287,11 @@ static bool is_shared_within_digits(Space *space, Expr *read) {
 }
 
 // Every thread along a row computes all of the results that it owns. Past a few, a launch of their own costs less.
-// Pieces do not count: each may have a reduction to itself, as the rounds of a `topk` do, or hold the row again.
-static bool has_many_results(Space *space, const Tensor *tensor, VarSet free) {
-  VarSet alike = 0;
-  EACH(digit, space->digits) alike |= (*digit)->is_owned || (*digit)->has_pieces ? 0 : (*digit)->bit & free;
+// That excludes results that may need the row too: the bins of a histogram, or pieces such as the rounds of a `topk`.
+static bool has_many_results(const Inliner *inliner, const Tensor *tensor, VarSet free) {
+  Space *space = inliner->space;
+  VarSet alike = free & ~owned_digits(space) & ~inliner->varied;
+  EACH(digit, space->digits) alike &= (*digit)->has_pieces ? ~(*digit)->bit : ~0ULL;
   return alike && !can_own(space, alike, MOST_REPEATS) &&
          estimate(space->planner, inner_volume(space->planner, tensor)) > MOST_RESULTS;
 }
@@ -339,7 +340,7 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
     return obstruct(inliner, tensor, "would be computed again in each pass over its row");
   if (!is_merger && is_shared_within_digits(space, read))
     return obstruct(inliner, tensor, "would be computed again for each element that reads it");
-  if (has_many_results(space, tensor, free)) return obstruct(inliner, tensor, "is needed by many results");
+  if (has_many_results(inliner, tensor, free)) return obstruct(inliner, tensor, "is needed by many results");
   own(space, free);
   return with_own_digits(inliner, read, axes, REDUCE_BLOCKING);
 }
