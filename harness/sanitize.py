@@ -17,10 +17,11 @@ from harness.check import bound_flags
 from harness.isolation import cores
 from harness.launcher import Launcher, pointer_to
 from harness.program import Fusion, Program, Values, find_programs
-from harness.toolchain import Failure, Toolchain, calls_library, default_fusec
+from harness.toolchain import Toolchain, calls_library, default_fusec
 from harness.torch_ops import DTYPES
 
 TOOLS = ["memcheck", "racecheck", "synccheck", "initcheck"]
+STARTING = "starting "
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -63,13 +64,22 @@ def launch_all(toolchain: Toolchain, program: Program, flags: list[str]) -> None
                 launch(fusion, library, values, offset, make)
 
 
+def failure_report(done: subprocess.CompletedProcess[str]) -> str:
+    """The tool names the kernel of each error that it finds, but not of one that ends the process."""
+    lines = done.stdout.splitlines(keepends=True)
+    started = [line.removeprefix(STARTING) for line in lines if line.startswith(STARTING)]
+    findings = "".join(line for line in lines if not line.startswith(STARTING))
+    last = started[-1].strip() if started else "none"
+    return f"FAIL\n{findings[:1200]}{done.stderr[-400:]}\nThe last program to start: {last}"
+
+
 def sanitize(tool: str, shard: int) -> bool:
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "3"]
     command += ["--report-api-errors", "no", "--show-backtrace", "no"]
     command += [sys.executable, "-m", "harness.sanitize", *sys.argv[1:], "--packed", "--shard", str(shard)]
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "OMP_NUM_THREADS": "1"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    verdict = f"FAIL\n{done.stdout[:1200]}{done.stderr[-400:]}" if done.returncode else "clean"
+    verdict = failure_report(done) if done.returncode else "clean"
     print(f"{tool}, part {shard + 1}: {verdict}", flush=True)
     return done.returncode == 0
 
@@ -80,13 +90,11 @@ def main() -> int:
     programs = [Program(path, args.flags) for path in find_programs(args.paths)]
     builds: list[tuple[Program, list[str]]] = [(program, []) for program in programs]
     builds += [(program, flags) for program in programs if (flags := bound_flags(program))]
-    shards = max(1, cores() // len(TOOLS))
+    shards = max(1, min(len(builds), cores() // len(TOOLS)))  # the tool fails a process that launches nothing
     if args.shard is not None:
         for program, flags in builds[args.shard :: shards]:
-            try:
-                launch_all(toolchain, program, flags)
-            except (Failure, RuntimeError) as error:
-                sys.exit(f"{shlex.join([str(program.path), *flags])}: {str(error).splitlines()[0]}")
+            print(STARTING + shlex.join([str(program.path), *flags]), flush=True)  # a fault may abort the process
+            launch_all(toolchain, program, flags)
         return 0
     with ThreadPoolExecutor(cores()) as pool:
         list(pool.map(lambda build: toolchain.build(toolchain.emit(*build)), builds))

@@ -11,6 +11,7 @@ import torch
 from bench.clock import busy_nanoseconds
 from bench.report import results_of, summary, table
 from bench.rows import expand_trial
+from harness import sanitize
 from harness.accuracy import Tolerance, disagreement
 from harness.isolation import isolated
 from harness.memory import Placed
@@ -104,3 +105,17 @@ def test_benchmark_report_takes_the_best_peer():
 
 def test_readme_example_runs():
     assert "8000 of 8000 results are right" in run(ROOT / "scripts/example.sh")
+
+
+def test_sanitizing_one_program_takes_one_part_and_names_it_on_failure(tmp_path, monkeypatch, capsys):
+    program = tmp_path / "model.fus"
+    program.write_text("# check: N=4\nfusion twice(x: f32[N]) -> (y: f32) { y = x * 2 }\n")
+    tool = tmp_path / "compute-sanitizer"
+    tool.write_text("#!/bin/sh\necho starting first.fus; echo starting model.fus; echo == illegal address; exit 1\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(sanitize, "cores", lambda: 16)
+    monkeypatch.setattr("sys.argv", ["sanitize", str(program), "--tools", "synccheck", "--out", str(tmp_path)])
+    assert sanitize.main() == 1
+    report = "synccheck, part 1: FAIL\n== illegal address\n\nThe last program to start: model.fus\n"
+    assert capsys.readouterr().out == report
