@@ -37,6 +37,12 @@ VarSet variables_in(Map *memo, Expr *e) {
   return set;
 }
 
+VarSet owned_digits(const DigitList *digits) {
+  VarSet set = 0;
+  EACH(digit, *digits) set |= (*digit)->is_owned ? (*digit)->bit : 0;
+  return set;
+}
+
 VarSet reduced_digits(const ReductionList *reductions, ReductionKind kind) {
   VarSet set = 0;
   EACH(reduction, *reductions) {

@@ -157,6 +157,7 @@ const char *combiner_name(Combiner combiner);
 VarSet variables_in(Map *memo, Expr *e);
 // The union of the digits that its reductions of this kind run over.
 VarSet reduced_digits(const ReductionList *reductions, ReductionKind kind);
+VarSet owned_digits(const DigitList *digits);
 bool is_overwritten(const Region *region, const Buffer *buffer);
 // Every subexpression of the stores, operands first.
 ExprList store_expressions(Arena *arena, const StoreList *stores);

@@ -87,12 +87,6 @@ void own(Space *space, VarSet set) {
   }
 }
 
-VarSet owned_digits(const Space *space) {
-  VarSet set = 0;
-  EACH(digit, space->digits) set |= (*digit)->is_owned ? (*digit)->bit : 0;
-  return set;
-}
-
 VarSet inner_digits(const Space *space) {
   VarSet set = 0;
   EACH(digit, space->digits) set |= (*digit)->is_inner ? (*digit)->bit : 0;

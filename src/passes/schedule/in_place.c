@@ -38,7 +38,8 @@ static bool fence(Space *space, VarSet row) {
     if ((*digit)->may_be_empty || ((*digit)->is_picked && !((*digit)->bit & row))) return false;
   }
   EACH(reduction, space->reductions) {
-    if ((*reduction)->kind != REDUCE_BLOCKING || ((*reduction)->over ^ row) & ~owned_digits(space)) return false;
+    if ((*reduction)->kind != REDUCE_BLOCKING || ((*reduction)->over ^ row) & ~owned_digits(&space->digits))
+      return false;
   }
   if (space->fenced) return space->fenced == row;
   if (!ask(space->planner, expr_with_int(OP_LE, volume(space->planner, &space->digits, row), LONGEST_FENCED_ROW)))
@@ -87,7 +88,8 @@ static bool has_false_writers(Space *space, const Member *member) {
 
 // Whether the read runs along a row that the member's store lacks, and another store may walk that row after it.
 static bool is_read_in_a_later_pass(Space *space, Expr *read, const Member *member) {
-  VarSet row = digits_in(space, read) & ~member_digits(space, member, 0, member->sink->rank) & ~owned_digits(space);
+  VarSet row =
+      digits_in(space, read) & ~member_digits(space, member, 0, member->sink->rank) & ~owned_digits(&space->digits);
   EACH(store, space->stores) {
     if (store->digits & row) return true;
   }

@@ -271,13 +271,18 @@ static void own_short_reductions(Draft *draft) {
   draft->blocking = 0;
 }
 
+// Whether the leading access runs along rows that are reduced whole, not in parts.
+static bool leads_along_rows(const Draft *draft) {
+  const Access *leading = draft->leading;
+  return leading && leading->run && leading->order.items[0]->bit & draft->blocking && !draft->partial;
+}
+
 // A block cannot hold enough long rows to transpose them, but it can stream them as columns.
 static void lead_across_long_rows(Draft *draft) {
   Planner *planner = draft->planner;
   const Access *leading = draft->leading;
-  if (!leading || !leading->run || !(leading->order.items[0]->bit & draft->blocking) || draft->partial ||
-      draft->region->fenced || planner->mode != MODE_VECTOR || planner->options->batch_invariant ||
-      reduced_digits(&draft->region->reductions, REDUCE_SCAN) ||
+  if (!leads_along_rows(draft) || draft->region->fenced || planner->mode != MODE_VECTOR ||
+      planner->options->batch_invariant || reduced_digits(&draft->region->reductions, REDUCE_SCAN) ||
       estimate(planner, volume(planner, &draft->region->digits, draft->blocking)) <= LONGEST_TRANSPOSED_ROW)
     return;
   EACH(access, draft->accesses) {
@@ -289,10 +294,8 @@ static void lead_across_long_rows(Draft *draft) {
 }
 
 static VarSet result_digits(const Draft *draft, const ExprList *expressions) {
-  const Access *leading = draft->leading;
-  if (!leading || !leading->run || !(leading->order.items[0]->bit & draft->blocking) || draft->partial) return 0;
-  VarSet results = 0;
-  EACH(digit, draft->region->digits) results |= (*digit)->is_owned ? (*digit)->bit & ~draft->blocking : 0;
+  if (!leads_along_rows(draft)) return 0;
+  VarSet results = owned_digits(&draft->region->digits) & ~draft->blocking;
   EACH(access, draft->accesses) {
     if (access->digits & draft->blocking) results &= ~access->digits;
   }

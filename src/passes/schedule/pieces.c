@@ -64,7 +64,7 @@ static bool cut_before_transposed(Space *space) {
   EACH(access, accesses) across |= access->is_major && access->run ? access->order.items[0]->bit & rows : 0;
   ExprList all = store_expressions(space->planner->arena, &space->stores);
   EACH(e, all) {
-    if ((*e)->op == OP_SELECT && digits_in(space, (*e)->args[0]) & across & ~owned_digits(space) &&
+    if ((*e)->op == OP_SELECT && digits_in(space, (*e)->args[0]) & across & ~owned_digits(&space->digits) &&
         !(*e)->args[1]->on_host && !(*e)->args[2]->on_host && cut_at(space, (*e)->args[0], 0, sink->rank - 1))
       return true;
   }
@@ -79,15 +79,15 @@ bool cut_between_pieces(Space *space) {
     return false;
   bool is_unmatched = space->obstacle && space->obstacle->kind == TENSOR_REDUCE;
   EACH(digit, space->digits) is_unmatched |= (*digit)->is_inner;
-  bool is_owned =
-      sink->rank && !(member_digits(space, space->members.items, sink->rank - 1, sink->rank) & ~owned_digits(space));
+  bool is_owned = sink->rank && !(member_digits(space, space->members.items, sink->rank - 1, sink->rank) &
+                                  ~owned_digits(&space->digits));
   if (is_unmatched && (space->obstacle || !is_owned) && cut_row(planner, sink)) return true;
   if (space->obstacle || !space->reductions.count) return false;
   if (sink->rank > 1 && cut_before_transposed(space)) return true;
   if (space->reductions.count < 2) return false;
   ExprList all = store_expressions(planner->arena, &space->stores);
   EACH(e, all) {
-    if ((*e)->op != OP_SELECT || !(digits_in(space, (*e)->args[0]) & ~owned_digits(space))) continue;
+    if ((*e)->op != OP_SELECT || !(digits_in(space, (*e)->args[0]) & ~owned_digits(&space->digits))) continue;
     if (holds_a_reduction((*e)->args[1]) && holds_a_reduction((*e)->args[2]) &&
         cut_at(space, (*e)->args[0], 0, sink->rank - 1))
       return true;

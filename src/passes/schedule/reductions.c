@@ -290,7 +290,7 @@ static bool is_shared_within_digits(Space *space, Expr *read) {
 // That excludes results that may need the row too: the bins of a histogram, or pieces such as the rounds of a `topk`.
 static bool has_many_results(const Inliner *inliner, const Tensor *tensor, VarSet free) {
   Space *space = inliner->space;
-  VarSet alike = free & ~owned_digits(space) & ~inliner->varied;
+  VarSet alike = free & ~owned_digits(&space->digits) & ~inliner->varied;
   EACH(digit, space->digits) alike &= (*digit)->has_pieces ? ~(*digit)->bit : ~0ULL;
   return alike && !can_own(space, alike, MOST_REPEATS) &&
          estimate(space->planner, inner_volume(space->planner, tensor)) > MOST_RESULTS;
@@ -314,10 +314,10 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
   bool may_match = !is_merger || !(free & ~inner_digits(space));
   if (may_match && match(space, tensor, free, axes, &over) && over && nests(space, over)) {
     // Along the other digits it is computed again, which is cheap only for a block that walks these anyway.
-    VarSet others = free & ~over & ~owned_digits(space);
+    VarSet others = free & ~over & ~owned_digits(&space->digits);
     bool is_walked = !(over & ~blocking_digits(space));
     if (others && !is_walked && can_own(space, others, MOST_REPEATS)) own(space, others);
-    if (is_walked || !(others & ~owned_digits(space)) || completes_tile(space, tensor, over, others))
+    if (is_walked || !(others & ~owned_digits(&space->digits)) || completes_tile(space, tensor, over, others))
       return reduction_at(space, tensor, REDUCE_BLOCKING, axes, over, read->field);
   }
   Expr *few = is_merger ? NULL : written_out(space, read);

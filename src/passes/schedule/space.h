@@ -53,7 +53,6 @@ int kept_rank(const Sink *sink);
 // Whether a thread can hold all of these digits' values, and with those that it owns already no more than `most`.
 bool can_own(const Space *space, VarSet set, int most);
 void own(Space *space, VarSet set);
-VarSet owned_digits(const Space *space);
 VarSet inner_digits(const Space *space);
 // In the members' axes.
 void replace_digit(Space *space, const Digit *digit, Expr *value);

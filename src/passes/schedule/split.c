@@ -244,7 +244,8 @@ Tensor *scatters_stores(Space *space) {
 
 Tensor *split_reduction(Space *space, bool saves_a_pass) {
   Planner *planner = space->planner;
-  VarSet blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING), owned = owned_digits(space), stored = 0;
+  VarSet blocking = reduced_digits(&space->reductions, REDUCE_BLOCKING), owned = owned_digits(&space->digits),
+         stored = 0;
   Candidate candidate = {.reduction = outermost_reduction(space, blocking), .saves_a_pass = saves_a_pass};
   if (!candidate.reduction || reduced_digits(&space->reductions, REDUCE_SCAN)) return NULL;
   EACH(store, space->stores) stored |= store->digits;
