@@ -55,9 +55,9 @@ $(GENERATED)/%.c $(GENERATED)/%.h: src/frontend/%.l
 embed = { echo 'const char $(1)[] = ""'; for file in $(2); do cat $$file; echo; done | \
   od -An -v -tx1 | sed 's/  */\\x/g; s/.*/"&"/'; echo ';'; } > $@
 
-$(GENERATED)/prelude_text.c: src/frontend/prelude.fus
+$(GENERATED)/prelude_text.c: src/frontend/prelude.fus src/frontend/numpy.fus
 	@mkdir -p $(@D)
-	$(call embed,prelude_text,$<)
+	$(call embed,prelude_text,$^)
 
 # The folder is a prerequisite so that removing a file counts as a change.
 $(GENERATED)/device_helpers_text.c: $(DEVICE_HELPERS) src/backend/device

@@ -35,7 +35,8 @@ typedef enum {
 
   AST_BLOCK,     // items
   AST_ASSIGN,    // first = second, where second may be another assignment
-  AST_RETURN,    // return first
+  AST_AUGMENT,   // first text= second
+  AST_RETURN,    // return first, which may be NULL
   AST_IF,        // items: an AST_BRANCH for the `if`, and for each `else`
   AST_BRANCH,    // the block second, under the condition first, which is NULL for a plain `else`
   AST_FOR,       // for first in second third

@@ -1,9 +1,11 @@
-// Calls: finding the function, matching arguments to parameters, and inlining a def.
+// Calls: matching arguments to parameters, and inlining a def.
 #include <string.h>
 
+#include "frontend/aliases.h"
 #include "frontend/interpret.h"
 #include "frontend/library.h"
 #include "frontend/ops/builtin.h"
+#include "frontend/writes.h"
 
 typedef struct {
   const char *name;
@@ -11,13 +13,6 @@ typedef struct {
 } Formal;
 
 typedef VEC(Formal) Signature;
-
-// One of the two is set.
-typedef struct {
-  const char *name;
-  const Ast *def;
-  const Builtin *builtin;
-} Function;
 
 typedef struct {
   const Ast *node;
@@ -135,59 +130,17 @@ static const Value *inline_def(Context *c, const Ast *def, const Value **argumen
     if (frame->function == def) fail(c, "'%s' calls itself; a def is inlined, so it may not recurse", def->text);
   if (c->frame->depth == MAX_INLINE_DEPTH) fail(c, "defs call each other more than %d deep", MAX_INLINE_DEPTH);
   spend(c, 4);
+  for (int i = 0; i < def->items.count && def->location.source != c->library->prelude; i++)
+    if (arguments[i]) arguments[i] = under_new_name(c, arguments[i], false);
   Frame frame = {c->frame, def, c->at, c->frame->depth + 1, .variables = {.arena = c->arena}};
   c->frame = &frame;
   for (int i = 0; i < def->items.count; i++)
     if (!arguments[i]) arguments[i] = interpret(c, def->items.items[i]->first);
   for (int i = 0; i < def->items.count; i++) set_variable(c, def->items.items[i]->text, arguments[i]);
   run_block(c, def->third);
-  c->at = def->location;
-  if (!frame.returned) fail(c, "'%s' ends without a 'return'", def->text);
   c->frame = frame.caller;
   c->at = frame.call_site;
-  return frame.returned;
-}
-
-bool is_function_name(const Context *c, const char *name) {
-  const Library *library = c->library;
-  return map_get(&library->defs, name) || map_get(&library->prelude_defs, name) || map_get(&library->builtins, name);
-}
-
-static _Noreturn void fail_unknown_function(Context *c, const char *name) {
-  Library *library = c->library;
-  size_t length = strlen(name);
-  const char *stem = intern(&library->names, arena_printf(c->arena, "%.*s", (int)length - 1, name));
-  if (name[length - 1] == '_' && is_function_name(c, stem))
-    fail(c, "values are immutable, so there is no '%s'; write x = x.%s(...)", name, stem);
-  if (map_get(&library->fusions_by_name, name))
-    fail(c, "'%s' is a fusion, which cannot be called; make it a def", name);
-  Suggestion suggestion = {.typed = name};
-  EACH(def, library->def_list) suggestion_consider(&suggestion, (*def)->text);
-  EACH(builtin, library->builtin_names) suggestion_consider(&suggestion, *builtin);
-  fail(c, "unknown function '%s'%s", name, suggestion_text(c->arena, &suggestion));
-}
-
-// The user's defs hide the others, except from the prelude and from `torch.f`. Names with `_` are the prelude's own.
-static Function find_function(Context *c, const Ast *call, bool is_qualified) {
-  const Library *library = c->library;
-  bool in_prelude = call->location.source == library->prelude;
-  Function function = {.name = call->text};
-  if (!in_prelude && !is_qualified) function.def = map_get(&library->defs, call->text);
-  if (!function.def && (in_prelude || call->text[0] != '_')) {
-    function.def = map_get(&library->prelude_defs, call->text);
-    function.builtin = map_get(&library->builtins, call->text);
-  }
-  if (!function.def && !function.builtin) fail_unknown_function(c, call->text);
-  return function;
-}
-
-// `F` is also a common name for a size. `F.silu(x)` then still means `silu(x)`, since `silu(F, x)` would mean nothing.
-static bool is_qualified_call(Context *c, const Ast *call) {
-  if (!call->first) return false;
-  if (is_module(c, call->first)) return true;
-  if (call->first->kind != AST_NAME || strcmp(call->first->text, "F") != 0 || !call->items.count) return false;
-  bool is_functional = map_get(&c->library->prelude_defs, call->text) || strcmp(call->text, "pad") == 0;
-  return is_functional && is_integer(look_up(c, call->first));
+  return frame.returned ? frame.returned : value_new(c, (Value){.kind = VALUE_NONE});
 }
 
 static void add_argument(Context *c, Arguments *arguments, const Ast *node) {
@@ -205,20 +158,36 @@ static void add_argument(Context *c, Arguments *arguments, const Ast *node) {
   }
 }
 
+static const Value *update_first_argument(Context *c, Function function, const Value *target, const Value *result) {
+  if (!target->alias) fail_kind(c, target, arena_printf(c->arena, "what '%s' updates", function.name), "a tensor");
+  if (result != target) overwrite(c, target, as_tensor(c, snapshot(c, result), "the result"));
+  return target;
+}
+
 const Value *interpret_call(Context *c, const Ast *call, int wanted_pieces) {
   Arguments arguments = {0};
-  bool is_qualified = is_qualified_call(c, call);
-  if (call->first && !is_qualified) append_value(c, &arguments.positional, interpret(c, call->first));
+  Namespace module = module_of_call(c, call);
+  bool is_method = call->first && !module;
+  if (is_method) append_value(c, &arguments.positional, interpret(c, call->first));
   c->at = call->location;
-  Function function = find_function(c, call, is_qualified);
+  Function function = find_function(c, call, module);
   EACH(argument, call->items) add_argument(c, &arguments, *argument);
   c->at = call->location;
+  const Ast *outer_numpy_call = c->numpy_call;
+  if (module == MODULE_NUMPY) c->numpy_call = call;
   const Value **slots = match_arguments(c, function, &arguments);
-  if (function.def) return inline_def(c, function.def, slots);
-  return function.builtin->run(c, &(Call){function.name, function.builtin->variant, slots, wanted_pieces});
+  const Value *target = function.is_in_place ? slots[0] : NULL;
+  const Value *result =
+      function.def ? inline_def(c, function.def, slots)
+                   : run_builtin(c, function.builtin, (Call){function.name, 0, is_method, slots, wanted_pieces},
+                                 signature_of(c->library, function)->count);
+  c->numpy_call = outer_numpy_call;
+  return target ? update_first_argument(c, function, target, result) : result;
 }
 
 const Value *apply_operator(Context *c, const char *name, const Value *a, const Value *b) {
   const Builtin *builtin = map_get(&c->library->builtins, name);
-  return builtin->run(c, &(Call){name, builtin->variant, (const Value *[]){a, b}, 0});
+  bool has_sequence = a->kind == VALUE_SEQUENCE || (b && b->kind == VALUE_SEQUENCE);
+  if (has_sequence && !name[1] && strchr("+-*", name[0])) return sequence_arithmetic(c, builtin->variant, a, b);
+  return run_builtin(c, builtin, (Call){name, .args = (const Value *[]){a, b}}, 2);
 }

@@ -43,19 +43,25 @@ static Site user_site(const Context *c) {
   return site;
 }
 
+bool is_in_prelude(const Context *c) {
+  return c->frame->function && c->frame->function->location.source == c->library->prelude;
+}
+
 Location user_location(const Context *c) { return user_site(c).location; }
 
 __attribute__((format(printf, 2, 0))) static const char *compose(const Context *c, const char *format,
                                                                  va_list arguments) {
   char message[MAX_MESSAGE_BYTES];
   vsnprintf(message, sizeof message, format, arguments);
-  const char *function = user_site(c).prelude_function;
+  const char *function = c->numpy_call ? NULL : user_site(c).prelude_function;
   return arena_printf(c->arena, "%s%s%s", function ? function : "", function ? ": " : "", message);
 }
 
-static _Noreturn void fail_with(const Context *c, const char *message) {
+static _Noreturn void fail_with(const Context *c, const char *message, Location place, const char *note) {
   Site site = user_site(c);
   report_at(site.location, "error", "%s", message);
+  if (note) report_at(place, "note", "%s", note);
+  if (c->numpy_call) report_at(c->numpy_call->location, "note", "this is NumPy's '%s'", c->numpy_call->text);
   int notes = 0;
   for (const Frame *frame = site.frame; frame->function; frame = frame->caller)
     if (++notes < MAX_NOTES || !frame->caller->function)
@@ -68,7 +74,15 @@ void fail(const Context *c, const char *format, ...) {
   va_start(arguments, format);
   const char *message = compose(c, format, arguments);
   va_end(arguments);
-  fail_with(c, message);
+  fail_with(c, message, c->at, NULL);
+}
+
+void fail_with_note(const Context *c, Location place, const char *note, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = compose(c, format, arguments);
+  va_end(arguments);
+  fail_with(c, message, place, note);
 }
 
 void spend(Context *c, int steps) {
@@ -89,7 +103,7 @@ void require(Context *c, Expr *condition, const char *format, ...) {
   va_start(arguments, format);
   const char *message = compose(c, format, arguments);
   va_end(arguments);
-  if (expr_is(condition, false)) fail_with(c, message);
+  if (expr_is(condition, false)) fail_with(c, message, c->at, NULL);
   spend(c, 8);
   map_put(&c->required, condition, condition);
   learn_signs(c, condition);

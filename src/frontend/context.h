@@ -28,9 +28,11 @@ typedef struct {
   Location at; // the operation being evaluated
   int nesting;
   int reductions;
-  Expr *guard;          // NULL, or the condition under which `and`, `or` or `if ... else` reaches this operand
-  ExprList *free_names; // non-NULL in `fusec simplify`, where an unknown name is a new integer
-  Map constants;        // name -> Value
+  int time;              // the number of updates so far
+  const Ast *numpy_call; // the call of NumPy's that is running, or NULL
+  Expr *guard;           // NULL, or the condition under which `and`, `or` or `if ... else` reaches this operand
+  ExprList *free_names;  // non-NULL in `fusec simplify`, where an unknown name is a new integer
+  Map constants;         // name -> Value
   Map required, guessed;
   Map binds;           // variable -> the constant that --bind gives it
   Map signs;           // the expressions that are known not to be negative
@@ -43,6 +45,10 @@ Context *context_new(Library *library, Pool *pool);
 
 // Reports at the current operation, or at the user's call when that is in the prelude, with the calls that led there.
 _Noreturn void fail(const Context *c, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// The same, with a note that points at another place.
+_Noreturn void fail_with_note(const Context *c, Location place, const char *note, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+bool is_in_prelude(const Context *c);
 Location user_location(const Context *c);
 // Counts work towards MAX_WORK.
 void spend(Context *c, int steps);

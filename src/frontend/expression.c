@@ -120,7 +120,7 @@ static const Value *interpret_operator(Context *c, const Ast *node) {
 }
 
 static const Value *interpret_attribute(Context *c, const Ast *node) {
-  if (is_module(c, node->first)) return look_up_in_module(c, node);
+  if (module_of(c, node->first)) return look_up_in_module(c, node);
   const Value *owner = interpret(c, node->first);
   c->at = node->location;
   const Value *value = attribute(c, owner, node->text);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "frontend/aliases.h"
 #include "frontend/interpret.h"
 #include "frontend/ops/builtin.h"
 
@@ -132,7 +133,7 @@ static void load_input(Context *c, Param *param, const Ast *node) {
   Tensor *input = tensor_new(c, TENSOR_INPUT, type_computed_as(param->storage), &shape);
   input->param = param;
   input->node.name = param->name;
-  set_variable(c, param->name, tensor_value(c, input, param->storage));
+  set_variable(c, param->name, input_object(c, tensor_value(c, input, param->storage), param));
 }
 
 // The text without comments and on one line, so that layout does not reach the output.
@@ -203,7 +204,7 @@ static void declare_output(Builder *builder, const Ast *node) {
 
 static const Value *output_value(Context *c, const Param *param) {
   const Value *value = map_get(&c->frame->variables, param->name);
-  if (value) return as_operand(c, value, arena_printf(c->arena, "the output '%s'", param->name));
+  if (value) return as_operand(c, snapshot(c, value), arena_printf(c->arena, "the output '%s'", param->name));
   Suggestion suggestion = {.typed = param->name};
   EACH(name, c->frame->names) suggestion_consider(&suggestion, *name);
   if (suggestion.best) fail(c, "the output '%s' is never assigned, though '%s' is", param->name, suggestion.best);

@@ -20,11 +20,26 @@ const Value *look_up(Context *c, const Ast *name);
 const Value *constant_value(Context *c, const Ast *constant);
 // What `torch.float16` or `math.pi` means.
 const Value *look_up_in_module(Context *c, const Ast *attribute);
-// Whether this is `torch`, `F`, `torch.nn.functional` or the like, and no variable of that name.
-bool is_module(Context *c, const Ast *node);
+
+typedef enum { NO_MODULE, MODULE_TORCH, MODULE_FUNCTIONAL, MODULE_MATH, MODULE_NUMPY } Namespace;
+
+// What `torch`, `F`, `torch.nn.functional` or the like stands for, unless it is a variable.
+Namespace module_of(Context *c, const Ast *node);
+
+// functions.c: what a call's name means. One of `def` and `builtin` is set.
+typedef struct {
+  const char *name;
+  const Ast *def;
+  const struct Builtin *builtin;
+  bool is_in_place; // the name has `_` added, so the result goes to the first argument
+} Function;
+
+// The module whose function is called, if any.
+Namespace module_of_call(Context *c, const Ast *call);
+Function find_function(Context *c, const Ast *call, Namespace module);
+bool is_function_name(const Context *c, const char *name);
 
 // call.c
 const Value *interpret_call(Context *c, const Ast *call, int wanted_pieces);
 // Applies the built-in behind an operator.
 const Value *apply_operator(Context *c, const char *name, const Value *a, const Value *b);
-bool is_function_name(const Context *c, const char *name);

@@ -182,8 +182,9 @@ statements
 simple
   : tuple '=' assigned                  { $$ = NODE(ASSIGN, pointing_at(@$, @2), .first = $1, .second = $3); }
   | tuple AUGMENT tuple
-      { $$ = NODE(ASSIGN, pointing_at(@$, @2), .first = $1, .second = BINARY(@$, @2, $1, $2, $3)); }
+      { $$ = NODE(AUGMENT, pointing_at(@$, @2), .first = $1, .text = $2, .second = $3); }
   | RETURN tuple                        { $$ = NODE(RETURN, @$, .first = $2); }
+  | RETURN                              { $$ = NODE(RETURN, @$); }
   | PASS                                { $$ = NODE(BLOCK, @$); }
   | tuple                               { $$ = NODE(DISCARDED, @$, .first = $1); }
   ;

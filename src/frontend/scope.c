@@ -48,7 +48,20 @@ static const struct {
     {"Tensor", "write a type and a shape, as in f32[M, N]"},
 };
 
-static const char *const modules[] = {"torch", "F", "nn", "functional", "special", "math", "np", "numpy", "jnp"};
+static const struct {
+  const char *name;
+  Namespace meaning;
+} modules[] = {
+    {"torch", MODULE_TORCH},
+    {"nn", MODULE_TORCH},
+    {"special", MODULE_TORCH},
+    {"F", MODULE_FUNCTIONAL},
+    {"functional", MODULE_FUNCTIONAL},
+    {"math", MODULE_MATH},
+    {"np", MODULE_NUMPY},
+    {"numpy", MODULE_NUMPY},
+    {"jnp", MODULE_NUMPY},
+};
 
 static const Value *find_predefined(Context *c, const char *name) {
   for (int i = 0; i < COUNT_OF(reals); i++)
@@ -89,14 +102,10 @@ const Value *constant_value(Context *c, const Ast *constant) {
   return value;
 }
 
-static bool in_prelude(const Context *c) {
-  return c->frame->function && c->frame->function->location.source == c->library->prelude;
-}
-
 const Value *find_name(Context *c, const char *name) {
   const Value *variable = map_get(&c->frame->variables, name);
   if (variable) return variable;
-  const Ast *constant = in_prelude(c) ? NULL : map_get(&c->library->constants, name);
+  const Ast *constant = is_in_prelude(c) ? NULL : map_get(&c->library->constants, name);
   return constant ? constant_value(c, constant) : find_predefined(c, name);
 }
 
@@ -129,7 +138,7 @@ static const Value *free_integer(Context *c, const char *name) {
 }
 
 const Value *look_up(Context *c, const Ast *name) {
-  if (c->free_names && !in_prelude(c)) return free_integer(c, name->text);
+  if (c->free_names && !is_in_prelude(c)) return free_integer(c, name->text);
   const Value *value = find_name(c, name->text);
   if (!value) fail(c, "unknown name '%s'%s", name->text, advice_for(c, name->text));
   return value;
@@ -145,13 +154,15 @@ const Value *look_up_in_module(Context *c, const Ast *attribute) {
   fail(c, "unknown type or constant '%s'%s", attribute->text, suggestion_text(c->arena, &suggestion));
 }
 
-static bool is_module_name(const char *name) {
+static Namespace module_named(const char *name) {
   for (int i = 0; i < COUNT_OF(modules); i++)
-    if (strcmp(name, modules[i]) == 0) return true;
-  return false;
+    if (strcmp(name, modules[i].name) == 0) return modules[i].meaning;
+  return NO_MODULE;
 }
 
-bool is_module(Context *c, const Ast *node) {
-  while (node->kind == AST_ATTRIBUTE && is_module_name(node->text)) node = node->first;
-  return node->kind == AST_NAME && is_module_name(node->text) && !find_name(c, node->text);
+Namespace module_of(Context *c, const Ast *node) {
+  const Ast *outermost = node;
+  while (outermost->kind == AST_ATTRIBUTE && module_named(outermost->text)) outermost = outermost->first;
+  bool is_module = outermost->kind == AST_NAME && module_named(outermost->text) && !find_name(c, outermost->text);
+  return is_module ? module_named(node->text) : NO_MODULE;
 }

@@ -65,7 +65,7 @@ Tensor *tensor_new(Context *c, TensorKind kind, Type type, const Shape *shape) {
 }
 
 const Value *tensor_value(Context *c, Tensor *tensor, Type storage) {
-  return value_new(c, (Value){.kind = VALUE_TENSOR, .tensor = tensor, .storage = storage});
+  return value_new(c, (Value){.kind = VALUE_TENSOR, .tensor = tensor, .storage = storage, .nominal = NO_STORAGE});
 }
 
 const Value *make_stored_map(Context *c, const Shape *shape, Expr *body, Type storage) {
@@ -78,11 +78,18 @@ const Value *make_map(Context *c, const Shape *shape, Expr *body) {
   return make_stored_map(c, shape, body, NO_STORAGE);
 }
 
-const Value *make_view(Context *c, const Value *source, const Shape *shape, const Shape *index) {
-  bool is_identity = shape->rank == index->rank;
+const Value *make_gather(Context *c, const Value *source, const Shape *shape, const Shape *index, Expr *condition) {
+  bool is_identity = shape->rank == index->rank && !condition;
   for (int d = 0; is_identity && d < shape->rank; d++)
     is_identity = shape->at[d] == source->tensor->extents[d] && index->at[d] == expr_axis(c->pool, d);
-  return is_identity ? source : make_stored_map(c, shape, element(c, source, index), source->storage);
+  Value result = *source;
+  result.alias = NULL;
+  if (is_identity) return value_new(c, result);
+  result.tensor = tensor_new(c, TENSOR_MAP, type_of(source), shape);
+  result.tensor->body = element(c, source, index);
+  if (condition)
+    result.tensor->body = choose(condition, result.tensor->body, expr_integer(c->pool, type_of(source), 0));
+  return value_new(c, result);
 }
 
 const Value *as_operand(Context *c, const Value *value, const char *what) {

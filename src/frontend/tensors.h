@@ -27,8 +27,9 @@ const Value *tensor_value(Context *c, Tensor *tensor, Type storage);
 const Value *make_map(Context *c, const Shape *shape, Expr *body);
 // A map whose elements are all exact in `storage`.
 const Value *make_stored_map(Context *c, const Shape *shape, Expr *body, Type storage);
-// The elements of `source` at `index`, which is over the axes of `shape`.
-const Value *make_view(Context *c, const Value *source, const Shape *shape, const Shape *index);
+// A snapshot of the elements of `source` at `index`, which is over the axes of `shape`. Where a condition is given and
+// does not hold, they are 0.
+const Value *make_gather(Context *c, const Value *source, const Shape *shape, const Shape *index, Expr *condition);
 
 // Fails unless it is a tensor or a number.
 const Value *as_operand(Context *c, const Value *value, const char *what);

@@ -51,6 +51,12 @@ void append_value(Context *c, ValueList *list, const Value *item) {
   PUSH(c->arena, list, item);
 }
 
+ValueList copy_of_items(Context *c, ValueList items) {
+  ValueList copy = {0};
+  EACH(item, items) append_value(c, &copy, *item);
+  return copy;
+}
+
 static const char *describe_number(Context *c, const Value *value) {
   if (value->wide) return "an integer that does not fit in 64 bits";
   Expr *number = value->number;
@@ -127,6 +133,8 @@ Type as_type(Context *c, const Value *value, const char *what) {
 ValueList as_sequence(Context *c, const Value *value, const char *what) {
   if (!value || value->kind != VALUE_SEQUENCE) fail_kind(c, value, what, "a tuple or a list");
   spend(c, value->items.count);
+  if (value->is_complete)
+    require(c, value->is_complete, "'chunk' gives fewer pieces at this extent; unpack them into names, or use 'split'");
   return value->items;
 }
 

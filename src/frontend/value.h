@@ -1,4 +1,4 @@
-// What an expression evaluates to at compile time. Values are immutable.
+// What an expression evaluates to at compile time. Values are immutable, except for the items of a list.
 #pragma once
 
 #include "frontend/context.h"
@@ -25,10 +25,13 @@ typedef enum {
 
 typedef __int128 WideInteger;
 typedef VEC(const Value *) ValueList;
+typedef struct Alias Alias;
 
 struct Value {
   ValueKind kind;
   Type storage; // a type's value, or what a tensor was loaded from or converted to, followed through views
+  Type nominal; // a tensor's type in PyTorch, or NO_STORAGE while nothing is known of that; see narrow.h
+  Alias *alias; // the object that a tensor is the contents of, or NULL for a snapshot; see aliases.h
   union {
     Expr *number;
     Tensor *tensor; // its field 0
@@ -37,7 +40,9 @@ struct Value {
   };
   // An integer constant beyond 64 bits, as in `2**63 - 1`. `number` is then the nearest f64.
   const WideInteger *wide;
+  Expr *is_complete; // NULL, or the condition under which PyTorch's sequence has as many items
   bool is_list;
+  bool was_shifted; // a narrow integer, to the left, so that it may have bits that PyTorch has dropped
   bool has_indices; // a pair that answers to `.values` and `.indices`
 };
 
@@ -51,6 +56,8 @@ const Value *pair_value(Context *c, const Value *first, const Value *second, boo
 const Value *shape_value(Context *c, const Shape *shape);
 // Appends within MAX_SEQUENCE.
 void append_value(Context *c, ValueList *list, const Value *item);
+// Sequences share their arrays, so one that changes takes a copy first.
+ValueList copy_of_items(Context *c, ValueList items);
 
 static inline bool is_none(const Value *value) { return !value || value->kind == VALUE_NONE; }
 static inline bool is_constant(const Value *value) {

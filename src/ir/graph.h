@@ -53,8 +53,12 @@ typedef struct {
   Expr *domain[MAX_RANK];
   Expr *target[MAX_RANK]; // one per dimension of the base. Out of range, nothing is written.
   Expr *value;
-  // -1 when targets are distinct and `value` replaces what was there. Otherwise values are added, and targets may
-  // repeat along this axis of the domain, which is also the one dimension whose target is not its own axis.
+  // The indices that come from data. Two indices of the domain have one target only if they differ in axes of these
+  // alone, and all of these are equal at both.
+  int key_count;
+  Expr *keys[MAX_RANK];
+  Expr *in_range; // NULL, or what such indices must meet besides, because they index a part of the base
+  // -1 when `value` replaces what was there. Otherwise values are added, and this is the axis of the one key.
   int adds_along;
 } Update;
 
@@ -107,6 +111,9 @@ typedef struct {
   ExprList guesses;
   TensorList tensors; // each after those that it reads
 } Graph;
+
+// Every subexpression of what defines the tensor, operands first, except those in `seen`. An update's base is not one.
+void collect_definition(const Tensor *tensor, Map *seen, ExprList *found);
 
 static inline bool sums_exponentials(Combiner combiner) { return combiner >= COMBINE_SOFTMAX; }
 

@@ -64,6 +64,7 @@ static void spell_update(Printer *p, Text *line, const Update *update) {
   text_printf(line, "%s with [%s]", base, spell_list(p, update->base->rank, update->target));
   text_printf(line, " %s %s", update->adds_along < 0 ? "=" : "+=", spell(p, update->value));
   text_printf(line, " over [%s]", spell_list(p, update->rank, update->domain));
+  if (update->in_range) text_printf(line, " if %s", spell(p, update->in_range));
 }
 
 static void print_tensor(Printer *p, const Tensor *t, int number) {

@@ -48,6 +48,8 @@ static Update *rewrite_update(Rewriter *r, const Update *old) {
   Facts *within = facts_for_body(r, update->rank, update->domain);
   rewrite_each(r, within, update->base->rank, update->target);
   rewrite_each(r, within, 1, &update->value);
+  rewrite_each(r, within, update->key_count, update->keys);
+  rewrite_each(r, within, 1, &update->in_range);
   return update;
 }
 
@@ -82,26 +84,19 @@ static Tensor *rewrite_tensor(Rewriter *r, const Tensor *old) {
   return tensor;
 }
 
-static void mark_reads(Expr *e, Map *needed) {
-  if (!e || e->on_host || map_get(needed, e)) return;
-  map_put(needed, e, e);
-  if (e->op == OP_READ) map_put(needed, e->tensor, e->tensor);
-  for (int i = 0; i < e->count; i++) mark_reads(e->args[i], needed);
-}
-
 static TensorList needed_tensors(const Graph *graph) {
-  Map needed = {.arena = pool_arena(graph->pool)};
+  Map needed = {.arena = pool_arena(graph->pool)}, seen = needed;
+  ExprList parts = {0};
   EACH(output, graph->outputs) map_put(&needed, output->value, output->value);
   for (int i = graph->tensors.count - 1; i >= 0; i--) {
     const Tensor *tensor = graph->tensors.items[i];
     if (!map_get(&needed, tensor)) continue;
-    mark_reads(tensor->body, &needed);
-    mark_reads(tensor->counts_if, &needed);
-    const Update *update = tensor->update;
-    if (!update) continue;
-    map_put(&needed, update->base, update->base);
-    mark_reads(update->value, &needed);
-    for (int d = 0; d < update->base->rank; d++) mark_reads(update->target[d], &needed);
+    parts.count = 0;
+    collect_definition(tensor, &seen, &parts);
+    EACH(part, parts) {
+      if ((*part)->op == OP_READ) map_put(&needed, (*part)->tensor, *part);
+    }
+    if (tensor->update) map_put(&needed, tensor->update->base, tensor->update);
   }
   // A tensor that others were merged into is listed once for each, and its first place is the one that counts.
   TensorList kept = {0};

@@ -1,11 +1,13 @@
 // Operators, on tensors and on numbers alike.
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 enum { MAX_EXPANDED_POWER = 8 };
 
 Operands combine_operands(Context *c, int count, const Value *const *values, Promotion promotion) {
-  Operands operands = {.on_host = true, .type = common_type(c, count, values)};
+  Operands operands = {.on_host = true, .type = common_type(c, count, values), .count = count};
   for (int i = 0; i < count; i++) {
+    operands.values[i] = values[i];
     Shape shape = shape_of(values[i]);
     operands.shape = broadcast_shapes(c, &operands.shape, &shape);
     operands.on_host &= values[i]->kind == VALUE_NUMBER;
@@ -17,7 +19,12 @@ Operands combine_operands(Context *c, int count, const Value *const *values, Pro
 }
 
 const Value *elementwise_result(Context *c, const Operands *operands, Expr *body) {
-  return operands->on_host ? number_value(c, body) : make_map(c, &operands->shape, body);
+  if (operands->on_host) return number_value(c, body);
+  return promoted_from(c, make_map(c, &operands->shape, body), operands->count, operands->values);
+}
+
+const Value *bounded_result(Context *c, const Operands *operands, Expr *body) {
+  return within_range_of(c, elementwise_result(c, operands, body), operands->count, operands->values);
 }
 
 static bool is_integer_constant(const Value *value) { return is_constant(value) && (value->wide || is_integer(value)); }
@@ -61,15 +68,17 @@ const Value *arithmetic(Context *c, Op op, const Value *a, const Value *b) {
     if (op == OP_SUB) fail(c, "boolean tensors cannot be subtracted; use '^', or convert them with .to(i32)");
     op = op == OP_ADD || op == OP_MAX ? OP_OR : OP_AND;
   }
-  return elementwise_result(c, &operands, fold_binary(op, operands.x[0], operands.x[1]));
+  return (is_extreme ? bounded_result : elementwise_result)(c, &operands,
+                                                            fold_binary(op, operands.x[0], operands.x[1]));
 }
 
 static const Value *run_arithmetic(Context *c, const Call *call) {
-  const Value *a = call->args[0], *b = call->args[1];
-  bool is_operator = call->name[1] == '\0';
-  if (is_operator && (a->kind == VALUE_SEQUENCE || b->kind == VALUE_SEQUENCE))
-    return sequence_arithmetic(c, call->variant, a, b);
-  return arithmetic(c, call->variant, a, b);
+  return arithmetic(c, call->variant, call->args[0], call->args[1]);
+}
+
+static const Value *run_scaled_sum(Context *c, const Call *call) {
+  const Value *other = call->args[1], *alpha = call->args[2];
+  return arithmetic(c, call->variant, call->args[0], alpha ? arithmetic(c, OP_MUL, other, alpha) : other);
 }
 
 static const Value *run_negate(Context *c, const Call *call) {
@@ -78,7 +87,8 @@ static const Value *run_negate(Context *c, const Call *call) {
   if (input->kind == VALUE_TENSOR && type_of(input) == TYPE_BOOL)
     fail(c, "a boolean tensor cannot be negated; use '~'");
   Operands operands = combine_operands(c, 1, call->args, AS_NUMERIC);
-  return elementwise_result(c, &operands, fold_unary(OP_NEG, operands.x[0]));
+  return (type_is_float(operands.type) ? bounded_result : elementwise_result)(c, &operands,
+                                                                              fold_unary(OP_NEG, operands.x[0]));
 }
 
 static const Value *run_positive(Context *c, const Call *call) { return as_operand(c, call->args[0], "an operand"); }
@@ -137,7 +147,8 @@ static void refuse_floats(Context *c, const Call *call, const Operands *operands
 }
 
 static const Value *run_bitwise(Context *c, const Call *call) {
-  Operands operands = combine_operands(c, 2, call->args, AS_GIVEN);
+  const Value *masks[] = {as_mask_of(c, call->args[0], call->args[1]), as_mask_of(c, call->args[1], call->args[0])};
+  Operands operands = combine_operands(c, 2, masks, AS_GIVEN);
   refuse_floats(c, call, &operands);
   Op op = call->variant;
   if (operands.type == TYPE_BOOL) op = op == OP_BIT_AND ? OP_AND : op == OP_BIT_OR ? OP_OR : OP_NE;
@@ -145,7 +156,7 @@ static const Value *run_bitwise(Context *c, const Call *call) {
   // The prover understands a size's low bits as a remainder.
   bool is_low_mask = op == OP_BIT_AND && b->type == TYPE_INDEX && expr_is_const(b) && b->integer >= 0 &&
                      b->integer < INT64_MAX && !(b->integer & (b->integer + 1));
-  return elementwise_result(c, &operands, is_low_mask ? modulo(a, offset_by(b, 1)) : fold_binary(op, a, b));
+  return bounded_result(c, &operands, is_low_mask ? modulo(a, offset_by(b, 1)) : fold_binary(op, a, b));
 }
 
 static const Value *run_invert(Context *c, const Call *call) {
@@ -153,7 +164,10 @@ static const Value *run_invert(Context *c, const Call *call) {
   refuse_floats(c, call, &operands);
   Expr *x = operands.x[0];
   if (operands.type == TYPE_INDEX) return number_value(c, minus(expr_index(c->pool, -1), x));
-  return elementwise_result(c, &operands, fold_unary(operands.type == TYPE_BOOL ? OP_NOT : OP_BIT_NOT, x));
+  if (operands.type == TYPE_BOOL) return elementwise_result(c, &operands, fold_unary(OP_NOT, x));
+  // An unsigned type has no bits above its own to flip.
+  Expr *ones = convert(expr_integer(c->pool, x->type, -1), nominal_type(call->args[0]));
+  return bounded_result(c, &operands, expr_is(ones, -1) ? fold_unary(OP_BIT_NOT, x) : fold_binary(OP_BIT_XOR, x, ones));
 }
 
 static const Value *run_shift(Context *c, const Call *call) {
@@ -165,7 +179,19 @@ static const Value *run_shift(Context *c, const Call *call) {
   if (operands.type == TYPE_INDEX && expr_is_const(count) && count->integer >= 0 && count->integer < 63)
     return number_value(
         c, fold_with_int(call->variant == OP_SHIFT_LEFT ? OP_MUL : OP_FLOOR_DIV, x, INT64_C(1) << count->integer));
-  return elementwise_result(c, &operands, fold_binary(call->variant, x, count));
+  const Value *input = call->args[0], *result = elementwise_result(c, &operands, fold_binary(call->variant, x, count));
+  if (input->kind != VALUE_TENSOR || nominal_type(result) == operands.type) return result;
+  Value narrow = *result;
+  narrow.was_shifted = call->variant == OP_SHIFT_LEFT;
+  if (!narrow.was_shifted && input->was_shifted)
+    fail(
+        c,
+        "this %s was shifted left in %s, so it keeps bits that PyTorch drops; write .to(%s) between the shifts to drop "
+        "them, or .to(%s) before both",
+        type_name(nominal_type(input)), type_name(operands.type), type_name(nominal_type(input)),
+        type_name(operands.type));
+  if (!narrow.was_shifted && is_exact_in(input, narrow.nominal)) narrow.storage = narrow.nominal;
+  return value_new(c, narrow);
 }
 
 typedef enum { LESS, AT_MOST, GREATER, AT_LEAST, EQUAL, UNEQUAL } Comparison;
@@ -179,50 +205,52 @@ static const Value *run_comparison(Context *c, const Call *call) {
     Expr *same = values_equal(c, call->args[0], call->args[1]);
     return number_value(c, comparison == EQUAL ? same : fold_unary(OP_NOT, same));
   }
-  Operands operands = combine_operands(c, 2, call->args, comparison >= EQUAL ? AS_GIVEN : AS_NUMERIC);
+  const Value *a = call->args[0], *b = call->args[1];
+  const Value *compared[] = {as_compared_with(c, a, b), as_compared_with(c, b, a)};
+  Operands operands = combine_operands(c, 2, compared, comparison >= EQUAL ? AS_GIVEN : AS_NUMERIC);
   bool is_swapped = comparison == GREATER || comparison == AT_LEAST;
   return elementwise_result(c, &operands,
                             fold_binary(ops[comparison], operands.x[is_swapped], operands.x[!is_swapped]));
 }
 
 const Builtin arithmetic_builtins[] = {
-    {"+", "input other", run_arithmetic, OP_ADD},
-    {"-", "input other", run_arithmetic, OP_SUB},
-    {"*", "input other", run_arithmetic, OP_MUL},
-    {"/", "input other", run_true_divide, 0},
-    {"//", "input other", run_integer_divide, OP_FLOOR_DIV},
-    {"%", "input other", run_integer_divide, OP_MOD},
-    {"**", "input exponent", run_power, 0},
-    {"&", "input other", run_bitwise, OP_BIT_AND},
-    {"|", "input other", run_bitwise, OP_BIT_OR},
-    {"^", "input other", run_bitwise, OP_BIT_XOR},
-    {"~", "input", run_invert, 0},
-    {"<<", "input other", run_shift, OP_SHIFT_LEFT},
-    {">>", "input other", run_shift, OP_SHIFT_RIGHT},
-    {"<", "input other", run_comparison, LESS},
-    {"<=", "input other", run_comparison, AT_MOST},
-    {">", "input other", run_comparison, GREATER},
-    {">=", "input other", run_comparison, AT_LEAST},
-    {"==", "input other", run_comparison, EQUAL},
-    {"!=", "input other", run_comparison, UNEQUAL},
-    {"neg", "input", run_negate, 0},
-    {"positive", "input", run_positive, 0},
-    {"maximum", "input other", run_arithmetic, OP_MAX},
-    {"minimum", "input other", run_arithmetic, OP_MIN},
-    {"pow", "input exponent", run_power, 0},
-    {"fmod", "input other", run_integer_divide, OP_FMOD},
+    {"+", "input other", run_arithmetic, OP_ADD, COMPUTES},
+    {"-", "input other", run_arithmetic, OP_SUB, COMPUTES},
+    {"*", "input other", run_arithmetic, OP_MUL, COMPUTES},
+    {"/", "input other", run_true_divide, 0, COMPUTES},
+    {"//", "input other", run_integer_divide, OP_FLOOR_DIV, COMPUTES},
+    {"%", "input other", run_integer_divide, OP_MOD, COMPUTES},
+    {"**", "input exponent", run_power, 0, COMPUTES},
+    {"&", "input other", run_bitwise, OP_BIT_AND, COMPUTES},
+    {"|", "input other", run_bitwise, OP_BIT_OR, COMPUTES},
+    {"^", "input other", run_bitwise, OP_BIT_XOR, COMPUTES},
+    {"~", "input", run_invert, 0, COMPUTES},
+    {"<<", "input other", run_shift, OP_SHIFT_LEFT, COMPUTES},
+    {">>", "input other", run_shift, OP_SHIFT_RIGHT, COMPUTES},
+    {"<", "input other", run_comparison, LESS, COMPUTES},
+    {"<=", "input other", run_comparison, AT_MOST, COMPUTES},
+    {">", "input other", run_comparison, GREATER, COMPUTES},
+    {">=", "input other", run_comparison, AT_LEAST, COMPUTES},
+    {"==", "input other", run_comparison, EQUAL, COMPUTES},
+    {"!=", "input other", run_comparison, UNEQUAL, COMPUTES},
+    {"neg", "input", run_negate, 0, COMPUTES},
+    {"positive", "input", run_positive, 0, ALIASES},
+    {"maximum", "input other", run_arithmetic, OP_MAX, COMPUTES},
+    {"minimum", "input other", run_arithmetic, OP_MIN, COMPUTES},
+    {"pow", "input exponent", run_power, 0, COMPUTES},
+    {"fmod", "input other", run_integer_divide, OP_FMOD, COMPUTES},
     // The operators, under PyTorch's names for them.
-    {"add", "input other", run_arithmetic, OP_ADD},
-    {"sub", "input other", run_arithmetic, OP_SUB},
-    {"mul", "input other", run_arithmetic, OP_MUL},
-    {"div", "input other", run_true_divide, 0},
-    {"floor_divide", "input other", run_integer_divide, OP_FLOOR_DIV},
-    {"remainder", "input other", run_integer_divide, OP_MOD},
-    {"lt", "input other", run_comparison, LESS},
-    {"le", "input other", run_comparison, AT_MOST},
-    {"gt", "input other", run_comparison, GREATER},
-    {"ge", "input other", run_comparison, AT_LEAST},
-    {"eq", "input other", run_comparison, EQUAL},
-    {"ne", "input other", run_comparison, UNEQUAL},
+    {"add", "input other * alpha?", run_scaled_sum, OP_ADD, COMPUTES},
+    {"sub", "input other * alpha?", run_scaled_sum, OP_SUB, COMPUTES},
+    {"mul", "input other", run_arithmetic, OP_MUL, COMPUTES},
+    {"div", "input other", run_true_divide, 0, COMPUTES},
+    {"floor_divide", "input other", run_integer_divide, OP_FLOOR_DIV, COMPUTES},
+    {"remainder", "input other", run_integer_divide, OP_MOD, COMPUTES},
+    {"lt", "input other", run_comparison, LESS, COMPUTES},
+    {"le", "input other", run_comparison, AT_MOST, COMPUTES},
+    {"gt", "input other", run_comparison, GREATER, COMPUTES},
+    {"ge", "input other", run_comparison, AT_LEAST, COMPUTES},
+    {"eq", "input other", run_comparison, EQUAL, COMPUTES},
+    {"ne", "input other", run_comparison, UNEQUAL, COMPUTES},
     {0},
 };

@@ -14,9 +14,8 @@ static Expr *bits_at(Context *c, const Value *input, Expr *last_index) {
 }
 
 // Little-endian, like the GPU.
-static Expr *narrower_bits(Context *c, const Value *input, Expr *axis, int ratio, Type target) {
-  Expr *word = bits_at(c, input, fold_with_int(OP_FLOOR_DIV, axis, ratio));
-  Expr *shift = fold_with_int(OP_MUL, fold_with_int(OP_MOD, axis, ratio), INT64_C(8) * type_bytes(target));
+Expr *part_of_word(Expr *word, Expr *place, Type part) {
+  Expr *shift = fold_with_int(OP_MUL, place, INT64_C(8) * type_bytes(part));
   return convert(expr_binary(OP_SHIFT_RIGHT, word, convert(shift, word->type)), TYPE_I32);
 }
 
@@ -39,7 +38,8 @@ const Value *reinterpreted(Context *c, const Value *input, Type target) {
   if (from != to && last < 0) fail(c, "a tensor without dimensions cannot be viewed as a type of another width");
   Expr *axis = expr_axis(c->pool, last < 0 ? 0 : last), *bits = bits_at(c, input, axis);
   if (from > to) {
-    bits = narrower_bits(c, input, axis, from / to, target);
+    Expr *word = bits_at(c, input, fold_with_int(OP_FLOOR_DIV, axis, from / to));
+    bits = part_of_word(word, fold_with_int(OP_MOD, axis, from / to), target);
     shape.at[last] = fold_with_int(OP_MUL, shape.at[last], from / to);
   } else if (from < to) {
     require(c, equals_int(fold_with_int(OP_MOD, shape.at[last], to / from), 0),
@@ -85,19 +85,38 @@ static Expr *normal(Context *c, const Stream *stream) {
   return times(radius, choose(is_first, expr_unary(OP_COS, angle), expr_unary(OP_SIN, angle)));
 }
 
-static const Value *run_random(Context *c, const Call *call) {
-  Shape shape = as_shape(c, call->args[0]), axes = axes_of(c, shape.rank);
-  Stream stream = {.position = linear_position(c, &shape, &axes),
-                   .seed = stream_parameter(c, call->args[1], "the seed")};
-  stream.offset = stream_parameter(c, call->args[2], "the offset");
+static const Value *noise(Context *c, const Call *call, Shape shape, const Value *seed, const Value *offset) {
+  if (!seed)
+    fail(c, "'%s' needs a seed, because a kernel has no generator: write %s(..., seed=seed)", call->name, call->name);
+  Shape axes = axes_of(c, shape.rank);
+  Stream stream = {.position = linear_position(c, &shape, &axes), .seed = stream_parameter(c, seed, "the seed")};
+  stream.offset = stream_parameter(c, offset, "the offset");
   bool is_normal = call->variant;
   return make_map(c, &shape,
                   is_normal ? normal(c, &stream)
                             : uniform(c, &stream, fold_with_int(OP_MOD, stream.position, PHILOX_WORDS)));
 }
 
+// PyTorch reads separate integers as extents, so a seed can be given by position only after a tuple.
+static const Value *run_random(Context *c, const Call *call) {
+  const Value *given[] = {call->args[0], call->args[1], call->args[2]};
+  ValueList positional = as_one_or_many(c, given[0]);
+  if (positional.count > 1 && positional.items[0]->kind == VALUE_SEQUENCE) {
+    if (positional.count > COUNT_OF(given) || given[1] || (positional.count > 2 && given[2]))
+      fail(c, "'%s' takes a shape, a seed and an offset, once each", call->name);
+    for (int i = 0; i < positional.count; i++) given[i] = positional.items[i];
+  }
+  return noise(c, call, given[1] ? as_shape(c, given[0]) : (Shape){0}, given[1], given[2]);
+}
+
+static const Value *run_random_like(Context *c, const Call *call) {
+  return noise(c, call, shape_of(input_of(c, call)), call->args[1], call->args[2]);
+}
+
 const Builtin bit_builtins[] = {
-    {"rand", "shape seed offset?", run_random, false},
-    {"randn", "shape seed offset?", run_random, true},
+    {"rand", "*shape seed? offset?", run_random, false, COMPUTES},
+    {"randn", "*shape seed? offset?", run_random, true, COMPUTES},
+    {"rand_like", "input seed? offset?", run_random_like, false, INSPECTS},
+    {"randn_like", "input seed? offset?", run_random_like, true, INSPECTS},
     {0},
 };

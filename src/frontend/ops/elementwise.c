@@ -1,6 +1,8 @@
 // Elementwise functions and conversions. On numbers they give numbers, which the host computes.
 #include <math.h>
 
+#include "frontend/aliases.h"
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 static const Value *run_float_function(Context *c, const Call *call) {
@@ -30,13 +32,15 @@ static const Value *run_signed(Context *c, const Call *call) {
   if (operands.type == TYPE_INDEX && call->variant == OP_ABS)
     return number_value(c, greatest(x, fold_unary(OP_NEG, x)));
   if (operands.type == TYPE_INDEX) return number_value(c, fold_with_int(OP_MIN, fold_with_int(OP_MAX, x, -1), 1));
-  return elementwise_result(c, &operands, fold_unary(call->variant, x));
+  // The magnitude of the lowest integer is not one of its type.
+  bool may_overflow = call->variant == OP_ABS && !type_is_float(operands.type);
+  return (may_overflow ? elementwise_result : bounded_result)(c, &operands, fold_unary(call->variant, x));
 }
 
 static const Value *run_rounding(Context *c, const Call *call) {
   Operands operands = combine_operands(c, 1, call->args, AS_GIVEN);
   if (!type_is_float(operands.type)) return call->args[0];
-  return elementwise_result(c, &operands, fold_unary(call->variant, operands.x[0]));
+  return bounded_result(c, &operands, fold_unary(call->variant, operands.x[0]));
 }
 
 static const Value *run_round(Context *c, const Call *call) {
@@ -74,7 +78,7 @@ static const Value *select_in_type(Context *c, const Value *condition, const Val
   Expr *if_true = broadcast_element(c, a, &shape, type), *if_false = broadcast_element(c, b, &shape, type);
   Expr *body = choose(broadcast_element(c, condition, &shape, TYPE_BOOL), if_true, if_false);
   bool on_host = condition->kind == VALUE_NUMBER && a->kind == VALUE_NUMBER && b->kind == VALUE_NUMBER;
-  return on_host ? number_value(c, body) : make_map(c, &shape, body);
+  return on_host ? number_value(c, body) : within_range_of(c, make_map(c, &shape, body), 2, (const Value *[]){a, b});
 }
 
 const Value *select_values(Context *c, const Value *condition, const Value *if_true, const Value *if_false) {
@@ -88,7 +92,7 @@ static bool is_mask(const Value *value) {
 
 static const Value *run_where(Context *c, const Call *call) {
   // PyTorch's method is `x.where(condition, other)`.
-  bool is_method_order = !is_mask(call->args[0]) && is_mask(call->args[1]);
+  bool is_method_order = call->is_method ? is_mask(call->args[1]) : !is_mask(call->args[0]) && is_mask(call->args[1]);
   const Value *condition = as_mask(c, call->args[is_method_order], "the condition of 'where'");
   return select_values(c, condition, call->args[!is_method_order], call->args[2]);
 }
@@ -110,15 +114,21 @@ static const Value *run_clamp_side(Context *c, const Call *call) {
   return arithmetic(c, call->variant, call->args[0], call->args[1]);
 }
 
-static const Value *run_to(Context *c, const Call *call) {
-  const Value *input = as_operand(c, call->args[0], "what is converted"), *target = call->args[1];
-  return converted(c, input,
-                   target->kind == VALUE_TENSOR ? stored_type(target) : as_type(c, target, "the target of 'to'"));
+// PyTorch gives the tensor itself where it has that type already.
+static const Value *cast(Context *c, const Call *call, Type target) {
+  const Value *input = as_operand(c, call->args[0], "what is converted"), *result = converted(c, input, target);
+  if (!input->alias) return result;
+  if (input->storage == target) return input;
+  if (nominal_type(input) == target) return view_or_copy(c, input, result, call->name);
+  return new_object(c, result, input->alias->may_be_permuted);
 }
 
-static const Value *run_cast(Context *c, const Call *call) {
-  return converted(c, as_operand(c, call->args[0], "what is converted"), call->variant);
+static const Value *run_to(Context *c, const Call *call) {
+  const Value *target = call->args[1];
+  return cast(c, call, target->kind == VALUE_TENSOR ? stored_type(target) : as_type(c, target, "the target of 'to'"));
 }
+
+static const Value *run_cast(Context *c, const Call *call) { return cast(c, call, call->variant); }
 
 static const Value *parse_special_float(Context *c, const Value *text) {
   static const double values[] = {INFINITY, -INFINITY, NAN};
@@ -136,46 +146,46 @@ static const Value *run_python_cast(Context *c, const Call *call) {
 }
 
 const Builtin elementwise_builtins[] = {
-    {"abs", "input", run_signed, OP_ABS},
-    {"sign", "input", run_signed, OP_SIGN},
-    {"exp", "input", run_float_function, OP_EXP},
-    {"exp2", "input", run_float_function, OP_EXP2},
-    {"expm1", "input", run_float_function, OP_EXPM1},
-    {"log", "input", run_float_function, OP_LOG},
-    {"log2", "input", run_float_function, OP_LOG2},
-    {"log1p", "input", run_float_function, OP_LOG1P},
-    {"sqrt", "input", run_float_function, OP_SQRT},
-    {"rsqrt", "input", run_float_function, OP_RSQRT},
-    {"sin", "input", run_float_function, OP_SIN},
-    {"cos", "input", run_float_function, OP_COS},
-    {"tan", "input", run_float_function, OP_TAN},
-    {"tanh", "input", run_float_function, OP_TANH},
-    {"erf", "input", run_float_function, OP_ERF},
-    {"sigmoid", "input", run_float_function, OP_SIGMOID},
-    {"atan2", "input other", run_atan2, 0},
-    {"reciprocal", "input", run_reciprocal, 0},
-    {"square", "input", run_square, 0},
-    {"floor", "input", run_rounding, OP_FLOOR},
-    {"ceil", "input", run_rounding, OP_CEIL},
-    {"trunc", "input", run_rounding, OP_TRUNC},
-    {"round", "input decimals?", run_round, OP_ROUND},
-    {"isnan", "input", run_classify, OP_IS_NAN},
-    {"isinf", "input", run_classify, OP_IS_INF},
-    {"isfinite", "input", run_isfinite, 0},
-    {"where", "condition input other", run_where, 0},
-    {"masked_fill", "input mask value", run_masked_fill, 0},
-    {"clamp", "input min? max?", run_clamp, 0},
-    {"clip", "input min? max?", run_clamp, 0},
-    {"clamp_min", "input min", run_clamp_side, OP_MAX},
-    {"clamp_max", "input max", run_clamp_side, OP_MIN},
-    {"to", "input dtype", run_to, 0},
-    {"type_as", "input other", run_to, 0},
-    {"float", "input", run_python_cast, TYPE_F32},
-    {"int", "input", run_python_cast, TYPE_I32},
-    {"bool", "input", run_python_cast, TYPE_BOOL},
-    {"double", "input", run_cast, TYPE_F64},
-    {"half", "input", run_cast, TYPE_F16},
-    {"bfloat16", "input", run_cast, TYPE_BF16},
-    {"long", "input", run_cast, TYPE_I64},
+    {"abs", "input", run_signed, OP_ABS, COMPUTES},
+    {"sign", "input", run_signed, OP_SIGN, COMPUTES},
+    {"exp", "input", run_float_function, OP_EXP, COMPUTES},
+    {"exp2", "input", run_float_function, OP_EXP2, COMPUTES},
+    {"expm1", "input", run_float_function, OP_EXPM1, COMPUTES},
+    {"log", "input", run_float_function, OP_LOG, COMPUTES},
+    {"log2", "input", run_float_function, OP_LOG2, COMPUTES},
+    {"log1p", "input", run_float_function, OP_LOG1P, COMPUTES},
+    {"sqrt", "input", run_float_function, OP_SQRT, COMPUTES},
+    {"rsqrt", "input", run_float_function, OP_RSQRT, COMPUTES},
+    {"sin", "input", run_float_function, OP_SIN, COMPUTES},
+    {"cos", "input", run_float_function, OP_COS, COMPUTES},
+    {"tan", "input", run_float_function, OP_TAN, COMPUTES},
+    {"tanh", "input", run_float_function, OP_TANH, COMPUTES},
+    {"erf", "input", run_float_function, OP_ERF, COMPUTES},
+    {"sigmoid", "input", run_float_function, OP_SIGMOID, COMPUTES},
+    {"atan2", "input other", run_atan2, 0, COMPUTES},
+    {"reciprocal", "input", run_reciprocal, 0, COMPUTES},
+    {"square", "input", run_square, 0, COMPUTES},
+    {"floor", "input", run_rounding, OP_FLOOR, COMPUTES},
+    {"ceil", "input", run_rounding, OP_CEIL, COMPUTES},
+    {"trunc", "input", run_rounding, OP_TRUNC, COMPUTES},
+    {"round", "input decimals?", run_round, OP_ROUND, COMPUTES},
+    {"isnan", "input", run_classify, OP_IS_NAN, COMPUTES},
+    {"isinf", "input", run_classify, OP_IS_INF, COMPUTES},
+    {"isfinite", "input", run_isfinite, 0, COMPUTES},
+    {"where", "condition input other", run_where, 0, COMPUTES},
+    {"masked_fill", "input mask value", run_masked_fill, 0, COMPUTES},
+    {"clamp", "input min? max?", run_clamp, 0, COMPUTES},
+    {"clip", "input min? max?", run_clamp, 0, COMPUTES},
+    {"clamp_min", "input min", run_clamp_side, OP_MAX, COMPUTES},
+    {"clamp_max", "input max", run_clamp_side, OP_MIN, COMPUTES},
+    {"to", "input dtype", run_to, 0, ALIASES},
+    {"type_as", "input other", run_to, 0, ALIASES},
+    {"float", "input", run_python_cast, TYPE_F32, ALIASES},
+    {"int", "input", run_python_cast, TYPE_I32, ALIASES},
+    {"bool", "input", run_python_cast, TYPE_BOOL, ALIASES},
+    {"double", "input", run_cast, TYPE_F64, ALIASES},
+    {"half", "input", run_cast, TYPE_F16, ALIASES},
+    {"bfloat16", "input", run_cast, TYPE_BF16, ALIASES},
+    {"long", "input", run_cast, TYPE_I64, ALIASES},
     {0},
 };

@@ -1,4 +1,5 @@
 // Reads and writes through an index tensor along one dimension. A negative index is out of range here.
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 const Value *as_index_tensor(Context *c, const Value *value) {
@@ -7,13 +8,20 @@ const Value *as_index_tensor(Context *c, const Value *value) {
   return indices;
 }
 
-const Value *make_update(Context *c, const Value *base, Update update, Expr *body, Type value_storage) {
+Update update_over(const Shape *domain, const Shape *target, Expr *value) {
+  Update update = {.rank = domain->rank, .value = value, .adds_along = -1};
+  for (int d = 0; d < domain->rank; d++) update.domain[d] = domain->at[d];
+  for (int d = 0; d < target->rank; d++) update.target[d] = target->at[d];
+  return update;
+}
+
+const Value *make_update(Context *c, const Value *base, Update update, Expr *body, const Value *source) {
   Shape shape = shape_of(base);
   Tensor *tensor = tensor_new(c, TENSOR_UPDATE, type_of(base), &shape);
   update.base = base->tensor;
   tensor->update = arena_copy(c->arena, &update, sizeof update);
   tensor->body = body;
-  return tensor_value(c, tensor, value_storage == base->storage ? value_storage : NO_STORAGE);
+  return with_elements_of(c, tensor_value(c, tensor, NO_STORAGE), base, source);
 }
 
 static const Value *with_a_dimension(Context *c, const Value *tensor) {
@@ -22,9 +30,7 @@ static const Value *with_a_dimension(Context *c, const Value *tensor) {
 
 static const Value *read_or_zero(Context *c, const Value *input, const Shape *shape, int dimension, Expr *position) {
   Shape index = with_item(axes_of(c, shape->rank), dimension, position);
-  Expr *body = choose(in_range(position, input->tensor->extents[dimension]), element(c, input, &index),
-                      expr_integer(c->pool, type_of(input), 0));
-  return make_stored_map(c, shape, body, input->storage);
+  return make_gather(c, input, shape, &index, in_range(position, input->tensor->extents[dimension]));
 }
 
 static const Value *run_gather(Context *c, const Call *call) {
@@ -56,10 +62,15 @@ static Expr *position_along(Context *c, const Value *indices, int dimension) {
 }
 
 static const Value *run_index_select(Context *c, const Call *call) {
-  const Value *input = with_a_dimension(c, input_of(c, call)), *indices = as_index_vector(c, call->args[2]);
+  const Value *given = input_of(c, call), *input = with_a_dimension(c, given);
+  const Value *indices = as_index_vector(c, call->args[2]);
   int dimension = as_dimension(c, call->args[1], input->tensor->rank);
   Shape shape = with_item(shape_of(input), dimension, indices->tensor->extents[0]);
-  return read_or_zero(c, input, &shape, dimension, position_along(c, indices, dimension));
+  const Value *result = read_or_zero(c, input, &shape, dimension, position_along(c, indices, dimension));
+  if (given == input) return result;
+  require(c, equals_int(shape.at[0], 1), "a tensor without dimensions takes one index, not %s",
+          extent_text(c, shape.at[0]));
+  return squeezed(c, result, 0);
 }
 
 static const Value *run_index_write(Context *c, const Call *call) {
@@ -75,21 +86,18 @@ static const Value *run_index_write(Context *c, const Call *call) {
     Shape given = shape_of(source);
     require_same_shape(c, &given, &domain, -1, "the source");
   }
-  Update update = {.rank = domain.rank, .adds_along = adds ? dimension : -1};
-  update.value = element_as(c, source, &axes, type_of(base));
-  for (int d = 0; d < domain.rank; d++) {
-    update.domain[d] = domain.at[d];
-    update.target[d] = d == dimension ? position_along(c, indices, d) : axes.at[d];
-  }
-  const Value *result =
-      make_update(c, base, update, NULL, !adds && source->kind == VALUE_TENSOR ? source->storage : NO_STORAGE);
+  Shape target = with_item(axes, dimension, position_along(c, indices, dimension));
+  Update update = update_over(&domain, &target, element_as(c, source, &axes, type_of(base)));
+  update.keys[update.key_count++] = target.at[dimension];
+  if (adds) update.adds_along = dimension;
+  const Value *result = make_update(c, base, update, NULL, adds ? NULL : source);
   return base == input ? result : squeezed(c, result, 0);
 }
 
 const Builtin gather_builtins[] = {
-    {"gather", "input dim index", run_gather, 0},
-    {"index_select", "input dim index", run_index_select, 0},
-    {"index_copy", "input dim index source", run_index_write, false},
-    {"index_add", "input dim index source * alpha?", run_index_write, true},
+    {"gather", "input dim index", run_gather, 0, COMPUTES},
+    {"index_select", "input dim index", run_index_select, 0, COMPUTES},
+    {"index_copy", "input dim index source", run_index_write, false, COMPUTES},
+    {"index_add", "input dim index source * alpha?", run_index_write, true, COMPUTES},
     {0},
 };

@@ -1,6 +1,7 @@
 // Questions about a tensor that the compiler answers, and the checks that the prelude makes of its arguments.
 #include <string.h>
 
+#include "frontend/aliases.h"
 #include "frontend/ops/builtin.h"
 
 static const char *const attributes[] = {"shape", "ndim", "dtype", "device", "T", "mT", "values", "indices"};
@@ -20,6 +21,7 @@ const Value *attribute(Context *c, const Value *owner, const char *name) {
   while (which < COUNT_OF(attributes) && strcmp(attributes[which], name) != 0) which++;
   if (which == VALUES || which == INDICES) return owner->has_indices ? owner->items.items[which == INDICES] : NULL;
   if (owner->kind != VALUE_TENSOR && owner->kind != VALUE_NUMBER) return NULL;
+  owner = which == TRANSPOSE || which == MATRIX_TRANSPOSE ? current(c, owner) : refreshed(c, owner);
   Shape shape = shape_of(owner);
   switch (which) {
   case SHAPE: return shape_value(c, &shape);
@@ -90,13 +92,13 @@ static const Value *run_is_constant(Context *c, const Call *call) {
 }
 
 const Builtin inspection_builtins[] = {
-    {"size", "input dim?", run_size, 0},
-    {"dim", "input", run_dim, 0},
-    {"numel", "input", run_numel, 0},
-    {"is_floating_point", "input", run_is_floating_point, 0},
-    {"_require", "condition message", run_require, 0},
-    {"_with_shape", "input shape what", run_with_shape, 0},
-    {"_choice", "value what *choices", run_choice, 0},
-    {"_is_constant", "value number", run_is_constant, 0},
+    {"size", "input dim?", run_size, 0, INSPECTS},
+    {"dim", "input", run_dim, 0, INSPECTS},
+    {"numel", "input", run_numel, 0, INSPECTS},
+    {"is_floating_point", "input", run_is_floating_point, 0, INSPECTS},
+    {"_require", "condition message", run_require, 0, INSPECTS},
+    {"_with_shape", "input shape what", run_with_shape, 0, ALIASES},
+    {"_choice", "value what *choices", run_choice, 0, INSPECTS},
+    {"_is_constant", "value number", run_is_constant, 0, INSPECTS},
     {0},
 };

@@ -1,4 +1,6 @@
 // Tensors that come from nothing but their index.
+#include "frontend/aliases.h"
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 static const Value *filled(Context *c, const Shape *shape, const Value *fill, const Value *dtype, Type otherwise) {
@@ -14,10 +16,14 @@ static const Value *run_full(Context *c, const Call *call) {
                 fill->kind == VALUE_TENSOR ? type_of(fill) : default_type(type_of(fill)));
 }
 
-static const Value *run_full_like(Context *c, const Call *call) {
-  const Value *input = input_of(c, call);
+static const Value *filled_like(Context *c, const Value *input, const Value *fill, const Value *dtype) {
   Shape shape = shape_of(input);
-  return filled(c, &shape, call->args[1], call->args[2], type_of(input));
+  const Value *result = filled(c, &shape, fill, dtype, type_of(input));
+  return dtype ? result : with_elements_of(c, result, input, fill);
+}
+
+static const Value *run_full_like(Context *c, const Call *call) {
+  return filled_like(c, input_of(c, call), snapshot(c, call->args[1]), call->args[2]);
 }
 
 static const Value *run_constant(Context *c, const Call *call) {
@@ -26,9 +32,7 @@ static const Value *run_constant(Context *c, const Call *call) {
 }
 
 static const Value *run_constant_like(Context *c, const Call *call) {
-  const Value *input = input_of(c, call);
-  Shape shape = shape_of(input);
-  return filled(c, &shape, integer_value(c, call->variant), call->args[1], type_of(input));
+  return filled_like(c, input_of(c, call), integer_value(c, call->variant), call->args[1]);
 }
 
 static Expr *ramp_length(Context *c, Expr *start, Expr *end, Expr *step) {
@@ -54,8 +58,13 @@ static const Value *run_arange(Context *c, const Call *call) {
   for (int i = 0; i < COUNT_OF(bounds); i++)
     if (bounds[i]->kind != VALUE_NUMBER) fail_kind(c, bounds[i], "a bound of 'arange'", "a number");
   Operands ramp = combine_operands(c, COUNT_OF(bounds), bounds, AS_NUMERIC);
-  Shape shape = {1, {ramp_length(c, ramp.x[0], ramp.x[1], ramp.x[2])}};
   Type type = dtype ? as_type(c, dtype, "dtype") : default_type(ramp.type);
+  // For an integer type PyTorch truncates the bounds. Only for i64 does it also count the steps from those.
+  const Operands given = ramp;
+  if (!type_is_float(type)) ramp.type = TYPE_INDEX;
+  for (int i = 0; i < COUNT_OF(bounds); i++) ramp.x[i] = convert(ramp.x[i], ramp.type);
+  Expr *const *counted = type == TYPE_I64 ? ramp.x : given.x;
+  Shape shape = {1, {ramp_length(c, counted[0], counted[1], counted[2])}};
   Expr *value = plus(times(convert(expr_axis(c->pool, 0), ramp.type), ramp.x[2]), ramp.x[0]);
   return make_stored_map(c, &shape, convert(value, type), dtype ? type : NO_STORAGE);
 }
@@ -63,6 +72,7 @@ static const Value *run_arange(Context *c, const Call *call) {
 static const Value *nested_tensor(Context *c, const Value *data, int depth) {
   if (data->kind != VALUE_SEQUENCE) return as_operand(c, data, "an element");
   if (depth == MAX_RANK) fail(c, "a tensor may have at most %d dimensions", MAX_RANK);
+  if (!data->items.count) return make_map(c, &(Shape){1, {expr_index(c->pool, 0)}}, expr_real(c->pool, TYPE_F32, 0));
   ValueList rows = {0};
   EACH(item, data->items) append_value(c, &rows, nested_tensor(c, *item, depth + 1));
   return stacked(c, rows, 0);
@@ -78,9 +88,9 @@ static const Value *numbers_as(Context *c, const Value *data, Type type, int dep
 }
 
 static const Value *run_tensor(Context *c, const Call *call) {
-  const Value *data =
-      call->args[1] ? numbers_as(c, call->args[0], as_type(c, call->args[1], "dtype"), 0) : call->args[0];
-  return as_tensor(c, nested_tensor(c, data, 0), "the data");
+  if (!call->args[1]) return as_tensor(c, nested_tensor(c, call->args[0], 0), "the data");
+  Type type = as_type(c, call->args[1], "dtype");
+  return converted(c, nested_tensor(c, numbers_as(c, call->args[0], type, 0), 0), type);
 }
 
 static const Value *run_triangle(Context *c, const Call *call) {
@@ -97,15 +107,15 @@ static const Value *run_triangle(Context *c, const Call *call) {
 }
 
 const Builtin making_builtins[] = {
-    {"arange", "start? end? step? * dtype?", run_arange, 0},
-    {"full", "size fill_value dtype?", run_full, 0},
-    {"zeros", "*size dtype?", run_constant, 0},
-    {"ones", "*size dtype?", run_constant, 1},
-    {"full_like", "input fill_value dtype?", run_full_like, 0},
-    {"zeros_like", "input dtype?", run_constant_like, 0},
-    {"ones_like", "input dtype?", run_constant_like, 1},
-    {"tensor", "data dtype?", run_tensor, 0},
-    {"tril", "input diagonal?", run_triangle, true},
-    {"triu", "input diagonal?", run_triangle, false},
+    {"arange", "start? end? step? * dtype?", run_arange, 0, COMPUTES},
+    {"full", "size fill_value dtype?", run_full, 0, COMPUTES},
+    {"zeros", "*size dtype?", run_constant, 0, COMPUTES},
+    {"ones", "*size dtype?", run_constant, 1, COMPUTES},
+    {"full_like", "input fill_value dtype?", run_full_like, 0, INSPECTS},
+    {"zeros_like", "input dtype?", run_constant_like, 0, INSPECTS},
+    {"ones_like", "input dtype?", run_constant_like, 1, INSPECTS},
+    {"tensor", "data dtype?", run_tensor, 0, COMPUTES},
+    {"tril", "input diagonal?", run_triangle, true, COMPUTES},
+    {"triu", "input diagonal?", run_triangle, false, COMPUTES},
     {0},
 };

@@ -1,4 +1,6 @@
 // Matrix products, as sums that the scheduler may hand to a library.
+#include "frontend/aliases.h"
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 static Type float_storage(const Value *operand) {
@@ -9,7 +11,12 @@ static Type float_storage(const Value *operand) {
 static Type operand_storage(const Value *left, const Value *right) {
   if (type_of(left) == TYPE_F64 || type_of(right) == TYPE_F64) return TYPE_F64;
   Type a = float_storage(left), b = float_storage(right);
-  if (a == NO_STORAGE || b == NO_STORAGE) return a != NO_STORAGE ? a : b != NO_STORAGE ? b : TYPE_F32;
+  if (a == NO_STORAGE && b == NO_STORAGE) return TYPE_F32;
+  if (a == NO_STORAGE || b == NO_STORAGE) {
+    // Eight bits would flush small weights to zero.
+    Type stored = a != NO_STORAGE ? a : b;
+    return type_bytes(stored) == 1 ? TYPE_BF16 : stored;
+  }
   if (a == b || type_bytes(a) != type_bytes(b)) return type_bytes(a) > type_bytes(b) ? a : b;
   return type_bytes(a) == 1 ? TYPE_F16 : TYPE_F32;
 }
@@ -64,11 +71,13 @@ static const Value *run_matmul(Context *c, const Call *call) {
   if (b.rank == 1) right = unsqueezed(c, right, 1);
   const Value *product = multiply(c, left, right);
   if (a.rank == 1) product = squeezed(c, product, product->tensor->rank - 2);
-  return b.rank == 1 ? squeezed(c, product, product->tensor->rank - 1) : product;
+  if (b.rank == 1) product = squeezed(c, product, product->tensor->rank - 1);
+  // It is contiguous whatever its operands are.
+  return new_object(c, promoted_from(c, product, 2, call->args), false);
 }
 
 const Builtin matrix_builtins[] = {
-    {"@", "input other", run_matmul, 0},
-    {"matmul", "input other", run_matmul, 0},
+    {"@", "input other", run_matmul, 0, COMPUTES},
+    {"matmul", "input other", run_matmul, 0, COMPUTES},
     {0},
 };

@@ -1,5 +1,5 @@
 // Operations that follow the order of a dimension or of its values: cumsum and searchsorted.
-
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 enum { SEARCH_BITS = 32 };
@@ -25,13 +25,14 @@ typedef struct {
   bool is_right;
 } Search;
 
-// Whether the query goes after the sorted element at `position`. A NaN goes after all, as in PyTorch.
+// Whether the query goes after the sorted element at `position`. NaN sorts last, and as a query goes after all.
 static Expr *goes_after(Context *c, const Search *search, Expr *position) {
   Shape axes = axes_of(c, search->shape.rank), index = axes_of(c, search->sorted->tensor->rank);
   index.at[index.rank - 1] = position;
   Expr *boundary = element_as(c, search->sorted, &index, search->type);
   Expr *query = element_as(c, search->queries, &axes, search->type);
-  return expr_unary(OP_NOT, search->is_right ? less(query, boundary) : at_most(query, boundary));
+  Expr *is_after = search->is_right ? at_most(boundary, query) : less(boundary, query);
+  return type_is_float(search->type) ? either(is_after, fold_unary(OP_IS_NAN, query)) : is_after;
 }
 
 // With one query per row, counting reads the row once and fuses with whatever made it.
@@ -66,6 +67,7 @@ static const Value *search_by_halving(Context *c, const Search *search) {
 
 static const Value *run_searchsorted(Context *c, const Call *call) {
   Search search = {.sorted = input_of(c, call), .queries = as_operand(c, call->args[1], "the values to search for")};
+  search.queries = as_compared_with(c, search.queries, search.sorted);
   Shape sorted = shape_of(search.sorted);
   if (!sorted.rank) fail(c, "'searchsorted' needs a sorted tensor with at least one dimension");
   search.shape = shape_of(search.queries);
@@ -83,8 +85,7 @@ static const Value *run_searchsorted(Context *c, const Call *call) {
 }
 
 const Builtin ordering_builtins[] = {
-    {"cumsum", "input dim * dtype?", run_cumsum, 0},
-
-    {"searchsorted", "sorted_sequence input * out_int32? right? side?", run_searchsorted, 0},
+    {"cumsum", "input dim * dtype?", run_cumsum, 0, COMPUTES},
+    {"searchsorted", "sorted_sequence input * out_int32? right? side?", run_searchsorted, 0, COMPUTES},
     {0},
 };

@@ -1,4 +1,5 @@
 // `pad`, in PyTorch's four modes. A negative width crops.
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 typedef enum { PAD_CONSTANT, PAD_REFLECT, PAD_REPLICATE, PAD_CIRCULAR } PadMode;
@@ -66,11 +67,11 @@ static const Value *run_pad(Context *c, const Call *call) {
       inside = both(inside, less(index.at[d], padding.extent));
   }
   Expr *outside = element_as(c, fill ? fill : integer_value(c, 0), NULL, type_of(input));
-  return make_stored_map(c, &shape, choose(inside, element(c, input, &index), outside),
-                         fills_zero ? input->storage : NO_STORAGE);
+  const Value *padded = make_map(c, &shape, choose(inside, element(c, input, &index), outside));
+  return with_elements_of(c, padded, input, fills_zero ? input : fill);
 }
 
 const Builtin padding_builtins[] = {
-    {"pad", "input pad mode? value?", run_pad, 0},
+    {"pad", "input pad mode? value?", run_pad, 0, COMPUTES},
     {0},
 };

@@ -1,6 +1,7 @@
 // Joining tensors, and taking them apart. The number of pieces is always known at compile time.
 #include <inttypes.h>
 
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 static int piece_count(Context *c, int64_t count) {
@@ -8,10 +9,14 @@ static int piece_count(Context *c, int64_t count) {
   return (int)count;
 }
 
-static Type shared_storage(ValueList pieces) {
-  EACH(piece, pieces)
-  if ((*piece)->kind != VALUE_TENSOR || (*piece)->storage != pieces.items[0]->storage) return NO_STORAGE;
-  return pieces.items[0]->storage;
+static const Value *joined(Context *c, const Shape *shape, Expr *body, ValueList pieces) {
+  EACH(piece, pieces) {
+    if ((*piece)->kind != VALUE_TENSOR || (*piece)->storage == NO_STORAGE ||
+        (*piece)->storage != pieces.items[0]->storage)
+      return within_range_of(c, make_map(c, shape, body), pieces.count, pieces.items);
+  }
+  Type storage = pieces.items[0]->storage;
+  return make_stored_map(c, shape, body, type_computed_as(storage) == body->type ? storage : NO_STORAGE);
 }
 
 static Type joined_type(Context *c, ValueList pieces) {
@@ -34,7 +39,7 @@ const Value *stacked(Context *c, ValueList pieces, int dimension) {
   Expr *body = element_as(c, pieces.items[pieces.count - 1], &index, type);
   for (int i = pieces.count - 2; i >= 0; i--)
     body = choose(fold_with_int(OP_LT, axes.at[dimension], i + 1), element_as(c, pieces.items[i], &index, type), body);
-  return make_stored_map(c, &shape, body, shared_storage(pieces));
+  return joined(c, &shape, body, pieces);
 }
 
 static const Value *run_stack(Context *c, const Call *call) {
@@ -70,12 +75,29 @@ const Value *concatenated(Context *c, ValueList pieces, Type type, int d) {
     body = body ? choose(less(axes.at[d], offsets[i + 1]), own, body) : own;
   }
   Shape shape = with_item(first, d, offsets[pieces.count]);
-  return make_stored_map(c, &shape, body, shared_storage(pieces));
+  return joined(c, &shape, body, pieces);
+}
+
+// PyTorch passes over an empty vector, whatever the rank of the other pieces.
+static ValueList without_empty_vectors(Context *c, ValueList pieces) {
+  bool has_matrix = false;
+  EACH(piece, pieces) has_matrix |= shape_of(*piece).rank > 1;
+  ValueList kept = {0};
+  EACH(piece, pieces) {
+    Shape shape = shape_of(*piece);
+    if (has_matrix && shape.rank == 1)
+      require(c, equals_int(shape.at[0], 0), "a piece of 'cat' has shape %s, whose rank is not that of the others",
+              shape_text(c, &shape));
+    else
+      append_value(c, &kept, *piece);
+  }
+  return kept;
 }
 
 static const Value *run_cat(Context *c, const Call *call) {
   ValueList pieces = as_sequence(c, call->args[0], "the first argument of 'cat'");
   Type type = joined_type(c, pieces);
+  pieces = without_empty_vectors(c, pieces);
   int rank = shape_of(pieces.items[0]).rank;
   if (!rank) fail(c, "'cat' needs tensors with at least one dimension; use 'stack'");
   return concatenated(c, pieces, type, call->args[1] ? as_dimension(c, call->args[1], rank) : 0);
@@ -149,7 +171,15 @@ static const Value *run_chunk(Context *c, const Call *call) {
        *size = visible_quotient(extent, divisor);
   if (size) return split_evenly(c, input, d, pieces, size, ALL_FULL);
   guess(c, equals_int(modulo(extent, divisor), 0));
-  return split_evenly(c, input, d, pieces, stepped_count(extent, divisor), ANY_SHORT);
+  size = stepped_count(extent, divisor);
+  // PyTorch leaves out the empty pieces. That matters only to a program that does not name the ones it takes.
+  Value chunks = *split_evenly(c, input, d, pieces, size, ANY_SHORT);
+  chunks.is_complete = either(equals_int(extent, 0), less(fold_with_int(OP_MUL, size, pieces - 1), extent));
+  if (expr_is(chunks.is_complete, false) && call->wanted_pieces != pieces) {
+    chunks.items.count = (int)stepped_count(extent, size)->integer;
+    chunks.is_complete = NULL;
+  }
+  return value_new(c, chunks);
 }
 
 ValueList unbound(Context *c, const Value *input, int dimension, int wanted_pieces) {
@@ -174,12 +204,12 @@ static const Value *run_unbind(Context *c, const Call *call) {
 }
 
 const Builtin piece_builtins[] = {
-    {"cat", "tensors dim?", run_cat, 0},
-    {"concat", "tensors dim?", run_cat, 0},
-    {"concatenate", "tensors dim?", run_cat, 0},
-    {"stack", "tensors dim?", run_stack, 0},
-    {"split", "input split_size dim?", run_split, 0},
-    {"chunk", "input chunks dim?", run_chunk, 0},
-    {"unbind", "input dim?", run_unbind, 0},
+    {"cat", "tensors dim?", run_cat, 0, COMPUTES},
+    {"concat", "tensors dim?", run_cat, 0, COMPUTES},
+    {"concatenate", "tensors dim?", run_cat, 0, COMPUTES},
+    {"stack", "tensors dim?", run_stack, 0, COMPUTES},
+    {"split", "input split_size dim?", run_split, 0, ALIASES},
+    {"chunk", "input chunks dim?", run_chunk, 0, ALIASES},
+    {"unbind", "input dim?", run_unbind, 0, ALIASES},
     {0},
 };

@@ -1,6 +1,7 @@
 // Reductions over one, several or all dimensions.
 #include <math.h>
 
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 // What a reduction runs over, and how its results are laid out.
@@ -115,7 +116,8 @@ static const Value *extreme(Context *c, const Call *call, Reduction reduction, C
   bool gives_position = finds_position(combiner);
   Type type = type_of(reduction.input);
   combine(c, &reduction, combiner, gives_position && type == TYPE_BOOL ? TYPE_I32 : type);
-  return result_of(c, &reduction, read_field(c, &reduction, gives_position));
+  const Value *result = result_of(c, &reduction, read_field(c, &reduction, gives_position));
+  return gives_position ? result : within_range_of(c, result, 1, &reduction.input);
 }
 
 static const Value *run_extreme(Context *c, const Call *call) {
@@ -204,23 +206,23 @@ static const Value *run_peak_and_total(Context *c, const Call *call) {
 #define VARIANCE_SIGNATURE "input dim? unbiased? keepdim? * correction?"
 
 const Builtin reduction_builtins[] = {
-    {"sum", "input dim? keepdim? * dtype?", run_accumulate, COMBINE_SUM},
-    {"prod", "input dim? keepdim? * dtype?", run_accumulate, COMBINE_PRODUCT},
-    {"mean", "input dim? keepdim? * dtype?", run_mean, 0},
-    {"amax", "input dim? keepdim?", run_extreme, COMBINE_MAX},
-    {"amin", "input dim? keepdim?", run_extreme, COMBINE_MIN},
-    {"argmax", "input dim? keepdim?", run_extreme, COMBINE_ARGMAX},
-    {"argmin", "input dim? keepdim?", run_extreme, COMBINE_ARGMIN},
-    {"max", "*input dim? keepdim?", run_min_or_max, COMBINE_MAX},
-    {"min", "*input dim? keepdim?", run_min_or_max, COMBINE_MIN},
-    {"any", "input dim? keepdim?", run_any_or_all, COMBINE_MAX},
-    {"all", "input dim? keepdim?", run_any_or_all, COMBINE_MIN},
-    {"var", VARIANCE_SIGNATURE, run_variance, 0},
-    {"std", VARIANCE_SIGNATURE, run_variance, TAKES_ROOT},
-    {"var_mean", VARIANCE_SIGNATURE, run_variance, GIVES_MEAN},
-    {"std_mean", VARIANCE_SIGNATURE, run_variance, TAKES_ROOT | GIVES_MEAN},
-    {"logsumexp", "input dim? keepdim?", run_logsumexp, 0},
-    {"_moments", "input dim", run_moments, 0},
-    {"_peak_and_total", "input dim", run_peak_and_total, 0},
+    {"sum", "input dim? keepdim? * dtype?", run_accumulate, COMBINE_SUM, COMPUTES},
+    {"prod", "input dim? keepdim? * dtype?", run_accumulate, COMBINE_PRODUCT, COMPUTES},
+    {"mean", "input dim? keepdim? * dtype?", run_mean, 0, COMPUTES},
+    {"amax", "input dim? keepdim?", run_extreme, COMBINE_MAX, COMPUTES},
+    {"amin", "input dim? keepdim?", run_extreme, COMBINE_MIN, COMPUTES},
+    {"argmax", "input dim? keepdim?", run_extreme, COMBINE_ARGMAX, COMPUTES},
+    {"argmin", "input dim? keepdim?", run_extreme, COMBINE_ARGMIN, COMPUTES},
+    {"max", "*input dim? keepdim?", run_min_or_max, COMBINE_MAX, COMPUTES},
+    {"min", "*input dim? keepdim?", run_min_or_max, COMBINE_MIN, COMPUTES},
+    {"any", "input dim? keepdim?", run_any_or_all, COMBINE_MAX, COMPUTES},
+    {"all", "input dim? keepdim?", run_any_or_all, COMBINE_MIN, COMPUTES},
+    {"var", VARIANCE_SIGNATURE, run_variance, 0, COMPUTES},
+    {"std", VARIANCE_SIGNATURE, run_variance, TAKES_ROOT, COMPUTES},
+    {"var_mean", VARIANCE_SIGNATURE, run_variance, GIVES_MEAN, COMPUTES},
+    {"std_mean", VARIANCE_SIGNATURE, run_variance, TAKES_ROOT | GIVES_MEAN, COMPUTES},
+    {"logsumexp", "input dim? keepdim?", run_logsumexp, 0, COMPUTES},
+    {"_moments", "input dim", run_moments, 0, COMPUTES},
+    {"_peak_and_total", "input dim", run_peak_and_total, 0, COMPUTES},
     {0},
 };

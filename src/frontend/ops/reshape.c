@@ -1,10 +1,30 @@
 // Reshapes. Dimensions are matched in groups, so that only those which really split or merge pay for a division.
+#include "frontend/aliases.h"
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 // The dimensions [from, from_end) of the source hold the same elements as [to, to_end) of the target.
 typedef struct {
   int from, from_end, to, to_end;
 } Group;
+
+typedef struct {
+  View view;
+  Shape source_strides;
+  bool may_copy; // in PyTorch, because dimensions merge that are not known to lie as one
+} Reshape;
+
+static Reshape start_reshape(Context *c, const Value *input) {
+  return (Reshape){{.kind = VIEW_RESHAPE, .index = axes_of(c, input->tensor->rank)}, strides_of(c, input), false};
+}
+
+// `copier` is the name of an operation that may copy, or NULL for one that always gives a view.
+static const Value *finish_reshape(Context *c, const Value *input, const Shape *target, const Reshape *reshape,
+                                   const char *copier) {
+  const Value *result = make_gather(c, input, target, &reshape->view.index, NULL);
+  if (copier && reshape->may_copy) return view_or_copy(c, input, result, copier);
+  return result->tensor == input->tensor ? input : as_view_of(c, input, result, reshape->view);
+}
 
 static Shape part_of(const Shape *shape, int start, int stop) {
   Shape part = {.rank = stop - start};
@@ -73,15 +93,22 @@ static bool split_group(const Shape *source, const Shape *target, Group *rest, b
   return false;
 }
 
-static void index_group(Context *c, const Shape *source, const Shape *target, Group group, Shape *index) {
+static void index_group(Context *c, const Shape *source, const Shape *target, Group group, Reshape *reshape) {
   Shape all_axes = axes_of(c, target->rank), axes = part_of(&all_axes, group.to, group.to_end);
   Shape extents = part_of(target, group.to, group.to_end);
   Expr *position = linear_position(c, &extents, &axes);
   int outermost = group.from;
   while (outermost < group.from_end && expr_is(source->at[outermost], 1)) outermost++;
   for (int d = group.from_end - 1; d >= group.from; d--) {
-    index->at[d] = d == outermost ? position : modulo(position, source->at[d]);
+    reshape->view.index.at[d] = d == outermost ? position : modulo(position, source->at[d]);
     position = quotient(position, source->at[d]);
+  }
+  Expr *stride;
+  bool is_view = lie_as_one(source, &reshape->source_strides, group.from, group.from_end, &stride);
+  reshape->may_copy |= !is_view;
+  for (int d = group.to_end - 1; is_view && stride && d >= group.to; d--) {
+    reshape->view.strides.at[d] = stride;
+    stride = times(stride, target->at[d]);
   }
 }
 
@@ -112,28 +139,44 @@ static void require_same_count(Context *c, const Shape *source, const Shape *tar
   if (same_rest != same_total) guess(c, same_rest);
 }
 
-const Value *reshaped(Context *c, const Value *input, Shape target) {
-  Shape source = shape_of(input), written = target, index = {.rank = source.rank};
+static const Value *reshaped_by(Context *c, const Value *input, Shape target, const char *copier) {
+  Shape source = shape_of(input), written = target;
+  Reshape reshape = start_reshape(c, input);
   spend(c, source.rank * target.rank);
   int inferred = find_inferred(c, &target);
   if (inferred >= 0) target.at[inferred] = infer_extent(c, &source, &written, inferred);
 
   Group rest = {0, source.rank, 0, target.rank}, group;
   Shape from = with_known_factors(c, source, &target), to = with_known_factors(c, target, &source);
-  while (split_group(&from, &to, &rest, true, &group)) index_group(c, &source, &target, group, &index);
-  while (split_group(&from, &to, &rest, false, &group)) index_group(c, &source, &target, group, &index);
+  while (split_group(&from, &to, &rest, true, &group)) index_group(c, &source, &target, group, &reshape);
+  while (split_group(&from, &to, &rest, false, &group)) index_group(c, &source, &target, group, &reshape);
   if (inferred < 0) {
     allow_inference_at_launch(c, &source, &target, rest);
     for (int d = 0; d < target.rank; d++) require_nonnegative(c, target.at[d], "an extent");
     require_same_count(c, &source, &target, &written, rest);
   }
-  index_group(c, &source, &target, rest, &index);
-  return make_view(c, input, &target, &index);
+  index_group(c, &source, &target, rest, &reshape);
+  return finish_reshape(c, input, &target, &reshape, copier);
 }
+
+const Value *reshaped(Context *c, const Value *input, Shape target) { return reshaped_by(c, input, target, NULL); }
+
+static const char *copier_of(const Call *call) { return call->variant ? call->name : NULL; }
 
 static const Value *run_reshape(Context *c, const Call *call) {
   const Value *input = input_of(c, call);
-  return reshaped(c, input, as_integers(c, call->args[1], "an extent"));
+  return reshaped_by(c, input, as_integers(c, call->args[1], "an extent"), copier_of(call));
+}
+
+// Bytes of another width than the tensor is computed in are those that it has in PyTorch.
+static const Value *viewed_as(Context *c, const Value *input, Type target) {
+  Type source = type_bytes(target) == type_bytes(stored_type(input)) ? stored_type(input) : nominal_type(input);
+  const Value *result = reinterpreted(c, converted(c, input, source), target);
+  View view = {VIEW_BITS, .parent_type = source, .own_type = target};
+  if (type_bytes(source) == type_bytes(target)) view.strides = strides_of(c, input);
+  Shape shape = shape_of(result);
+  if (type_bytes(source) != type_bytes(target) && is_contiguous(c, input)) view.strides = row_major_strides(c, &shape);
+  return as_view_of(c, input, result, view);
 }
 
 static const Value *run_view(Context *c, const Call *call) {
@@ -141,23 +184,27 @@ static const Value *run_view(Context *c, const Call *call) {
   if (!shape == !dtype) fail(c, "'view' takes either a shape or a type");
   if (shape && shape->kind != VALUE_TYPE) return run_reshape(c, call);
   Type target = as_type(c, shape ? shape : dtype, "dtype");
-  return reinterpreted(c, input_of(c, call), target);
+  return viewed_as(c, input_of(c, call), target);
 }
 
 static const Value *run_reshape_as(Context *c, const Call *call) {
-  return reshaped(c, input_of(c, call), shape_of(as_operand(c, call->args[1], "other")));
+  return reshaped_by(c, input_of(c, call), shape_of(as_operand(c, call->args[1], "other")), copier_of(call));
 }
 
 // Regroups the dimensions [start, stop) as `extents`, and leaves the others as they are.
-static const Value *regrouped(Context *c, const Value *input, int start, int stop, const Shape *extents) {
-  Shape source = shape_of(input), target = part_of(&source, 0, start), index = axes_of(c, source.rank);
+static const Value *regrouped(Context *c, const Value *input, int start, int stop, const Shape *extents,
+                              const char *copier) {
+  Shape source = shape_of(input), target = part_of(&source, 0, start);
+  Reshape reshape = start_reshape(c, input);
+  reshape.view.strides = part_of(&reshape.source_strides, 0, start);
   for (int d = 0; d < extents->rank; d++) append_dimension(c, &target, extents->at[d]);
   for (int d = stop; d < source.rank; d++) {
-    index.at[d] = expr_axis(c->pool, target.rank);
+    reshape.view.index.at[d] = expr_axis(c->pool, target.rank);
     append_dimension(c, &target, source.at[d]);
+    reshape.view.strides.at[target.rank - 1] = reshape.source_strides.at[d];
   }
-  index_group(c, &source, &target, (Group){start, stop, start, start + extents->rank}, &index);
-  return make_view(c, input, &target, &index);
+  index_group(c, &source, &target, (Group){start, stop, start, start + extents->rank}, &reshape);
+  return finish_reshape(c, input, &target, &reshape, copier);
 }
 
 static const Value *run_flatten(Context *c, const Call *call) {
@@ -168,7 +215,7 @@ static const Value *run_flatten(Context *c, const Call *call) {
   int last = call->args[2] ? as_dimension(c, call->args[2], source.rank) : source.rank - 1;
   if (first > last) fail(c, "start_dim cannot come after end_dim");
   Shape merged = {1, {product_of(c->pool, last + 1 - first, source.at + first)}};
-  return regrouped(c, input, first, last + 1, &merged);
+  return regrouped(c, input, first, last + 1, &merged, call->name);
 }
 
 static const Value *run_unflatten(Context *c, const Call *call) {
@@ -184,15 +231,25 @@ static const Value *run_unflatten(Context *c, const Call *call) {
     for (int d = 0; d < extents.rank; d++) require_nonnegative(c, extents.at[d], "an extent");
     require_fit(c, equal(split.at[0], element_count(c, &extents)), &split, &written, "the numbers of elements differ");
   }
-  return regrouped(c, input, dimension, dimension + 1, &extents);
+  return regrouped(c, input, dimension, dimension + 1, &extents, NULL);
 }
 
+static const Value *run_contiguous(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  if (!input->alias || is_contiguous(c, input)) return input;
+  const Value *result = view_or_copy(c, input, input, call->name);
+  result->alias->may_be_permuted = result->alias->memory->may_have_gaps = false;
+  return result;
+}
+
+// The variant of each reshape says whether it may copy.
 const Builtin reshape_builtins[] = {
-    {"reshape", "input *shape", run_reshape, 0},
-    {"view", "input *shape? dtype?", run_view, 0},
-    {"reshape_as", "input other", run_reshape_as, 0},
-    {"view_as", "input other", run_reshape_as, 0},
-    {"flatten", "input start_dim? end_dim?", run_flatten, 0},
-    {"unflatten", "input dim *sizes", run_unflatten, 0},
+    {"reshape", "input *shape", run_reshape, true, ALIASES},
+    {"view", "input *shape? dtype?", run_view, false, ALIASES},
+    {"reshape_as", "input other", run_reshape_as, true, ALIASES},
+    {"view_as", "input other", run_reshape_as, false, ALIASES},
+    {"flatten", "input start_dim? end_dim?", run_flatten, 0, ALIASES},
+    {"unflatten", "input dim *sizes", run_unflatten, 0, ALIASES},
+    {"contiguous", "input", run_contiguous, 0, ALIASES},
     {0},
 };

@@ -1,10 +1,15 @@
 // Tuples and lists, which exist only at compile time, and Python's tests of identity and membership.
 #include <inttypes.h>
 
+#include "frontend/aliases.h"
 #include "frontend/ops/builtin.h"
 
+enum { MOST_ZIPPED = 6 };
+
 ValueList iterate(Context *c, const Value *value, int wanted_pieces) {
+  value = current(c, value);
   if (value->kind == VALUE_TENSOR && value->tensor->rank) return unbound(c, value, 0, wanted_pieces);
+  if (value->kind == VALUE_SEQUENCE && wanted_pieces) return value->items;
   return as_sequence(c, value, wanted_pieces ? "what is unpacked" : "what a loop runs over");
 }
 
@@ -12,6 +17,7 @@ static int item_position(Context *c, const Value *sequence, const Value *index) 
   int64_t position = as_constant_integer(c, index, "an index into a tuple"), count = sequence->items.count;
   if (position < -count || position >= count)
     fail(c, "the index %" PRId64 " is out of range for %s", position, describe(c, sequence));
+  if (position < 0) as_sequence(c, sequence, "what is indexed");
   return (int)(position < 0 ? position + count : position);
 }
 
@@ -22,7 +28,7 @@ static const Value *sequence_like(Context *c, const Value *model, ValueList item
 const Value *sequence_subscript(Context *c, const Value *sequence, const Value *index) {
   if (index->kind != VALUE_SLICE) return sequence->items.items[item_position(c, sequence, index)];
   EACH(bound, index->items) if (!is_none(*bound)) as_constant_integer(c, *bound, "a bound of a tuple's slice");
-  Range range = slice_range(c, index, expr_index(c->pool, sequence->items.count));
+  Range range = slice_range(c, index, expr_index(c->pool, as_sequence(c, sequence, "what is sliced").count));
   ValueList items = {0};
   for (int64_t i = 0; i < range.extent->integer; i++)
     append_value(c, &items, sequence->items.items[range.start->integer + i * range.step->integer]);
@@ -31,15 +37,19 @@ const Value *sequence_subscript(Context *c, const Value *sequence, const Value *
 
 const Value *sequence_with_item(Context *c, const Value *sequence, const Value *index, const Value *item) {
   int position = item_position(c, sequence, index);
-  ValueList items = {0};
-  EACH(old, sequence->items) append_value(c, &items, items.count == position ? item : *old);
+  ValueList items = copy_of_items(c, sequence->items);
+  items.items[position] = item;
   return sequence_like(c, sequence, items);
 }
+
+void replace_items(const Value *list, const Value *sequence) { ((Value *)list)->items = sequence->items; }
 
 const Value *sequence_arithmetic(Context *c, Op op, const Value *a, const Value *b) {
   const Value *sequence = a->kind == VALUE_SEQUENCE ? a : b, *other = sequence == a ? b : a;
   ValueList items = {0};
+  as_sequence(c, sequence, "an operand");
   if (op == OP_ADD && other->kind == VALUE_SEQUENCE) {
+    as_sequence(c, other, "an operand");
     EACH(item, a->items) append_value(c, &items, *item);
     EACH(item, b->items) append_value(c, &items, *item);
   } else if (op == OP_MUL && is_integer(other) && !sequence->has_indices) {
@@ -131,10 +141,27 @@ static const Value *run_enumerate(Context *c, const Call *call) {
 }
 
 static const Value *run_zip(Context *c, const Call *call) {
-  ValueList first = iterate(c, call->args[0], 0), second = iterate(c, call->args[1], 0), items = {0};
-  for (int i = 0; i < first.count && i < second.count; i++)
-    append_value(c, &items, pair_value(c, first.items[i], second.items[i], false));
-  return tuple_value(c, items);
+  VEC(ValueList) columns = {0};
+  PUSH(c->arena, &columns, iterate(c, call->args[0], 0));
+  PUSH(c->arena, &columns, iterate(c, call->args[1], 0));
+  for (int i = 2; i < MOST_ZIPPED && call->args[i]; i++) PUSH(c->arena, &columns, iterate(c, call->args[i], 0));
+  for (ValueList rows = {0};;) {
+    ValueList row = {0};
+    EACH(column, columns) {
+      if (rows.count == column->count) return tuple_value(c, rows);
+      append_value(c, &row, column->items[rows.count]);
+    }
+    append_value(c, &rows, tuple_value(c, row));
+  }
+}
+
+static const Value *run_append(Context *c, const Call *call) {
+  const Value *list = call->args[0];
+  if (list->kind != VALUE_SEQUENCE || !list->is_list) fail_kind(c, list, "what is appended to", "a list");
+  ValueList items = copy_of_items(c, list->items);
+  append_value(c, &items, call->args[1]);
+  replace_items(list, tuple_value(c, items));
+  return value_new(c, (Value){.kind = VALUE_NONE});
 }
 
 static const Value *run_one_or_many(Context *c, const Call *call) {
@@ -142,17 +169,18 @@ static const Value *run_one_or_many(Context *c, const Call *call) {
 }
 
 const Builtin sequence_builtins[] = {
-    {"is", "a b", run_is, false},
-    {"is not", "a b", run_is, true},
-    {"in", "item items", run_in, false},
-    {"not in", "item items", run_in, true},
-    {"range", "start stop? step?", run_range, 0},
-    {"len", "items", run_len, 0},
-    {"tuple", "items", run_collect, false},
-    {"list", "items", run_collect, true},
-    {"reversed", "items", run_reversed, 0},
-    {"enumerate", "items", run_enumerate, 0},
-    {"zip", "first second", run_zip, 0},
-    {"_tuple", "items", run_one_or_many, 0},
+    {"is", "a b", run_is, false, INSPECTS},
+    {"is not", "a b", run_is, true, INSPECTS},
+    {"in", "item items", run_in, false, INSPECTS},
+    {"not in", "item items", run_in, true, INSPECTS},
+    {"range", "start stop? step?", run_range, 0, INSPECTS},
+    {"len", "items", run_len, 0, INSPECTS},
+    {"tuple", "items", run_collect, false, INSPECTS},
+    {"list", "items", run_collect, true, INSPECTS},
+    {"reversed", "items", run_reversed, 0, INSPECTS},
+    {"enumerate", "items", run_enumerate, 0, INSPECTS},
+    {"zip", "first second third? fourth? fifth? sixth?", run_zip, 0, INSPECTS},
+    {"append", "list item", run_append, 0, INSPECTS},
+    {"_tuple", "items", run_one_or_many, 0, INSPECTS},
     {0},
 };

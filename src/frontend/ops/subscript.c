@@ -1,4 +1,6 @@
 // `x[index]` and `x[index] = value`, with integers, slices, None, `...` and index tensors.
+#include "frontend/aliases.h"
+#include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
 // The elements that an index picks from a tensor.
@@ -6,9 +8,7 @@ typedef struct {
   Shape shape;
   Shape source;   // the index into the tensor, over the axes of `shape`
   Expr *in_range; // of the data-dependent indices, or NULL when there are none
-  // Per dimension of the tensor, for a selection without those: its range, and the axis that walks it or -1.
-  Range ranges[MAX_RANK];
-  int walked_by[MAX_RANK];
+  Shape keys;     // those of them that have dimensions. With any, the selection is a copy and not a view.
 } Selection;
 
 // The index tensors, which broadcast together to one block of the result's dimensions.
@@ -38,6 +38,9 @@ static ValueList expand_items(Context *c, const Value *index, const Shape *shape
   static const Value *no_bounds[3];
   static const Value full = {.kind = VALUE_SLICE, .items = {no_bounds, 3, 3}};
   ValueList given = index->is_list ? (ValueList){&index, 1, 1} : as_one_or_many(c, index), items = {0};
+  for (int i = 0; index->is_list && i < index->items.count; i++)
+    if (index->items.items[i]->kind == VALUE_TENSOR)
+      fail(c, "PyTorch takes a list of tensors for a tuple of indices; write x[a, b], or x[stack([a, b])]");
   int taken = 0, ellipses = 0;
   EACH(item, given) {
     taken += takes_dimension(*item);
@@ -98,6 +101,13 @@ static Expr *data_index(Context *c, const Value *indices, const Block *block, co
   return convert(choose(negative(value), plus(value, convert(extent, TYPE_I64)), value), TYPE_INDEX);
 }
 
+static void refuse_mask_of_bytes(Context *c, const Value *indices, const Shape *shape, int first) {
+  Shape own = shape_of(indices);
+  bool fits_as_mask = nominal_type(indices) == TYPE_U8 && own.rank && first + own.rank <= shape->rank;
+  for (int d = 0; fits_as_mask && d < own.rank; d++) fits_as_mask = own.at[d] == shape->at[first + d];
+  if (fits_as_mask) fail(c, "PyTorch takes a u8 index of this shape for a mask; write .bool() or .long() after it");
+}
+
 static Selection select_elements(Context *c, const Value *base, const Value *index) {
   Shape shape = shape_of(base), block_axes = {0};
   ValueList items = expand_items(c, index, &shape);
@@ -110,16 +120,17 @@ static Selection select_elements(Context *c, const Value *base, const Value *ind
     if (item->kind == VALUE_NONE) append_dimension(c, &selection.shape, one);
     if (!takes_dimension(item)) continue;
     int d = selection.source.rank++;
-    selection.walked_by[d] = item->kind == VALUE_SLICE ? selection.shape.rank : -1;
     if (item->kind == VALUE_SLICE) {
-      Range range = selection.ranges[d] = slice_range(c, item, shape.at[d]);
+      Range range = slice_range(c, item, shape.at[d]);
       selection.source.at[d] = plus(times(expr_axis(c->pool, selection.shape.rank), range.step), range.start);
       append_dimension(c, &selection.shape, range.extent);
     } else if (item->kind == VALUE_NUMBER) {
       selection.source.at[d] = integer_index(c, item->number, shape.at[d]);
     } else {
       if (item->tensor->rank && !block_axes.rank) block_axes = place_block(c, &selection, &block);
+      refuse_mask_of_bytes(c, item, &shape, d);
       selection.source.at[d] = data_index(c, item, &block, &block_axes, shape.at[d]);
+      if (item->tensor->rank) append_dimension(c, &selection.keys, selection.source.at[d]);
       Expr *inside = in_range(selection.source.at[d], shape.at[d]);
       selection.in_range = selection.in_range ? both(selection.in_range, inside) : inside;
     }
@@ -134,36 +145,17 @@ static void require_subscriptable(Context *c, const Value *base) {
 const Value *subscript(Context *c, const Value *base, const Value *index) {
   if (base->kind == VALUE_SEQUENCE) return sequence_subscript(c, base, index);
   require_subscriptable(c, base);
-  base = as_tensor(c, base, "what is indexed");
-  Selection selection = select_elements(c, base, index);
-  if (!selection.in_range) return make_view(c, base, &selection.shape, &selection.source);
-  Expr *body = choose(selection.in_range, element(c, base, &selection.source), expr_integer(c->pool, type_of(base), 0));
-  return make_stored_map(c, &selection.shape, body, base->storage);
-}
-
-// Whether the tensor's `axis` lies on a range, and if so at which `position`.
-static Expr *lies_on(Context *c, Range range, Expr *axis, Expr *extent, Expr **position) {
-  Expr *distance = minus(axis, range.start), *holds = expr_bool(c->pool, true);
-  if (expr_is_const(range.step) && range.step->integer < 0) {
-    distance = minus(range.start, axis);
-    range.step = fold_unary(OP_NEG, range.step);
-  }
-  *position = quotient(distance, range.step);
-  if (*position != axis) holds = both(equals_int(modulo(distance, range.step), 0), at_least_int(*position, 0));
-  return range.extent == extent && *position == axis ? holds : both(holds, less(*position, range.extent));
+  base = base->alias ? current(c, base) : new_object(c, as_tensor(c, base, "what is indexed"), false);
+  Selection selection = select_elements(c, base, snapshot(c, index));
+  if (!selection.keys.rank) return make_view_if(c, base, &selection.shape, &selection.source, selection.in_range);
+  const Value *gathered = make_gather(c, base, &selection.shape, &selection.source, selection.in_range);
+  return new_object(c, gathered, base->alias->may_be_permuted);
 }
 
 // The written tensor as a choice between the new value and the old, over its own axes.
 static Expr *selection_body(Context *c, const Selection *selection, const Value *base, const Value *value) {
-  Shape shape = shape_of(base), axes = axes_of(c, shape.rank), position = {.rank = selection->shape.rank};
-  for (int d = 0; d < position.rank; d++) position.at[d] = expr_index(c->pool, 0);
-  Expr *is_written = expr_bool(c->pool, true);
-  for (int d = 0; d < selection->source.rank; d++) {
-    int walker = selection->walked_by[d];
-    is_written =
-        both(is_written, walker < 0 ? equal(axes.at[d], selection->source.at[d])
-                                    : lies_on(c, selection->ranges[d], axes.at[d], shape.at[d], &position.at[walker]));
-  }
+  Shape shape = shape_of(base), axes = axes_of(c, shape.rank), position;
+  Expr *is_written = locate_in_view(c, &shape, &selection->shape, &selection->source, &position);
   Shape own = shape_of(value), index = broadcast_index(c, &own, &selection->shape, &position);
   return choose(is_written, element_as(c, value, &index, type_of(base)), element(c, base, &axes));
 }
@@ -191,21 +183,21 @@ static const Value *masked_write(Context *c, const Value *base, const Value *mas
     fail(c, "a write through a mask takes one value for all that it picks; use where");
   Shape mask_index = axes_of(c, masked.rank);
   Expr *written = broadcast_element(c, fitted(c, value, &row), &shape, type_of(base));
-  return make_map(c, &shape, choose(element(c, mask, &mask_index), written, element(c, base, &axes)));
+  Expr *body = choose(element(c, mask, &mask_index), written, element(c, base, &axes));
+  return with_elements_of(c, make_map(c, &shape, body), base, value);
 }
 
 const Value *with_subscript_set(Context *c, const Value *base, const Value *index, const Value *value) {
-  if (base->kind == VALUE_SEQUENCE) return sequence_with_item(c, base, index, value);
   require_subscriptable(c, base);
-  base = as_tensor(c, base, "what is indexed");
-  as_operand(c, value, "the value to write");
+  base = as_tensor(c, snapshot(c, base), "what is indexed");
+  index = snapshot(c, index);
+  value = snapshot(c, as_operand(c, value, "the value to write"));
   if (is_mask(index)) return masked_write(c, base, index, value);
   Selection selection = select_elements(c, base, index);
   value = fitted(c, value, &selection.shape);
-  Update update = {.rank = selection.shape.rank, .adds_along = -1};
-  for (int d = 0; d < selection.shape.rank; d++) update.domain[d] = selection.shape.at[d];
-  for (int d = 0; d < selection.source.rank; d++) update.target[d] = selection.source.at[d];
-  update.value = broadcast_element(c, value, &selection.shape, type_of(base));
-  Expr *body = selection.in_range ? NULL : selection_body(c, &selection, base, value);
-  return make_update(c, base, update, body, value->kind == VALUE_TENSOR ? value->storage : NO_STORAGE);
+  Update update =
+      update_over(&selection.shape, &selection.source, broadcast_element(c, value, &selection.shape, type_of(base)));
+  for (; update.key_count < selection.keys.rank; update.key_count++)
+    update.keys[update.key_count] = selection.keys.at[update.key_count];
+  return make_update(c, base, update, selection.in_range ? NULL : selection_body(c, &selection, base, value), value);
 }

@@ -244,6 +244,6 @@ static const Value *run_topk(Context *c, const Call *call) {
 }
 
 const Builtin topk_builtins[] = {
-    {"topk", "input k dim? largest? sorted?", run_topk, 0},
+    {"topk", "input k dim? largest? sorted?", run_topk, 0, COMPUTES},
     {0},
 };

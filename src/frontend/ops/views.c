@@ -1,5 +1,55 @@
 // Operations that only rewrite the index.
+#include "frontend/aliases.h"
 #include "frontend/ops/builtin.h"
+
+const Value *make_view_if(Context *c, const Value *source, const Shape *shape, const Shape *index, Expr *in_range) {
+  const Value *result = make_gather(c, source, shape, index, in_range);
+  if (result->tensor == source->tensor) return source;
+  View view = {VIEW_STRIDED, *index, .in_range = in_range};
+  Shape strides = strides_of(c, source);
+  for (int d = 0; d < index->rank; d++) {
+    Walk walk = walk_of(index->at[d]);
+    if (walk.axis >= 0 && strides.at[d]) view.strides.at[walk.axis] = times(strides.at[d], walk.step);
+  }
+  return as_view_of(c, source, result, view);
+}
+
+const Value *make_view(Context *c, const Value *source, const Shape *shape, const Shape *index) {
+  return make_view_if(c, source, shape, index, NULL);
+}
+
+static const Value *overlapping_view(Context *c, const Value *source, const Shape *shape, const Shape *index) {
+  const Value *result = make_gather(c, source, shape, index, NULL);
+  return result->tensor == source->tensor
+             ? source
+             : as_view_of(c, source, result, (View){.kind = VIEW_OVERLAPPING, .index = *index});
+}
+
+// Whether `axis` is one of the first `steps` places of a walk, and if so which. `extent` is that of the axis.
+static Expr *lies_on(Context *c, Walk walk, Expr *steps, Expr *axis, Expr *extent, Expr **position) {
+  Expr *distance = minus(axis, walk.start), *holds = expr_bool(c->pool, true);
+  if (expr_is_const(walk.step) && walk.step->integer < 0) {
+    distance = minus(walk.start, axis);
+    walk.step = fold_unary(OP_NEG, walk.step);
+  }
+  *position = quotient(distance, walk.step);
+  if (*position != axis) holds = both(equals_int(modulo(distance, walk.step), 0), at_least_int(*position, 0));
+  return steps == extent && *position == axis ? holds : both(holds, less(*position, steps));
+}
+
+Expr *locate_in_view(Context *c, const Shape *source, const Shape *view, const Shape *index, Shape *position) {
+  *position = (Shape){.rank = view->rank};
+  for (int d = 0; d < view->rank; d++) position->at[d] = expr_index(c->pool, 0);
+  Expr *is_held = expr_bool(c->pool, true);
+  for (int d = 0; d < index->rank; d++) {
+    Walk walk = walk_of(index->at[d]);
+    Expr *axis = expr_axis(c->pool, d);
+    is_held = both(is_held, walk.axis < 0
+                                ? equal(axis, walk.start)
+                                : lies_on(c, walk, view->at[walk.axis], axis, source->at[d], &position->at[walk.axis]));
+  }
+  return is_held;
+}
 
 const Value *unsqueezed(Context *c, const Value *input, int dimension) {
   Shape shape = with_item_inserted(c, shape_of(input), dimension, expr_index(c->pool, 1));
@@ -84,7 +134,7 @@ static const Value *expanded(Context *c, const Value *input, Shape shape) {
   }
   require_broadcasts_to(c, &source, &shape);
   Shape index = broadcast_index(c, &source, &shape, &axes);
-  return make_view(c, input, &shape, &index);
+  return overlapping_view(c, input, &shape, &index);
 }
 
 static const Value *run_expand(Context *c, const Call *call) {
@@ -108,7 +158,7 @@ static const Value *run_repeat(Context *c, const Call *call) {
     index.at[own] = expr_is(shape.at[d], 1) ? axis : modulo(axis, source.at[own]);
     shape.at[d] = times(shape.at[d], source.at[own]);
   }
-  return make_view(c, input, &shape, &index);
+  return make_gather(c, input, &shape, &index, NULL);
 }
 
 static const Value *flattened(Context *c, const Value *input) {
@@ -130,7 +180,7 @@ static const Value *run_repeat_interleave(Context *c, const Call *call) {
   if (call->args[3])
     require(c, equal(as_integer(c, call->args[3], "output_size"), shape.at[d]), "output_size is not %s",
             extent_text(c, shape.at[d]));
-  return make_view(c, input, &shape, &index);
+  return make_gather(c, input, &shape, &index, NULL);
 }
 
 static const Value *run_flip(Context *c, const Call *call) {
@@ -139,7 +189,7 @@ static const Value *run_flip(Context *c, const Call *call) {
   unsigned dimensions = as_dimensions(c, call->args[1], shape.rank);
   for (int d = 0; d < shape.rank; d++)
     if (has_dimension(dimensions, d)) index.at[d] = minus(offset_by(shape.at[d], -1), index.at[d]);
-  return make_view(c, input, &shape, &index);
+  return make_gather(c, input, &shape, &index, NULL);
 }
 
 // The two pieces swap places, as in a `cat`, so that each is still read in order.
@@ -179,7 +229,9 @@ static const Value *run_unfold(Context *c, const Call *call) {
   Shape shape = with_item(source, d, offset_by(quotient(minus(source.at[d], size), step), 1));
   append_dimension(c, &shape, size);
   Shape index = with_item(axes, d, plus(times(axes.at[d], step), expr_axis(c->pool, source.rank)));
-  return make_view(c, input, &shape, &index);
+  const Value *windows = overlapping_view(c, input, &shape, &index);
+  if (windows->alias) windows->alias->may_be_permuted = true;
+  return windows;
 }
 
 static const Value *run_narrow(Context *c, const Call *call) {
@@ -196,22 +248,21 @@ static const Value *run_narrow(Context *c, const Call *call) {
 }
 
 const Builtin view_builtins[] = {
-    {"contiguous", "input", run_identity, 0},
-    {"clone", "input", run_identity, 0},
-    {"detach", "input", run_identity, 0},
-    {"squeeze", "input *dim?", run_squeeze, 0},
-    {"unsqueeze", "input dim", run_unsqueeze, 0},
-    {"transpose", "input dim0 dim1", run_transpose, 0},
-    {"t", "input", run_t, 0},
-    {"permute", "input *dims", run_permute, 0},
-    {"expand", "input *size", run_expand, 0},
-    {"broadcast_to", "input *size", run_expand, 0},
-    {"expand_as", "input other", run_expand_as, 0},
-    {"repeat", "input *repeats", run_repeat, 0},
-    {"repeat_interleave", "input repeats dim? * output_size?", run_repeat_interleave, 0},
-    {"flip", "input *dims", run_flip, 0},
-    {"roll", "input shifts dims?", run_roll, 0},
-    {"unfold", "input dimension size step", run_unfold, 0},
-    {"narrow", "input dim start length", run_narrow, 0},
+    {"clone", "input", run_identity, 0, COMPUTES},
+    {"detach", "input", run_identity, 0, ALIASES},
+    {"squeeze", "input *dim?", run_squeeze, 0, ALIASES},
+    {"unsqueeze", "input dim", run_unsqueeze, 0, ALIASES},
+    {"transpose", "input dim0 dim1", run_transpose, 0, ALIASES},
+    {"t", "input", run_t, 0, ALIASES},
+    {"permute", "input *dims", run_permute, 0, ALIASES},
+    {"expand", "input *size", run_expand, 0, ALIASES},
+    {"broadcast_to", "input *size", run_expand, 0, ALIASES},
+    {"expand_as", "input other", run_expand_as, 0, ALIASES},
+    {"repeat", "input *repeats", run_repeat, 0, COMPUTES},
+    {"repeat_interleave", "input repeats dim? * output_size?", run_repeat_interleave, 0, COMPUTES},
+    {"flip", "input *dims", run_flip, 0, COMPUTES},
+    {"roll", "input shifts dims?", run_roll, 0, COMPUTES},
+    {"unfold", "input dimension size step", run_unfold, 0, ALIASES},
+    {"narrow", "input dim start length", run_narrow, 0, ALIASES},
     {0},
 };

@@ -11,7 +11,7 @@ static Expr *with_axis(Planner *planner, Expr *e, int axis, Expr *value) {
 // For each slice, the least `body` among the slices with the same target, where axis 1 is the other slice.
 static Tensor *among_equals(Planner *planner, const Tensor *updated, const char *name, Expr *body) {
   const Update *update = updated->update;
-  Expr *target = update->target[update->adds_along], *slices = update->domain[update->adds_along];
+  Expr *target = update->keys[0], *slices = update->domain[update->adds_along];
   Expr *own = with_axis(planner, target, update->adds_along, expr_axis(planner->pool, 0));
   Expr *other = with_axis(planner, target, update->adds_along, expr_axis(planner->pool, 1));
   Tensor *tensor = add_tensor(planner, (Tensor){.node.name = name,
@@ -36,7 +36,8 @@ void add_in_order(Planner *planner, const Tensor *updated, Sink *sink) {
   Tensor *next = among_equals(planner, updated, "next", expr_select(expr_less(own, other), other, slices));
 
   Expr *slice = expr_axis(pool, update->adds_along), *link = expr_axis(pool, update->rank);
-  sink->condition = expr_equal(expr_convert(expr_read(pool, first, 0, &slice), TYPE_INDEX), slice);
+  Expr *is_first = expr_equal(expr_convert(expr_read(pool, first, 0, &slice), TYPE_INDEX), slice);
+  sink->condition = sink->condition ? expr_and(sink->condition, is_first) : is_first;
   Tensor sum = {.node.name = "added",
                 .kind = TENSOR_REDUCE,
                 .location = updated->location,
@@ -48,8 +49,7 @@ void add_in_order(Planner *planner, const Tensor *updated, Sink *sink) {
   memcpy(sum.extents, update->domain, sizeof update->domain);
   sum.extents[update->rank] = slices;
   Tensor *added = add_tensor(planner, sum);
-  Expr *links[] = {expr_select(sink->condition, slice, slices),
-                   expr_convert(expr_read(pool, next, 0, &link), TYPE_INDEX)};
+  Expr *links[] = {expr_select(is_first, slice, slices), expr_convert(expr_read(pool, next, 0, &link), TYPE_INDEX)};
   map_put(&planner->links, added, arena_copy(planner->arena, links, sizeof links));
   Expr *old = expr_read(pool, update->base, 0, sink->target);
   sink->value = expr_binary(updated->type == TYPE_BOOL ? OP_OR : OP_ADD, old, read_in_order(planner, added, 0));

@@ -11,13 +11,8 @@ static const double GELU_SLOPE = 1.5957691216057308, GELU_CUBIC = 0.044715;
 static ExprList reads_in(Planner *planner, const Tensor *tensor) {
   Map seen = {.arena = planner->arena};
   ExprList all = {0}, reads = {0};
-  if (tensor->body) expr_collect(tensor->body, &seen, &all);
-  if (tensor->counts_if) expr_collect(tensor->counts_if, &seen, &all);
-  if (tensor->update) {
-    expr_collect(read_in_order(planner, tensor->update->base, 0), &seen, &all);
-    expr_collect(tensor->update->value, &seen, &all);
-    for (int d = 0; d < tensor->rank; d++) expr_collect(tensor->update->target[d], &seen, &all);
-  }
+  if (tensor->update) expr_collect(read_in_order(planner, tensor->update->base, 0), &seen, &all);
+  collect_definition(tensor, &seen, &all);
   EACH(e, all) {
     if ((*e)->op == OP_READ) PUSH(planner->arena, &reads, *e);
   }

@@ -164,6 +164,7 @@ static Sink *write_tensor(Planner *planner, Buffer *buffer, Tensor *tensor, int 
   Sink *before = write_tensor(planner, buffer, update->base, 0, reason);
   if (is_empty(planner, update->rank, update->domain)) return before;
   Sink sink = {.rank = update->rank, .buffer = buffer, .value = update->value, .reason = reason};
+  sink.condition = update->in_range;
   if (!reason) sink.reason = arena_printf(planner->arena, "`%s` is written in several steps", buffer->node.name);
   memcpy(sink.domain, update->domain, sizeof update->domain);
   memcpy(sink.target, update->target, sizeof update->target);
@@ -199,14 +200,7 @@ static bool earlier_state_is_read(Planner *planner, const Tensor *last) {
   Map seen = {.arena = planner->arena};
   ExprList all = {0};
   EACH(output, planner->graph->outputs) expr_collect(read_in_order(planner, output->value, 0), &seen, &all);
-  EACH(each, planner->graph->tensors) {
-    const Tensor *tensor = *each;
-    if (tensor->body) expr_collect(tensor->body, &seen, &all);
-    if (tensor->counts_if) expr_collect(tensor->counts_if, &seen, &all);
-    if (tensor->kind != TENSOR_UPDATE) continue;
-    expr_collect(tensor->update->value, &seen, &all);
-    for (int d = 0; d < tensor->rank; d++) expr_collect(tensor->update->target[d], &seen, &all);
-  }
+  EACH(tensor, planner->graph->tensors) collect_definition(*tensor, &seen, &all);
   EACH(e, all) {
     if ((*e)->op == OP_READ && (*e)->tensor != last && first_base((*e)->tensor) == first_base(last)) return true;
   }
