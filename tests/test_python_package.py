@@ -1,5 +1,7 @@
 """The Python package on the emulator. tests/gpu/test_python.py has its GPU side."""
 
+import pickle
+import subprocess
 import sys
 
 import numpy as np
@@ -67,6 +69,42 @@ def test_strided_and_in_place(module):
     expected[::-1, 2] += X[:, 5]
     np.testing.assert_array_equal(table, expected)
     np.testing.assert_array_equal(signs, np.sign(X[:, 5]).astype(np.int64), strict=True)
+
+
+def test_a_lazily_negated_tensor_has_its_sign(module):
+    negated = torch.complex(torch.zeros(8), torch.tensor(W)).conj().imag
+    assert module.accumulate(torch.zeros(8), negated)[0].tolist() == (-W).tolist()
+    with pytest.raises(ValueError, match="resolve_neg"):
+        module.accumulate(negated, W)
+
+
+def test_strided_arrays_may_interleave_but_not_overlap(module):
+    x = np.ones(17, np.float32)
+    assert module.accumulate(x[:-1:2], x[1::2])[0].tolist() == [2] * 8
+    for written, read in [(x[1:], x[:-1]), (x[2::2], x[:-2:2]), (x[8::-2], x[:15:3])]:
+        with pytest.raises(ValueError, match="shares memory"):
+            module.accumulate(written, read)
+
+
+def test_a_pickle_runs_in_another_process(module, tmp_path):
+    (tmp_path / "saved").write_bytes(pickle.dumps((module, module.count)))
+    script = "import pickle; m, f = pickle.load(open('saved', 'rb')); print(m.count(2, True), f(3, False))"
+    prefix = f"import sys; sys.path.insert(0, {str(ROOT / 'python')!r}); "
+    output = subprocess.check_output([sys.executable, "-c", prefix + script], cwd=tmp_path, text=True)
+    assert output == "[ 0 -1] [0 1 2]\n"
+
+
+@pytest.mark.usefixtures("module")
+def test_a_truncated_library_is_built_again(tmp_path, monkeypatch):
+    source = tmp_path / "model.fus"
+    source.write_text("fusion twice(x: f32[8]) -> (y: f32) { y = x * 2 }\n")
+    monkeypatch.setenv("FUSEC_CACHE_DIR", str(tmp_path / "whole"))
+    fusec.load(source).twice(W)
+    [library] = (tmp_path / "whole").iterdir()
+    (tmp_path / "cut").mkdir()
+    (tmp_path / "cut" / library.name).write_bytes(library.read_bytes()[:4096])
+    monkeypatch.setenv("FUSEC_CACHE_DIR", str(tmp_path / "cut"))
+    assert fusec.load(source).twice(W).tolist() == (2 * W).tolist()
 
 
 def test_autograd_sees_a_change_in_place(module):

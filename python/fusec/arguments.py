@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from fusec import dlpack
-from fusec.libraries import Library, NumPy, library_of
+from fusec.libraries import Library, NumPy, is_lazily_negated, library_of
 from fusec.signature import Param, Signature
 from fusec.view import DTYPE_NAMES, View, device_name
 
@@ -72,6 +72,8 @@ def foreign_view(signature: Signature, param: Param, array: Any, leader: Library
 
 
 def input_view(signature: Signature, param: Param, array: Any, leader: Library) -> View:
+    if is_lazily_negated(array):
+        array = array.resolve_neg()
     if not leader.owns(array):
         return foreign_view(signature, param, array, leader)
     view = leader.view(array)
@@ -81,6 +83,8 @@ def input_view(signature: Signature, param: Param, array: Any, leader: Library) 
 def output_view(signature: Signature, param: Param, array: Any, leader: Library) -> View:
     if not leader.owns(array):
         raise TypeError(f"{signature.name}: {param.name} is written, so it must be a {leader.module_name} array")
+    if is_lazily_negated(array):
+        raise ValueError(f"{signature.name}: {param.name} is written, but is negated lazily; pass its resolve_neg()")
     view = leader.view(array)
     if not view.writable or view.repeats_elements():
         raise ValueError(f"{signature.name}: {param.name} is written, but is read-only or broadcast")
@@ -105,6 +109,6 @@ def views_of(signature: Signature, given: Mapping[str, Any], leader: Library) ->
             raise ValueError(f"{signature.name}: the call runs on {here}, but {param.name} is on {there}")
     for name in written:
         for other, view in views.items():
-            if other != name and view.surely_overlaps(views[name]):
+            if other != name and view.overlaps(views[name]):
                 raise ValueError(f"{signature.name}: {name} is written, but shares memory with {other}")
     return views

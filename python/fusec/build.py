@@ -18,6 +18,7 @@ from fusec.signature import Signature
 
 BUNDLED_COMPILER = Path(__file__).parent / "prefix/bin/fusec"
 DEFAULT_ARCH = "sm_90"
+HASH_BYTES = hashlib.sha256().digest_size
 
 
 def run_bundled_compiler() -> None:
@@ -46,18 +47,26 @@ def cache_folder() -> Path:
     return Path(os.environ.get("FUSEC_CACHE_DIR") or caches / "fusec").absolute()
 
 
+def is_whole(library: Path) -> bool:
+    """A cached library ends with its own hash, because loading a truncated one would end the process."""
+    content = library.read_bytes() if library.exists() else b""
+    return content[-HASH_BYTES:] == hashlib.sha256(content[:-HASH_BYTES]).digest()
+
+
 def build_cached(code: str, command: Sequence[str], headers: Sequence[Path] = ()) -> Path:
     """The key is the generated code, which stands for the sources, their imports, the flags and fusec's version."""
     compiler = os.stat(command[0])
     parts = [code, *command, compiler.st_size, compiler.st_mtime_ns, *(header.read_bytes() for header in headers)]
     library = cache_folder() / f"{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.so"
-    if not library.exists():
+    if not is_whole(library):
         library.parent.mkdir(parents=True, exist_ok=True)
         # Other processes see the whole library or none.
         with tempfile.TemporaryDirectory(dir=library.parent) as folder:
             source, output = Path(folder, "kernel.cu"), Path(folder, "kernel.so")
             source.write_text(code, encoding="utf-8")
             run(*(source if word == "kernel.cu" else word for word in command), "-o", output)
+            content = output.read_bytes()
+            output.write_bytes(content + hashlib.sha256(content).digest())
             output.replace(library)
     return library
 
@@ -74,7 +83,8 @@ def build_for_gpu(code: str, arch: str) -> Path:
     flags = [f"-arch={arch}", "-O3", "-shared", "-Xcompiler", "-fPIC", *shlex.split(os.environ.get("NVCCFLAGS", ""))]
     command = [nvcc, *flags, "kernel.cu"]
     if "<cublasLt.h>" in code:
-        command += ["-lcublasLt", "-Xlinker", f"-rpath={Path(nvcc).resolve().parents[1] / 'lib64'}"]
+        toolkit = Path(nvcc).resolve().parents[1]
+        command += ["-lcublasLt", "-Xlinker", f"-rpath={toolkit / 'lib64'}:{toolkit / 'lib'}"]
     return build_cached(code, command)
 
 
@@ -82,9 +92,20 @@ class Program:
     """A source file with its flags, and its library for each architecture that has been asked for."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        self._fusec = find_tool("FUSEC", BUNDLED_COMPILER, "fusec")
         self._arguments = arguments
+        self._join_process()
         self._default_code, self.signatures = self._generate(DEFAULT_ARCH)
+
+    def __getstate__(self) -> tuple[Sequence[str], str, dict[str, Signature]]:
+        return self._arguments, self._default_code, self.signatures
+
+    def __setstate__(self, state: tuple[Sequence[str], str, dict[str, Signature]]) -> None:
+        self._arguments, self._default_code, self.signatures = state
+        self._join_process()
+
+    def _join_process(self) -> None:
+        """Sets up what a pickle leaves behind."""
+        self._fusec = find_tool("FUSEC", BUNDLED_COMPILER, "fusec")
         self._libraries: dict[str | None, ctypes.CDLL] = {}
         self._lock = threading.Lock()
 

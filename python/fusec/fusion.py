@@ -23,8 +23,12 @@ class Fusion:
 
     def __init__(self, program: Program, signature: Signature) -> None:
         self.signature = signature
+        self._program = program
         self._launcher = functools.cache(functools.partial(Launcher, program, signature))
         self._plan = functools.lru_cache(maxsize=1024)(self._make_plan)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fusion, (self._program, self.signature)
 
     def __repr__(self) -> str:
         return f"<fusion {self.signature}>"

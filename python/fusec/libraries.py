@@ -12,6 +12,8 @@ import numpy
 from fusec import dlpack, driver
 from fusec.view import Device, View
 
+OLDEST_JAX = (0, 8)  # the first with jax.enable_x64
+
 
 class Library(ABC):
     """Reads and makes arrays of one library, on the device of the array `like`."""
@@ -129,6 +131,8 @@ class Jax(Library):
 
     def __init__(self, like: Any) -> None:
         super().__init__(like)
+        if self.module.__version_info__ < OLDEST_JAX:
+            raise TypeError(f"fusec needs JAX {'.'.join(map(str, OLDEST_JAX))} or later, not {self.module.__version__}")
         if isinstance(like, self.module.core.Tracer):
             raise TypeError("a fusion cannot be called under jax.jit or another transformation")
         self.device = self.view(like).device
@@ -147,6 +151,11 @@ class Jax(Library):
     def after_launch(self, changed: Sequence[Any]) -> None:
         if self.device is not None:
             driver.wait_for_default_stream(self.device)
+
+
+def is_lazily_negated(array: Any) -> bool:
+    """PyTorch's `z.conj().imag` only notes its sign, so its memory holds the opposite values."""
+    return Torch.owns(array) and bool(array.is_neg())
 
 
 def library_of(array: Any) -> Library | None:

@@ -1,7 +1,11 @@
 """An array's memory, whichever library owns it."""
 
-import math
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy
+
+OVERLAP_WORK = 1_000_000  # candidates that NumPy may try
 
 # fusec's types, with the names that NumPy, ml_dtypes and PyTorch share.
 DTYPE_NAMES = {
@@ -48,13 +52,31 @@ class View(NamedTuple):
         return True
 
     def repeats_elements(self) -> bool:
-        broadcast = any(extent > 1 and stride == 0 for extent, stride in zip(self.shape, self.strides, strict=True))
-        return broadcast and 0 not in self.shape
+        """Whether some stride may step onto what the shorter ones have covered."""
+        covered = 0
+        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if extent > 1 and stride <= covered:
+                return 0 not in self.shape
+            covered += stride * (extent - 1)
+        return False
 
-    def surely_overlaps(self, other: "View") -> bool:
-        """Strided arrays can interleave, so of those only a common start counts."""
-        first, second = (self, other) if self.address <= other.address else (other, self)
-        gap = second.address - first.address
-        if gap >= math.prod(first.shape) * first.itemsize or 0 in second.shape:
+    def overlaps(self, other: "View") -> bool:
+        """Exact, also for arrays that interleave, unless that would take long: then it says yes."""
+        (start, stop), (other_start, other_stop) = self._bounds(), other._bounds()
+        if stop <= other_start or other_stop <= start or 0 in self.shape or 0 in other.shape:
             return False
-        return gap == 0 or first.is_contiguous()
+        try:
+            return numpy.shares_memory(self._outline(), other._outline(), max_work=OVERLAP_WORK)
+        except numpy.exceptions.TooHardError:
+            return True
+
+    def _bounds(self) -> tuple[int, int]:
+        reaches = [stride * (extent - 1) for stride, extent in zip(self.strides, self.shape, strict=True)]
+        below, above = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+        return self.address + below * self.itemsize, self.address + (above + 1) * self.itemsize
+
+    def _outline(self) -> Any:
+        """A NumPy array at the same addresses, which is never read."""
+        strides = tuple(stride * self.itemsize for stride in self.strides)
+        layout = {"shape": self.shape, "strides": strides, "typestr": f"|V{self.itemsize}"}
+        return numpy.asarray(SimpleNamespace(__array_interface__=layout | {"data": (self.address, True), "version": 3}))
