@@ -85,6 +85,8 @@ function(_fusec_build_for_cuda target architectures)
   list(TRANSFORM architectures REPLACE "^sm_" "")
   set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
   target_compile_features(${target} PRIVATE cuda_std_17)
+  # The project's own kernels may be built with --use_fast_math, which would change these ones' results.
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:--ftz=false;-Xcompiler=-fno-fast-math>")
   target_include_directories(${target} SYSTEM INTERFACE "$<BUILD_INTERFACE:${CUDAToolkit_INCLUDE_DIRS}>")
   # Only fusec can tell whether a program calls cuBLASLt, so the linker is left to drop it.
   if(TARGET CUDA::cublasLt)
@@ -97,7 +99,7 @@ function(_fusec_build_for_emulator target)
   message(STATUS "fusec: ${target} is built for the CPU emulator")
   target_compile_features(${target} PRIVATE cxx_std_17)
   target_compile_options(${target} PRIVATE
-    "SHELL:-include cuda_runtime.h" -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas)
+    "SHELL:-include cuda_runtime.h" -fno-fast-math -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas)
   target_link_libraries(${target} PUBLIC "$<BUILD_INTERFACE:fusec::emulator>")
 endfunction()
 

@@ -35,9 +35,7 @@ enum cublasOperation_t { CUBLAS_OP_N = 0, CUBLAS_OP_T = 1 };
 
 enum cublasLtEpilogue_t {
   CUBLASLT_EPILOGUE_DEFAULT = 1,
-  CUBLASLT_EPILOGUE_RELU = 2,
   CUBLASLT_EPILOGUE_BIAS = 4,
-  CUBLASLT_EPILOGUE_RELU_BIAS = 6,
   CUBLASLT_EPILOGUE_GELU = 32,
   CUBLASLT_EPILOGUE_GELU_BIAS = 36,
 };
@@ -175,7 +173,6 @@ inline cublasStatus_t check_matmul(cublasLtHandle_t handle, const Matmul &matmul
 }
 
 inline double activate(uint32_t epilogue, double x) {
-  if (epilogue & CUBLASLT_EPILOGUE_RELU) return x > 0 ? x : 0;
   if (epilogue & CUBLASLT_EPILOGUE_GELU) return 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
   return x;
 }
@@ -269,7 +266,7 @@ inline cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc
                                      cublasLtMatrixLayout_t b_layout, const void *beta, const void *c,
                                      cublasLtMatrixLayout_t c_layout, void *d, cublasLtMatrixLayout_t d_layout,
                                      const cublasLtMatmulAlgo_t *algorithm, void *workspace, size_t workspace_bytes,
-                                     cudaStream_t) {
+                                     cudaStream_t stream) {
   using namespace fusec_emulator;
   if (cublasStatus_t status = check_matmul(handle, *matmul, *a_layout, *b_layout, *c_layout, *d_layout)) return status;
   const double scale = read_element(alpha, matmul->scale_type, 0), weight = read_element(beta, matmul->scale_type, 0);
@@ -280,6 +277,7 @@ inline cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc
   const void *const matrices[] = {a, b, c, d};
   for (int i = 0; i < 4; i++)
     if ((size_t)matrices[i] % (algorithm ? algorithm->needs.alignments[i] : 256)) return CUBLAS_STATUS_NOT_SUPPORTED;
+  if (is_captured(stream)) return CUBLAS_STATUS_SUCCESS;
   cudaMemset(workspace, poison, workspace_bytes);
 
   const Factor left(*a_layout, matmul->transposes[0]), right(*b_layout, matmul->transposes[1]);

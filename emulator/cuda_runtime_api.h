@@ -79,6 +79,9 @@ static inline cudaError_t cudaGetDeviceCount(int *count) {
   return cudaSuccess;
 }
 
+// A failure is reported only by the call that meets it.
+static inline cudaError_t cudaGetLastError(void) { return cudaSuccess; }
+
 static inline cudaError_t cudaGetDevice(int *device) {
   *device = 0;
   return cudaSuccess;

@@ -116,6 +116,7 @@ inline long long __double2ll_rz(double x) { return fusec_emulator::saturate(x, -
 inline long long __float2ll_rz(float x) { return __double2ll_rz(x); }
 
 inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fdiv_rn(float a, float b) { return a / b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline double __dadd_rn(double a, double b) { return a + b; }
 inline double __dmul_rn(double a, double b) { return a * b; }

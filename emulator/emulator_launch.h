@@ -39,7 +39,13 @@ struct cudaLaunchConfig_t {
   unsigned numAttrs;
 };
 
+typedef struct CUgraph_st *cudaGraph_t;
+enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed = 2 };
+
 namespace fusec_emulator {
+
+inline thread_local cudaStream_t captured_stream;
+inline bool is_captured(cudaStream_t stream) { return stream && stream == captured_stream; }
 
 // What cudaFuncSetAttribute has been told, newest first. Entries never change, so readers need no lock.
 struct OptIn {
@@ -55,6 +61,12 @@ inline int opted_in(const void *kernel, cudaFuncAttribute attribute) {
   for (const OptIn *entry = __atomic_load_n(&opt_ins, __ATOMIC_ACQUIRE); entry; entry = entry->next)
     if (entry->kernel == kernel && entry->attribute == attribute) return entry->value;
   return 0;
+}
+
+inline unsigned largest_cluster(const void *kernel) {
+  const bool may_be_large = opted_in(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed) &&
+                            fusec_emulator_setting("FUSEC_EMULATOR_CLUSTER", max_cluster) >= max_cluster;
+  return may_be_large ? max_cluster : 8;
 }
 
 inline cudaError_t refuse(cudaError_t status, const char *reason) {
@@ -82,9 +94,9 @@ inline cudaError_t check_limits(const cudaLaunchConfig_t &config, dim3 cluster, 
   const size_t opted_bytes = (size_t)opted_in(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize);
   if (config.dynamicSmemBytes > (opted_bytes ? opted_bytes : default_shared_limit))
     return refuse(cudaErrorInvalidValue, "more shared memory than the kernel has opted in to");
-  const unsigned most = opted_in(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed) ? max_cluster : 8;
+  const unsigned most = largest_cluster(kernel);
   if (!fits(cluster, {most, most, most}) || volume(cluster) > most)
-    return refuse(cudaErrorInvalidClusterSize, "the cluster is empty, or larger than the kernel has opted in to");
+    return refuse(cudaErrorInvalidClusterSize, "the cluster is empty, or larger than the device and the kernel allow");
   if (grid.x % cluster.x || grid.y % cluster.y || grid.z % cluster.z)
     return refuse(cudaErrorInvalidClusterSize, "the cluster does not divide the grid");
   return cudaSuccess;
@@ -243,6 +255,20 @@ inline cudaError_t run(const cudaLaunchConfig_t &config, const void *kernel, voi
 
 } // namespace fusec_emulator
 
+// Enough of a capture for `_warm_up`: its work is left out, and it gives no graph.
+inline cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode) {
+  fusec_emulator::captured_stream = stream;
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t *graph) {
+  fusec_emulator::captured_stream = nullptr;
+  *graph = nullptr;
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaGraphDestroy(cudaGraph_t) { return cudaSuccess; }
+
 template <class Kernel> cudaError_t cudaFuncSetAttribute(Kernel *kernel, cudaFuncAttribute attribute, int value) {
   using namespace fusec_emulator;
   if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize && (value < 0 || value > fusec_emulator_shared_limit()))
@@ -267,10 +293,17 @@ template <class Kernel> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *at
   return cudaSuccess;
 }
 
+template <class Kernel>
+cudaError_t cudaOccupancyMaxPotentialClusterSize(int *size, Kernel *kernel, const cudaLaunchConfig_t *) {
+  *size = (int)fusec_emulator::largest_cluster((const void *)kernel);
+  return cudaSuccess;
+}
+
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
                                Arguments &&...arguments) {
   const auto closure = [kernel](Parameters... values) { return [=] { kernel(values...); }; }(arguments...);
   const auto call = [](const void *erased) { (*(decltype(&closure))erased)(); };
+  if (fusec_emulator::is_captured(config->stream)) return cudaSuccess;
   return fusec_emulator::run(*config, (const void *)kernel, call, &closure);
 }

@@ -31,6 +31,8 @@ inline void complete_warp_operation(Launch &launch, Warp &warp, unsigned mask) {
 inline void complete_block_barrier(Launch &launch, Block &block) {
   if (!block.waiting || block.waiting < block.live) return;
   block.waiting = 0;
+  block.verdict = block.vote;
+  block.vote = false;
   wake(launch, block.threads, launch.block_size, [](Thread &thread) { return thread.state != State::exited; });
 }
 
@@ -156,6 +158,13 @@ inline void __syncthreads(int line = __builtin_LINE()) {
   launch.current->state = State::at_block_barrier;
   complete_block_barrier(launch, block);
   yield(launch);
+}
+
+inline int __syncthreads_or(int vote, int line = __builtin_LINE()) {
+  fusec_emulator::Block &block = *fusec_emulator::running->current->block;
+  block.vote |= vote != 0;
+  __syncthreads(line);
+  return block.verdict;
 }
 
 inline void __syncwarp(unsigned mask = ~0U) {

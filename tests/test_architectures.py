@@ -26,6 +26,25 @@ def test_schedules_without_clusters_are_right(name, check):
     check(ROOT / f"examples/kernels/{name}.fus", "--arch", "sm_80")
 
 
+def test_a_gpu_without_large_clusters_gets_smaller_ones(check, monkeypatch):
+    monkeypatch.setenv("FUSEC_EMULATOR_CLUSTER", "8")
+    check(
+        """
+# check: M=1 N=16384
+# check: M=2 N=262144
+fusion norm(x: bf16[M, N]) -> (y: bf16) { y = x * rsqrt(mean(x * x, -1, keepdim=True)) }""",
+        also_bound=True,
+    )
+
+
+def test_gpus_with_as_many_threads_get_the_same_kernels(toolchain):
+    def kernels(arch):
+        text = toolchain.emit(Program(ROOT / "examples/kernels/layer_norm_backward.fus"), ["--arch", arch]).read_text()
+        return re.findall(r'^extern "C" __global__.*?^}', text, re.M | re.S)
+
+    assert kernels("sm_100") == kernels("sm_103") != kernels("sm_120")
+
+
 def test_nvcc_starts_every_state_in_an_array_of_arrays(toolchain, tmp_path):
     """A product that started at zero would stay there, and nvcc would then drop the loads of its factors."""
     path = tmp_path / "product.fus"

@@ -164,7 +164,7 @@ def test_cmake_builds_for_cuda(shell, tmp_path):
                 }""",
         },
     )
-    shell("cmake", "-B", "build", "-DCMAKE_CUDA_ARCHITECTURES=75;89", cwd=project)
+    shell("cmake", "-B", "build", "-DCMAKE_CUDA_ARCHITECTURES=75;89", "-DCMAKE_CUDA_FLAGS=--use_fast_math", cwd=project)
     assert "code=[compute_89,sm_89]" in shell(*CMAKE_BUILD, "--verbose", cwd=project)
     assert json.loads((project / "build/kernels.fusec/model.json").read_text())["arch"] == "sm_89"
     assert "cublas" not in shell("ldd", project / "build/app")

@@ -230,6 +230,17 @@ def test_explain_gives_long_expressions_in_parts(run_fusec):
     assert set(re.findall(r"\bt\d+\b", text)) == set(re.findall(r"^  (t\d+) = ", text, re.M)) != set()
 
 
+def test_explain_counts_every_gathered_row(run_fusec):
+    Path("model.fus").write_text("fusion bag(t: f32[99999, 512], ids: i64[64, 8]) -> (y: f32) { y = t[ids].sum(1) }")
+    assert f"bytes     {64 * (8 * (2048 + 8) + 2048)}\n" in run_fusec("model.fus", "--explain").stdout
+
+
+def test_explain_names_the_file_of_an_imported_line(run_fusec):
+    Path("parts.fus").write_text("\ndef centred(x) { return x - x.sum(0) }\n")
+    Path("model.fus").write_text('import "parts.fus"\nfusion f(x: f32[1000000, 512]) -> (y: f32) { y = centred(x) }')
+    assert "the reduction at parts.fus:2 " in run_fusec("model.fus", "--explain").stdout
+
+
 @pytest.mark.parametrize("name", ["flatten", "simplify", "predicates", "concretize", "schedule", "index"])
 def test_dump_after(run_fusec, name):
     assert "scale" in run_fusec("model.fus", "--dump-after", name).stdout
@@ -246,6 +257,17 @@ def test_each_arch_gets_a_cubin_with_its_kernels(compile_model):
     for fusion in manifest["fusions"]:
         cubin = Path(f"kernel.{fusion['arch']}.cubin").read_bytes()
         assert all(variant["launches"][0]["kernel"].encode() in cubin for variant in fusion["variants"])
+
+
+@needs_cuda
+@pytest.mark.parametrize("folder", ["lib", "lib64"])
+def test_nvrtc_comes_from_cuda_home(compile_model, folder):
+    toolkit = Path(shutil.which("nvcc")).resolve().parents[1]
+    library = Path("cuda", folder, "libnvrtc.so").absolute()
+    library.parent.mkdir(parents=True)
+    library.symlink_to(next(toolkit.glob("lib*/libnvrtc.so*")))
+    done = compile_model("--cubin", env=os.environ | {"CUDA_HOME": str(library.parents[1]), "LD_DEBUG": "files"})
+    assert f"calling init: {library}" in done.stderr
 
 
 @needs_cuda

@@ -53,7 +53,7 @@ FAULTS = {
     "empty_grid": "the grid is empty or too large",
     "tall_grid": "the grid is empty or too large",
     "large_block": "the block is empty or too large",
-    "large_cluster": "larger than the kernel has opted in to",
+    "large_cluster": "larger than the device and the kernel allow",
     "ragged_cluster": "does not divide the grid",
     "large_static": "too much shared memory",
     "large_dynamic": "more shared memory than the kernel has opted in to",

@@ -81,6 +81,62 @@ def test_several_builds_link_together_and_several_archs_run(build):
     assert run(link("main.c", other), env={**os.environ, "FUSEC_EMULATOR_ARCH": "80"}).startswith("0 23 ")
 
 
+def test_warming_up_touches_no_tensor(build):
+    Path("model.fus").write_text(
+        "fusion f(x: f32[M, 64], w: f32[64, 64], y: f32[M, 64]) -> (y) { y += sin(x @ w) + 1 }"
+    )
+    Path("main.c").write_text("""
+        #include <stdio.h>
+        #include "kernel.h"
+        int main(void) {
+          static char memory[1 << 26];
+          static float x[4096], w[4096], y[4096];
+          f_args args = {.x = x, .w = w, .y = y, .M = 64, .workspace = memory + 256 - (uintptr_t)memory % 256};
+          printf("%d ", f_warm_up(&args) < 0);
+          if (f_query(64, &args.workspace_bytes) || f_warm_up(&args)) return 1;
+          printf("%g ", y[0]);
+          if (f_run(&args)) return 1;
+          printf("%g", y[0]);
+        }""")
+    assert run(link("main.c", build("model.fus", "kernel"))) == "1 0 1"
+
+
+def test_argmax_and_empty_sums_build_without_warnings(build):
+    Path("model.fus").write_text("""
+        fusion best(x: f32[M, N]) -> (i: i64, j: i64) { i = argmax(x, 1); j = argmin(x, 0) }
+        fusion nothing(x: f32[M, 0]) -> (y: f32, z: f32) { y = x.sum(1); z = (x * 2).sum() }""")
+    assert Path(build("model.fus", "kernel")).exists()
+
+
+def failure_of(*command):
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode
+    return done.stderr
+
+
+def test_the_emulator_refuses_fast_math(compiled, run_fusec):
+    flags = shlex.split(run_fusec("--cpu-flags").stdout)
+    assert "-fno-fast-math" in failure_of("c++", *flags, "-ffast-math", "-x", "c++", "-E", compiled("softmax"))
+
+
+@needs_cuda
+def test_nvcc_s_fast_math_is_refused_or_changes_nothing(compiled):
+    body = "y = stack([sin(x), cos(x), tan(x), log(x), log2(x), exp(x), tanh(x), x ** z, sqrt(x), x / z, erf(x)])"
+    source = compiled(f"fusion f(x: f32[4], z: f32[4]) -> (y: f32) {{ {body} }}")
+    assert "fusec_needs_ftz_false" in failure_of("nvcc", "-arch=sm_90", "--use_fast_math", "-c", source)
+
+    def instructions(*flags):
+        run("nvcc", "-arch=sm_90", *flags, "-ptx", source)
+        return set(re.findall(r"^\s+(\w+\.\S*f32)\s", Path("kernel.ptx").read_text(), re.M))
+
+    assert instructions("--use_fast_math", "--ftz=false") == instructions()
+
+
+def test_an_old_toolkit_is_refused(compiled):
+    version = ["-D__CUDACC_VER_MAJOR__=12", "-D__CUDACC_VER_MINOR__=0"]
+    assert "need CUDA 12.1 or later" in failure_of("c++", *version, "-x", "c++", "-E", compiled("softmax"))
+
+
 def test_any_name_and_path_is_harmless(build):
     source = Path("a*") / 'odd "name" ??) \\ %s é\n.fus'
     source.parent.mkdir()

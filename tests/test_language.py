@@ -90,7 +90,7 @@ fusion inferred(x: f32[M, N], a: i64, b: i64) -> (y: f32) {
 # check: N=0 start=2 stop=0 step=-1
 # refuse: N=9 start=1 stop=8 step=0
 fusion stepped(x: f32[N], start: i64, stop: i64, step: i64) -> (y: f32, x) {
-  y = x[start:stop:step]
+  y = x[start:stop:step].clone()
   x[start:stop:step] = y + 1
 }
 

@@ -85,12 +85,18 @@ def host_calls(module, library, fusion, values, stream):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA Toolkit")
-def test_the_example_host_launches_what_the_launcher_does(manifest_of, build_recorder, tmp_path):
+@pytest.mark.parametrize("largest_cluster", [16, 8])
+def test_the_example_host_launches_what_the_launcher_does(
+    manifest_of, build_recorder, tmp_path, monkeypatch, largest_cluster
+):
+    monkeypatch.setenv("FUSEC_EMULATOR_CLUSTER", str(largest_cluster))
     manifest = manifest_of(EXAMPLE / "model.fus", "--cubin")
     library = build_recorder()
     mock = [ROOT / "tests/host/mock_driver.c", "-o", tmp_path / "driver.so"]
     subprocess.run(["nvcc", "-shared", "-cudart=none", "-Xcompiler", "-fPIC", *mock], check=True)
     module = Module(tmp_path / "kernel.json", str(tmp_path / "driver.so"))
+    module.driver.limit_clusters(largest_cluster)
+    clusters = set()
     for fusion, (rows, columns), offset in itertools.product(manifest["fusions"], SIZES, (0, 4)):
         values = {"M": rows, "N": columns, "temperature": 0.75, "decay": 0.875, "step": 3, "start": -5}
         values |= {"x": 2**40 + offset, "y": 2**41, "total": 2**42, "workspace": 2**43}
@@ -98,12 +104,14 @@ def test_the_example_host_launches_what_the_launcher_does(manifest_of, build_rec
         expected = launcher_calls(library, fusion, values, stream=0)
         assert expected or rows == 0
         assert host_calls(module, library, fusion, values, stream=0) == expected
+        clusters |= {call[3] for call in expected}
 
         scalars = [to_c(values[p["name"]], p["dtype"]) for p in fusion["params"] if p["dtype"] in ("i32", "i64")]
         shape, most = (ctypes.c_int64 * 2)(-1, -1), ctypes.c_size_t()
         library[f"{fusion['name']}_query"](to_c(rows, "i64"), to_c(columns, "i64"), *scalars, shape, ctypes.byref(most))
         assert [extent for extent in shape if extent >= 0] == module.output_shapes(fusion["name"], values)["y"]
         assert most.value >= module.workspace_bytes(fusion["name"], values)
+    assert max(clusters) == largest_cluster
 
 
 def test_signature(manifest_of):

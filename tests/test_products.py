@@ -55,7 +55,6 @@ def test_strided_operands_are_not_copied(variants):
 @pytest.mark.parametrize(
     ("body", "epilogue", "terms", "scale"),
     [
-        ("relu(linear(x, w, b))", "relu", {"bias"}, 1),
         ('gelu(linear(x, w, b), approximate="tanh")', "gelu", {"bias"}, 1),
         ("r + linear(x, w) * 0.5 + b", "none", {"bias", "addend"}, 0.5),
         ("(linear(x, w) / 8).to(bf16).flatten(0, 1)", "none", set(), 0.125),
@@ -75,6 +74,7 @@ def test_a_residual_is_updated_in_place(variants):
     ("body", "dtype"),
     [
         ("y = silu(linear(x, w))", "f32"),
+        ("y = relu(linear(x, w, b))", "bf16"),  # the library's own ReLU drops NaN, and rounding first changes nothing
         ("y = silu(linear(x, w).to(bf16))", "bf16"),
         ("y = silu(linear(x, w).to(f16))", "f32"),
         ("p = linear(x, w); y = p.to(bf16) - p", "f32"),

@@ -88,6 +88,14 @@ def test_interleaved_records_are_stored_in_whole_sectors(compiled, name, sizes, 
     assert re.findall(r"store\w*<\d+>", kernel) == [f"store_by_warp<{vectors}>"]
 
 
+@pytest.mark.parametrize(("slots", "width", "launches"), [(64, 4096, 1), (8192, 4096, 2), (8192, 1, 2)])
+def test_wide_rows_are_updated_through_indices_without_a_copy(compiled, slots, width, launches):
+    source = "fusion f(x: f32[100000, D], ids: i64[B]) -> (x) { x[ids] = sin(x[ids]) }"
+    variant = first_variant(compiled(source, *bind(B=slots, D=width)))
+    assert len(variant["launches"]) == launches
+    assert int(variant["workspace_bytes"]) <= 100000 * 8
+
+
 def test_an_entropy_takes_no_second_pass(compiled):
     kernel = kernels(compiled("policy_loss", *bind(M=2048, V=151936)))[0]
     assert re.findall(r"^ *(\w+)<float> (?!peak)", kernel, re.M) == ["Entropy"]

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from expressions import Scope, Values, evaluate, to_c
 LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4
 LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
+PORTABLE_CLUSTER_SIZE = 8
 
 
 class LaunchAttribute(ctypes.Structure):
@@ -28,11 +30,15 @@ class LaunchConfig(ctypes.Structure):
     )
 
 
-def pick_variant(fusion: Values, scope: Scope) -> Any:
+def variants_that_hold(fusion: Values, scope: Scope) -> Iterator[Any]:
     for requirement in fusion["requires"]:
         if not evaluate(requirement, scope):
             raise ValueError(f"{requirement} does not hold")
-    return next(variant for variant in fusion["variants"] if evaluate(variant["when"], scope))
+    return (variant for variant in fusion["variants"] if evaluate(variant["when"], scope))
+
+
+def dimensions(launch: Values, key: str, scope: Scope) -> tuple[int, ...]:
+    return tuple(evaluate(extent, scope) for extent in launch[key])
 
 
 class Module:
@@ -57,27 +63,46 @@ class Module:
         outputs = self.fusions[name]["outputs"]
         return {output["name"]: [evaluate(extent, scope) for extent in output["shape"]] for output in outputs}
 
-    def workspace_bytes(self, name: str, values: Values) -> int:
+    def workspace_bytes(self, name: str, values: Values, stream: int = 0) -> int:
         scope = Scope(self.fusions[name], values)
-        return int(evaluate(pick_variant(self.fusions[name], scope)["workspace_bytes"], scope))
+        return int(evaluate(self.pick_variant(name, scope, stream)["workspace_bytes"], scope))
+
+    def pick_variant(self, name: str, scope: Scope, stream: int) -> Any:
+        variants = variants_that_hold(self.fusions[name], scope)
+        return next(v for v in variants if all(self.has_room(launch, scope, stream) for launch in v["launches"]))
+
+    def has_room(self, launch: Values, scope: Scope, stream: int) -> bool:
+        """Some GPUs, and green contexts, run no cluster of more than 8 blocks."""
+        cluster = dimensions(launch, "cluster", scope) if launch["kind"] == "kernel" else (1, 1, 1)
+        if cluster[0] <= PORTABLE_CLUSTER_SIZE:
+            return True
+        config = LaunchConfig(
+            cluster, dimensions(launch, "block", scope), evaluate(launch["shared_bytes"], scope), stream
+        )
+        largest = ctypes.c_int(0)
+        self.driver.cuOccupancyMaxPotentialClusterSize(ctypes.byref(largest), self.kernel(launch), ctypes.byref(config))
+        return cluster[0] <= largest.value
+
+    def kernel(self, launch: Values) -> ctypes.c_void_p:
+        kernel = ctypes.c_void_p()
+        self.call("cuModuleGetFunction", ctypes.byref(kernel), self.module, launch["kernel"].encode())
+        if launch["attributes"]["non_portable_cluster_size"]:
+            # Where this fails, `has_room` says no.
+            self.driver.cuFuncSetAttribute(kernel, FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+        return kernel
 
     def launch(self, name: str, values: Values, stream: int = 0) -> None:
         scope = Scope(self.fusions[name], values)
-        launches = pick_variant(self.fusions[name], scope)["launches"]
+        launches = self.pick_variant(name, scope, stream)["launches"]
         if any(launch["kind"] != "kernel" for launch in launches):
             raise NotImplementedError("this host does not call cuBLASLt")
         for launch in launches:
             self.launch_kernel(launch, scope, stream)
 
     def launch_kernel(self, launch: Values, scope: Scope, stream: int) -> None:
-        grid, block, cluster = (tuple(evaluate(e, scope) for e in launch[key]) for key in ("grid", "block", "cluster"))
+        grid, block, cluster = (dimensions(launch, key, scope) for key in ("grid", "block", "cluster"))
         if 0 in grid:
             return
-        kernel = ctypes.c_void_p()
-        self.call("cuModuleGetFunction", ctypes.byref(kernel), self.module, launch["kernel"].encode())
-        if launch["attributes"]["non_portable_cluster_size"]:
-            self.call("cuFuncSetAttribute", kernel, FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
-
         attributes = []
         if cluster != (1, 1, 1):
             attributes.append(LaunchAttribute(LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, 0, cluster))
@@ -88,4 +113,4 @@ class Module:
 
         args = [to_c(evaluate(arg["value"], scope), arg["type"]) for arg in launch["args"]]
         addresses = (ctypes.c_void_p * len(args))(*map(ctypes.addressof, args))
-        self.call("cuLaunchKernelEx", ctypes.byref(config), kernel, addresses, None)
+        self.call("cuLaunchKernelEx", ctypes.byref(config), self.kernel(launch), addresses, None)

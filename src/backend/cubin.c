@@ -22,7 +22,8 @@ typedef struct {
 static void *open_nvrtc(Arena *arena) {
   static const char *const names[] = {"libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12"};
   const char *home = getenv("CUDA_HOME");
-  const char *folders[] = {home ? arena_printf(arena, "%s/lib64/", home) : "", "", "/usr/local/cuda/lib64/"};
+  const char *folders[] = {home ? arena_printf(arena, "%s/lib64/", home) : "",
+                           home ? arena_printf(arena, "%s/lib/", home) : "", "", "/usr/local/cuda/lib64/"};
   for (int f = 0; f < COUNT_OF(folders); f++) {
     for (int n = 0; n < COUNT_OF(names); n++) {
       void *library = dlopen(arena_printf(arena, "%s%s", folders[f], names[n]), RTLD_NOW);

@@ -65,6 +65,22 @@ static void print_kernels_for_arch(Text *out, const Unit *unit, const Fusion *fu
   text_line(out, "#endif\n");
 }
 
+static const char toolchain_checks[] =
+    "#if defined(FUSEC_EMULATOR) && __FINITE_MATH_ONLY__\n"
+    "#error \"fusec's kernels need -fno-fast-math\"\n"
+    "#endif\n"
+    "#ifdef __CUDACC_VER_MAJOR__\n"
+    "#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1201\n"
+    "#error \"fusec's kernels need CUDA 12.1 or later\"\n"
+    "#endif\n"
+    "// --use_fast_math flushes denormals to zero. No macro shows that, so it leaves a call that cannot be linked.\n"
+    "extern \"C\" __device__ int __nvvm_reflect(const char *);\n"
+    "extern \"C\" __device__ void fusec_needs_ftz_false_after_use_fast_math();\n"
+    "inline __device__ __attribute__((used)) void fusec_check_flags() {\n"
+    "  if (__nvvm_reflect(\"__CUDA_FTZ\")) fusec_needs_ftz_false_after_use_fast_math();\n"
+    "}\n"
+    "#endif\n";
+
 static void print_device_code(Text *out, const Unit *unit) {
   Text kernels = {.arena = out->arena};
   EACH(fusion, unit->fusions) {
@@ -106,6 +122,7 @@ static void print_host_code(Text *out, const Unit *unit) {
 
 void print_cuda(Text *out, const Unit *unit) {
   print_banner(out, unit);
+  text_line(out, "%s", toolchain_checks);
   print_device_code(out, unit);
   print_host_code(out, unit);
 }

@@ -17,8 +17,7 @@ static const char *step_title(const Unit *unit, const Step *step) {
 }
 
 static const char *step_summary(const Step *step) {
-  static const char *const products[] = {
-      [EPILOGUE_NONE] = "cuBLASLt", [EPILOGUE_RELU] = "cuBLASLt, with ReLU", [EPILOGUE_GELU] = "cuBLASLt, with GELU"};
+  static const char *const products[] = {[EPILOGUE_NONE] = "cuBLASLt", [EPILOGUE_GELU] = "cuBLASLt, with GELU"};
   return step->kind == STEP_KERNEL ? step->kernel->summary : products[step->product->epilogue];
 }
 

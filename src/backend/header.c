@@ -20,6 +20,7 @@ static void print_fusion(Text *out, const Fusion *fusion) {
   print_prototype(out, fusion, "launch", signature.launch);
   text_line(out, "int %s_run(const %s_args *args);", fusion->name, fusion->name);
   text_line(out, "int %s_init(void);", fusion->name);
+  text_line(out, "int %s_warm_up(const %s_args *args);", fusion->name, fusion->name);
   text_line(out, "const char *%s_error(int status);\n", fusion->name);
 }
 
@@ -38,6 +39,7 @@ void print_header(Text *out, const Unit *unit) {
       "// _launch  runs on the current device. `stream` is a cudaStream_t; `workspace` is 256-byte aligned.\n"
       "// _run     is _launch with named fields, and checks the workspace's size.\n"
       "// _init    loads the kernels for the current device, which the first launch otherwise does.\n"
+      "// _warm_up also loads those that cuBLASLt takes for these arguments, and runs nothing.\n"
       "// _error   explains a status: 0 is success, a positive one a cudaError_t, a negative one a refusal.\n"
       "#ifndef %s\n#define %s\n\n"
       "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n\n"

@@ -40,7 +40,7 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_MERGE] = "$t.merge({$*});",
     [CALL_RAISE] = "$t.raise($0);",
     [CALL_RECENTRE] = "recentre($t);",
-    [CALL_SETTLE] = "$t = moments_of($*);",
+    [CALL_SETTLE] = "settle($t, $*);",
     [CALL_MERGE_LANES] = "$t.merge_lanes($*);",
     [CALL_POST] = "post($t, $*);",
     [CALL_COLLECT] = "collect($t, $*);",
@@ -51,6 +51,7 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_POST_TOTAL] = "post_total($t, $*);",
     [CALL_ADD_EARLIER_TOTALS] = "add_earlier_totals<$0>($t, $1);",
     [CALL_BARRIER] = "__syncthreads();",
+    [CALL_ANY_IN_BLOCK] = "$t = __syncthreads_or($t);",
     [CALL_OPEN_MAILBOXES] = "open_mailboxes($t);",
     [CALL_FINISH_LOADS] = "finish_loads();",
     [CALL_AWAIT_MAILBOXES] = "await_mailboxes();",
@@ -59,11 +60,13 @@ static const char *const calls[CALL_COUNT] = {
     [CALL_RELEASE_SUCCESSOR] = "release_successor();",
 };
 
-static const char *const state_types[] = {"Sum",    "Product", "Max",     "Min",    "ArgMax",
-                                          "ArgMin", "Moments", "Softmax", "Entropy"};
+static const char *const state_types[] = {"Sum",    "Product", "Max",      "Min",     "ArgMax",
+                                          "ArgMin", "Moments", "Variance", "Softmax", "Entropy"};
 
 static const char *field_name(Combiner combiner, int field) {
   static const char *const moments[] = {"mean", "squares", "count"}, *const softmax[] = {"peak", "sum", "weighted"};
+  static const char *const variance[] = {"mean", "squares.fine", "squares.coarse", "count", "rest"};
+  if (combiner == COMBINE_VARIANCE) return variance[field];
   if (combiner == COMBINE_MOMENTS) return moments[field];
   return sums_exponentials(combiner) ? softmax[field] : field ? "position" : "value";
 }
@@ -118,7 +121,9 @@ static const char *element_type(Printer *printer, const Array *array) {
   const char *type = device_type(array->type);
   switch (array->kind) {
   case ARRAY_LOADED: return arena_printf(printer->arena, "Vector<%s, %d>", type, array->length);
-  case ARRAY_DEVIATIONS: return arena_printf(printer->arena, "Deviations<%s>", type);
+  case ARRAY_DEVIATIONS:
+    return arena_printf(printer->arena, "Deviations<%s, %s<%s>>", type,
+                        array->combiner == COMBINE_VARIANCE ? "WideSum" : "Sum", type);
   case ARRAY_STORED:
   case ARRAY_VALUES: return type;
   default: break;

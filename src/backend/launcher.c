@@ -13,8 +13,8 @@ void print_host_helpers(Text *out, const char *code) { print_definitions(out, ho
 void reserve_host_helpers(Names *names) { reserve_defined_names(names, host_helpers_text); }
 
 void take_launcher_names(Names *names, const Fusion *fusion) {
-  static const char *const suffixes[] = {"args",  "query",   "launch",  "run",     "init",
-                                         "error", "devices", "measure", "dispatch"};
+  static const char *const suffixes[] = {"args",    "query", "launch",  "run",     "init",
+                                         "warm_up", "error", "devices", "measure", "dispatch"};
   for (int i = 0; i < COUNT_OF(suffixes); i++)
     take_name(names, arena_printf(names->taken.arena, "%s_%s", fusion->name, suffixes[i]));
 }
@@ -123,7 +123,7 @@ static bool needs_clusters_or_dependence(const Plan *plan) {
 static bool has_large_clusters(const Plan *plan, const Kernel *kernel) {
   EACH(variant, plan->variants) {
     EACH(step, variant->steps) {
-      if (step->kernel == kernel && step_has_large_clusters(step)) return true;
+      if (step->kernel == kernel && step->has_large_clusters) return true;
     }
   }
   return false;
@@ -132,10 +132,9 @@ static bool has_large_clusters(const Plan *plan, const Kernel *kernel) {
 static void print_cluster_opt_ins(Text *out, const Unit *unit, const Plan *plan) {
   EACH(kernel, plan->kernels) {
     if (!has_large_clusters(plan, *kernel)) continue;
-    const char *call = arena_printf(out->arena, "allow_large_clusters(%s)", (char *)map_get(&unit->symbols, *kernel));
-    if (plan->arch != unit->archs.items[0].number)
-      call = arena_printf(out->arena, "arch >= %d ? %s : 0", plan->arch, call);
-    text_line(out, "if (int status = %s) return status;", call);
+    const char *test =
+        plan->arch == unit->archs.items[0].number ? "" : arena_printf(out->arena, "if (arch >= %d) ", plan->arch);
+    text_line(out, "%sallow_large_clusters(%s);", test, (char *)map_get(&unit->symbols, *kernel));
   }
 }
 
@@ -189,6 +188,19 @@ static void print_run(Text *out, Launcher *launcher) {
   text_line(out, "}\n");
 }
 
+// Only the library loads kernels after `_init`, so without it there is nothing more to do.
+static void print_warm_up(Text *out, const Fusion *fusion) {
+  const char *name = fusion->name;
+  if (fusion_has_product(fusion)) {
+    text_line(out, "extern \"C\" int %s_warm_up(const ::%s_args *args) {", name, name);
+    text_line(out, "  if (int status = %s_init()) return status;", name);
+    text_line(out, "  return rehearse(%s_run, args);\n}\n", name);
+  } else {
+    text_code(out, "extern \"C\" int %s_warm_up(const ::%s_args *) { return %s_init(); }", name, name, name);
+    text_printf(out, "\n");
+  }
+}
+
 static void print_error(Text *out, const Launcher *launcher) {
   text_line(out, "extern \"C\" const char *%s_error(int status) {", launcher->fusion->name);
   text_line(out, "  switch (status) {");
@@ -211,5 +223,6 @@ void print_launcher(Text *out, const Unit *unit, const Fusion *fusion) {
   print_forwarder(out, fusion, "query", "measure", launcher.signature.query);
   print_forwarder(out, fusion, "launch", "dispatch", launcher.signature.launch);
   print_run(out, &launcher);
+  print_warm_up(out, fusion);
   print_error(out, &launcher);
 }

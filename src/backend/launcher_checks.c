@@ -83,7 +83,7 @@ static const char *print_workspace_size(Scope *scope, const Plan *plan) {
   const char *needed = NULL;
   for (int i = plan->variants.count - 1; i >= 0; i--) {
     const Variant *variant = &plan->variants.items[i];
-    bool is_sure = true;
+    bool is_sure = !variant_has_large_clusters(variant);
     Expr *guard = queryable_part(variant->when, &is_sure);
     if (expr_is(variant->workspace_bytes, 0) && (!needed || !is_sure)) continue;
     const char *bytes = host_expr(scope, variant->workspace_bytes);

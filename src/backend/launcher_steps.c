@@ -65,15 +65,21 @@ static void find_operands_of_floats(Arena *arena, ExprList roots, ExprList *foun
   }
 }
 
-static const char *kernel_call(Scope *scope, const Step *step) {
+// A call of `function` with the kernel, its grid and the stream, which lacks its closing bracket.
+static Text open_call(Scope *scope, const char *function, const Step *step) {
   Text call = {.arena = scope->out->arena};
   const char *symbol = map_get(&scope->launcher->unit->symbols, step->kernel);
-  text_printf(&call, "launch(%s, {%s", symbol, host_expr(scope, step->blocks));
+  text_printf(&call, "%s(%s, {%s", function, symbol, host_expr(scope, step->blocks));
   text_join(&call, ", ", host_expr(scope, step->threads));
   if (step->cluster || step->is_dependent)
     text_join(&call, ", ", step->cluster ? host_expr(scope, step->cluster) : "1");
   if (step->is_dependent) text_join(&call, ", ", "/*is_dependent=*/true");
   text_printf(&call, "}, %s", scope_argument(scope, ROLE_STREAM, NULL));
+  return call;
+}
+
+static const char *kernel_call(Scope *scope, const Step *step) {
+  Text call = open_call(scope, "launch", step);
   for (int i = 0; i < step->arguments.count; i++) text_join(&call, ", ", host_expr(scope, argument_of(step, i)));
   return arena_printf(call.arena, "%s)", text_string(&call));
 }
@@ -116,7 +122,7 @@ static void add_matrix(Scope *scope, Text *call, const Matrix *m) {
 
 static const char *product_call(Scope *scope, Product p) {
   static const char *const epilogues[][2] = {[EPILOGUE_NONE] = {"DEFAULT", "BIAS"},
-                                             [EPILOGUE_RELU] = {"RELU", "RELU_BIAS"},
+
                                              [EPILOGUE_GELU] = {"GELU", "GELU_BIAS"}};
   Text call = {.arena = scope->out->arena};
   const char *real = p.result.storage == TYPE_F64 ? "double" : "float";
@@ -170,15 +176,26 @@ static void print_variant(Scope scope, const Variant *variant) {
   if (!variant->steps.count) text_line(scope.out, "return 0;");
 }
 
+static const char *guard_of(Scope *scope, const Variant *variant) {
+  Arena *arena = scope->out->arena;
+  const char *guard = host_condition(scope, variant->when);
+  if (variant_has_large_clusters(variant)) guard = arena_printf(arena, "holds(%s)", guard);
+  EACH(step, variant->steps) {
+    if (!step->has_large_clusters) continue;
+    Text call = open_call(scope, "has_room", step);
+    guard = arena_printf(arena, "%s && %s)", guard, text_string(&call));
+  }
+  return guard;
+}
+
 void print_variants(Scope *scope, const Plan *plan) {
   EACH(variant, plan->variants) scope_expect(scope, variant->when);
   EACH(variant, plan->variants) {
-    if (expr_is(variant->when, true)) {
+    if (expr_is(variant->when, true) && !variant_has_large_clusters(variant)) {
       print_variant(scope_nested(scope), variant);
       return;
     }
-    const char *guard = host_condition(scope, variant->when);
-    text_code(scope->out, "if (%s) {", guard);
+    text_code(scope->out, "if (%s) {", guard_of(scope, variant));
     scope->out->depth++;
     print_variant(scope_nested(scope), variant);
     scope->out->depth--;

@@ -53,7 +53,7 @@ static void write_kernel_launch(Writer *w, cJSON *entry, const Step *step) {
   cJSON_AddStringToObject(entry, "shared_bytes", "0");
   cJSON *attributes = cJSON_AddObjectToObject(entry, "attributes");
   cJSON_AddBoolToObject(attributes, "programmatic_stream_serialization", step->is_dependent);
-  cJSON_AddBoolToObject(attributes, "non_portable_cluster_size", step_has_large_clusters(step));
+  cJSON_AddBoolToObject(attributes, "non_portable_cluster_size", step->has_large_clusters);
   cJSON *arguments = cJSON_AddArrayToObject(entry, "args");
   for (int i = 0; i < step->arguments.count; i++)
     write_argument(w, append_object(arguments), &step->kernel->params.items[i], step->arguments.items[i]);
@@ -70,7 +70,7 @@ static void add_matrix(Writer *w, cJSON *product, const char *key, const Matrix 
 }
 
 static void write_product(Writer *w, cJSON *entry, const Product *product) {
-  static const char *const epilogues[] = {[EPILOGUE_NONE] = "none", [EPILOGUE_RELU] = "relu", [EPILOGUE_GELU] = "gelu"};
+  static const char *const epilogues[] = {[EPILOGUE_NONE] = "none", [EPILOGUE_GELU] = "gelu"};
   Type computed_as = type_computed_as(product->result.storage);
   cJSON_AddStringToObject(entry, "kind", "matmul");
   add_expr(w, entry, "batches", product->batches);

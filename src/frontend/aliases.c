@@ -121,9 +121,9 @@ static void check_family(Context *c, const Memory *memory) {
   const Memory *other = write->through->memory;
   const Memory *copy = !other->copier || (memory->copier && memory->made > other->made) ? memory : other;
   fail_with_note(c, write->location, "the update is here",
-                 "whether this tensor sees an update depends on whether the '%s' on line %d makes a copy; add .clone() "
+                 "whether this tensor sees an update depends on whether the '%s' at %s:%d makes a copy; add .clone() "
                  "there for a copy, or use 'view' for a view",
-                 copy->copier, copy->made_at.line);
+                 copy->copier, copy->made_at.source->name, copy->made_at.line);
 }
 
 static void check_names(Context *c, Alias *alias) {
@@ -158,6 +158,7 @@ static const Value *snapshot_within(Context *c, const Value *value, int depth) {
     const Value *item = snapshot_within(c, items.items[i], depth - 1);
     if (item == items.items[i]) continue;
     if (!copy) copy = arena_copy(c->arena, value, sizeof *value);
+    copy->surplus = 0;
     if (copy->items.items == items.items) copy->items = copy_of_items(c, items);
     copy->items.items[i] = item;
   }

@@ -135,7 +135,9 @@ ValueList as_sequence(Context *c, const Value *value, const char *what) {
   spend(c, value->items.count);
   if (value->is_complete)
     require(c, value->is_complete, "'chunk' gives fewer pieces at this extent; unpack them into names, or use 'split'");
-  return value->items;
+  ValueList items = value->items;
+  items.count -= value->surplus;
+  return items;
 }
 
 ValueList as_one_or_many(Context *c, const Value *value) {

@@ -40,7 +40,9 @@ struct Value {
   };
   // An integer constant beyond 64 bits, as in `2**63 - 1`. `number` is then the nearest f64.
   const WideInteger *wide;
-  Expr *is_complete; // NULL, or the condition under which PyTorch's sequence has as many items
+  // A sequence may end in empty pieces that PyTorch's lacks. Only names and indices from the start reach those.
+  int surplus;       // their number, where that is known
+  Expr *is_complete; // or else NULL, or the condition under which there are none
   bool is_list;
   bool was_shifted; // a narrow integer, to the left, so that it may have bits that PyTorch has dropped
   bool has_indices; // a pair that answers to `.values` and `.indices`

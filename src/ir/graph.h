@@ -29,13 +29,14 @@ typedef enum {
 typedef enum {
   COMBINE_SUM,
   COMBINE_PRODUCT,
-  COMBINE_MAX,     // passes NaN on; on booleans it is `any`
-  COMBINE_MIN,     // likewise, `all`
-  COMBINE_ARGMAX,  // the maximum, and as an i64 its first row-major position in the inner axes. NaN is largest.
-  COMBINE_ARGMIN,  // likewise; NaN is smallest
-  COMBINE_MOMENTS, // the mean, and the sum of squared deviations from it
-  COMBINE_SOFTMAX, // the maximum m, and the sum of exp(body - m), which is 0 where m is -inf
-  COMBINE_ENTROPY, // the same, and the sum of exp(body - m) * (body - m)
+  COMBINE_MAX,      // passes NaN on; on booleans it is `any`
+  COMBINE_MIN,      // likewise, `all`
+  COMBINE_ARGMAX,   // the maximum, and as an i64 its first row-major position in the inner axes. NaN is largest.
+  COMBINE_ARGMIN,   // likewise; NaN is smallest
+  COMBINE_MOMENTS,  // the mean, and the sum of squared deviations from it
+  COMBINE_VARIANCE, // the same over the whole range: the mean, and that sum at the two scales of `square_scales`
+  COMBINE_SOFTMAX,  // the maximum m, and the sum of exp(body - m), which is 0 where m is -inf
+  COMBINE_ENTROPY,  // the same, and the sum of exp(body - m) * (body - m)
 } Combiner;
 
 // Whether a tensor goes through memory.
@@ -53,10 +54,11 @@ typedef struct {
   Expr *domain[MAX_RANK];
   Expr *target[MAX_RANK]; // one per dimension of the base. Out of range, nothing is written.
   Expr *value;
-  // The indices that come from data. Two indices of the domain have one target only if they differ in axes of these
-  // alone, and all of these are equal at both.
+  // The indices that come from data, and the extents that they index. Two indices of the domain have one target only
+  // if they differ in `key_axes` alone, and each key is equal at both.
   int key_count;
-  Expr *keys[MAX_RANK];
+  Expr *keys[MAX_RANK], *key_extents[MAX_RANK];
+  unsigned key_axes;
   Expr *in_range; // NULL, or what such indices must meet besides, because they index a part of the base
   // -1 when `value` replaces what was there. Otherwise values are added, and this is the axis of the one key.
   int adds_along;
@@ -116,6 +118,20 @@ typedef struct {
 void collect_definition(const Tensor *tensor, Map *seen, ExprList *found);
 
 static inline bool sums_exponentials(Combiner combiner) { return combiner >= COMBINE_SOFTMAX; }
+
+static inline bool finds_moments(Combiner combiner) {
+  return combiner == COMBINE_MOMENTS || combiner == COMBINE_VARIANCE;
+}
+
+// No one float holds the squares of all others. So COMBINE_VARIANCE sums them twice, times the square of `fine` and
+// times that of `coarse`, and the second sum serves where the first overflows. WideSum in the device helpers agrees.
+typedef struct {
+  double fine, coarse;
+} SquareScales;
+
+static inline SquareScales square_scales(Type type) {
+  return type == TYPE_F64 ? (SquareScales){0x1p490, 0x1p-510} : (SquareScales){0x1p45, 0x1p-62};
+}
 
 static inline bool finds_position(Combiner combiner) {
   return combiner == COMBINE_ARGMAX || combiner == COMBINE_ARGMIN;

@@ -51,9 +51,10 @@ static const char *spell_list(Printer *p, int count, Expr *const *items) {
 
 static void spell_reduction(Printer *p, Text *line, const Tensor *t) {
   static const char *const combiners[] = {
-      [COMBINE_SUM] = "sum",         [COMBINE_PRODUCT] = "product", [COMBINE_MAX] = "max",
-      [COMBINE_MIN] = "min",         [COMBINE_ARGMAX] = "argmax",   [COMBINE_ARGMIN] = "argmin",
-      [COMBINE_MOMENTS] = "moments", [COMBINE_SOFTMAX] = "softmax", [COMBINE_ENTROPY] = "entropy"};
+      [COMBINE_SUM] = "sum",         [COMBINE_PRODUCT] = "product",   [COMBINE_MAX] = "max",
+      [COMBINE_MIN] = "min",         [COMBINE_ARGMAX] = "argmax",     [COMBINE_ARGMIN] = "argmin",
+      [COMBINE_MOMENTS] = "moments", [COMBINE_VARIANCE] = "variance", [COMBINE_SOFTMAX] = "softmax",
+      [COMBINE_ENTROPY] = "entropy"};
   text_printf(line, "%s over [%s]", combiners[t->combiner], spell_list(p, t->inner_rank, t->extents + t->rank));
   text_printf(line, " of %s", spell(p, t->body));
   if (t->counts_if) text_printf(line, " if %s", spell(p, t->counts_if));

@@ -99,6 +99,7 @@ static const char *statement_name(const Stmt *statement) {
                                                 "post_total",
                                                 "add_earlier_totals",
                                                 "barrier",
+                                                "any_in_block",
                                                 "open_mailboxes",
                                                 "finish_loads",
                                                 "await_mailboxes",

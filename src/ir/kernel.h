@@ -57,6 +57,7 @@ typedef enum {
   CALL_POST_TOTAL,           // carry; shared memory, mailbox
   CALL_ADD_EARLIER_TOTALS,   // values; their number, shared memory
   CALL_BARRIER,
+  CALL_ANY_IN_BLOCK,   // a boolean, which becomes whether it holds in any thread
   CALL_OPEN_MAILBOXES, // both of them
   CALL_FINISH_LOADS,
   CALL_AWAIT_MAILBOXES,

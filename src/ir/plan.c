@@ -1,7 +1,5 @@
 #include "ir/plan.h"
 
-enum { PORTABLE_CLUSTER = 8 };
-
 bool plan_has_product(const Plan *plan) {
   EACH(variant, plan->variants) {
     EACH(step, variant->steps) {
@@ -11,8 +9,11 @@ bool plan_has_product(const Plan *plan) {
   return false;
 }
 
-bool step_has_large_clusters(const Step *step) {
-  return step->cluster && (!expr_is_const(step->cluster) || step->cluster->integer > PORTABLE_CLUSTER);
+bool variant_has_large_clusters(const Variant *variant) {
+  EACH(step, variant->steps) {
+    if (step->has_large_clusters) return true;
+  }
+  return false;
 }
 
 static void add_present(ExprList *found, int count, Expr *const *expressions) {

@@ -3,6 +3,8 @@
 
 #include "ir/graph.h"
 
+enum { PORTABLE_CLUSTER = 8 }; // blocks; every GPU with clusters runs these, in any context
+
 typedef struct Block Block;
 
 typedef struct {
@@ -29,7 +31,7 @@ typedef struct {
   Expr *row_stride, *column_stride, *batch_stride; // one of the first two is the constant 1
 } Matrix;
 
-typedef enum { EPILOGUE_NONE, EPILOGUE_RELU, EPILOGUE_GELU } Epilogue;
+typedef enum { EPILOGUE_NONE, EPILOGUE_GELU } Epilogue;
 
 // result = epilogue(scale * left @ right + addend + bias), through cuBLASLt.
 typedef struct {
@@ -47,19 +49,21 @@ typedef enum { STEP_KERNEL, STEP_PRODUCT } StepKind;
 // Every expression here is `on_host`.
 typedef struct {
   StepKind kind;
-  const char *reason; // why it could not be fused with the step before; NULL for the first
-  Expr *bytes_moved;  // for `--explain`
-  Kernel *kernel;     // variants may share one
-  Expr *blocks;       // a 1-D grid; with 0 the step is skipped
-  Expr *threads;      // a 1-D block
-  Expr *cluster;      // blocks per cluster, up to 16; NULL without clusters. It may turn out to be 1.
+  const char *reason;      // why it could not be fused with the step before; NULL for the first
+  Expr *bytes_moved;       // for `--explain`
+  Kernel *kernel;          // variants may share one
+  Expr *blocks;            // a 1-D grid; with 0 the step is skipped
+  Expr *threads;           // a 1-D block
+  Expr *cluster;           // blocks per cluster, up to 16; NULL without clusters. It may turn out to be 1.
+  bool has_large_clusters; // they may exceed PORTABLE_CLUSTER
   bool is_dependent;  // launched with programmatic stream serialisation: the kernel waits for its predecessor itself
   ExprList arguments; // one per parameter. A pointer's is a VAR_ADDRESS, or VAR_WORKSPACE plus bytes.
   Product *product;
 } Step;
 
 typedef struct {
-  Expr *when; // the first variant whose condition holds runs; the last one's is True
+  // The first variant runs whose condition holds, and whose clusters the device has room for. The last one always does.
+  Expr *when;
   // Sound without `when`'s conjuncts that name an address or a stride, which `_query` does not know.
   Expr *workspace_bytes;
   VEC(Step) steps;
@@ -73,8 +77,7 @@ typedef struct {
 } Plan;
 
 bool plan_has_product(const Plan *plan);
-// Whether a cluster may be larger than the 8 blocks that need no opt-in.
-bool step_has_large_clusters(const Step *step);
+bool variant_has_large_clusters(const Variant *variant);
 // Appends every expression that the step's launch needs.
 void step_expressions(const Step *step, ExprList *found);
 // The operand of a conversion that passing `value` as a `type` would make anyway; otherwise `value`.

@@ -10,12 +10,13 @@ Expr *first_field(const Expr *reduce) {
 }
 
 int state_fields(Combiner combiner) {
+  if (combiner == COMBINE_VARIANCE) return 5;
   return combiner == COMBINE_MOMENTS || combiner == COMBINE_ENTROPY ? 3 : combiner >= COMBINE_ARGMAX ? 2 : 1;
 }
 
 const char *combiner_name(Combiner combiner) {
-  static const char *const names[] = {"sum",    "product", "max",     "min",    "argmax",
-                                      "argmin", "moments", "softmax", "entropy"};
+  static const char *const names[] = {"sum",    "product", "max",      "min",     "argmax",
+                                      "argmin", "moments", "variance", "softmax", "entropy"};
   return names[combiner];
 }
 

@@ -6,7 +6,7 @@
 
 enum {
   MAX_DIGITS = 48,
-  MAX_FIELDS = 3,
+  MAX_FIELDS = 5,
   WARP = 32,
   VECTOR_BYTES = 16,
   STAGED_PER_THREAD = 32,
@@ -40,6 +40,7 @@ typedef struct {
   bool is_mirrored;  // its axis runs backwards, for a scan from the end
   bool is_owned;     // one thread holds all of its values
   bool has_pieces;   // a selection tells its values apart, as that of a `cat` does
+  bool is_slot;      // it is its region's `slot`
   bool is_picked;    // its two values are exchanged, within a thread or between lanes
 
   int tile;         // a thread holds this many consecutive values
@@ -71,7 +72,8 @@ typedef struct {
 typedef struct {
   Buffer *buffer;
   Expr *offset, *condition, *value;
-  VarSet digits; // it happens once for each value of these
+  VarSet digits;     // it happens once for each value of these
+  bool is_last_turn; // of the slots with one key, only the last makes it
 } Store;
 
 // Digits that are walked as one line of tiles. Tile number ((chunk * repeat) + r) * threads + thread goes to that
@@ -103,12 +105,15 @@ typedef struct {
   LabelList labels;
   VarSet fenced; // threads along these read what each other overwrite, so a block holds them all, and loads before it
                  // stores
+  Digit *slot;   // NULL, or a digit whose values with equal keys one block must run in turn. Its band is the last.
+  Expr *slot_key;
   Expr *runs_if; // otherwise it has no blocks
   Expr *part;    // in the offsets of partial stores: which block's state this is
 
   VEC(Band) bands; // in the order of thread numbers, fastest first
   Expr *threads, *blocks;
   Expr *cluster; // NULL for none
+  bool has_large_clusters;
   int max_threads, min_blocks;
   int registers;         // that a thread should make do with, or 0
   bool is_brief;         // latency rules it, so it starts before the kernel ahead of it ends

@@ -49,6 +49,7 @@ static Update *rewrite_update(Rewriter *r, const Update *old) {
   rewrite_each(r, within, update->base->rank, update->target);
   rewrite_each(r, within, 1, &update->value);
   rewrite_each(r, within, update->key_count, update->keys);
+  rewrite_each(r, r->facts, update->key_count, update->key_extents);
   rewrite_each(r, within, 1, &update->in_range);
   return update;
 }

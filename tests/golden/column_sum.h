@@ -4,6 +4,7 @@
 // _launch  runs on the current device. `stream` is a cudaStream_t; `workspace` is 256-byte aligned.
 // _run     is _launch with named fields, and checks the workspace's size.
 // _init    loads the kernels for the current device, which the first launch otherwise does.
+// _warm_up also loads those that cuBLASLt takes for these arguments, and runs nothing.
 // _error   explains a status: 0 is success, a positive one a cudaError_t, a negative one a refusal.
 #ifndef FUSEC_column_sum_H
 #define FUSEC_column_sum_H
@@ -32,6 +33,7 @@ int column_sum_query(int64_t M, int64_t N, int64_t y_shape[1], size_t *workspace
 int column_sum_launch(const void *x, void *y, int64_t M, int64_t N, void *workspace, void *stream);
 int column_sum_run(const column_sum_args *args);
 int column_sum_init(void);
+int column_sum_warm_up(const column_sum_args *args);
 const char *column_sum_error(int status);
 
 #ifdef __cplusplus

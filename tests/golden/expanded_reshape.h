@@ -4,6 +4,7 @@
 // _launch  runs on the current device. `stream` is a cudaStream_t; `workspace` is 256-byte aligned.
 // _run     is _launch with named fields, and checks the workspace's size.
 // _init    loads the kernels for the current device, which the first launch otherwise does.
+// _warm_up also loads those that cuBLASLt takes for these arguments, and runs nothing.
 // _error   explains a status: 0 is success, a positive one a cudaError_t, a negative one a refusal.
 #ifndef FUSEC_repeat_heads_H
 #define FUSEC_repeat_heads_H
@@ -35,6 +36,7 @@ int repeat_heads_launch(const void *x, int64_t G, void *y, int64_t T, int64_t H,
     void *stream);
 int repeat_heads_run(const repeat_heads_args *args);
 int repeat_heads_init(void);
+int repeat_heads_warm_up(const repeat_heads_args *args);
 const char *repeat_heads_error(int status);
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@
 // _launch  runs on the current device. `stream` is a cudaStream_t; `workspace` is 256-byte aligned.
 // _run     is _launch with named fields, and checks the workspace's size.
 // _init    loads the kernels for the current device, which the first launch otherwise does.
+// _warm_up also loads those that cuBLASLt takes for these arguments, and runs nothing.
 // _error   explains a status: 0 is success, a positive one a cudaError_t, a negative one a refusal.
 #ifndef FUSEC_bias_relu_H
 #define FUSEC_bias_relu_H
@@ -33,6 +34,7 @@ int bias_relu_query(int64_t M, int64_t N, int64_t y_shape[2], size_t *workspace_
 int bias_relu_launch(const void *x, const void *bias, void *y, int64_t M, int64_t N, void *workspace, void *stream);
 int bias_relu_run(const bias_relu_args *args);
 int bias_relu_init(void);
+int bias_relu_warm_up(const bias_relu_args *args);
 const char *bias_relu_error(int status);
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@
 // _launch  runs on the current device. `stream` is a cudaStream_t; `workspace` is 256-byte aligned.
 // _run     is _launch with named fields, and checks the workspace's size.
 // _init    loads the kernels for the current device, which the first launch otherwise does.
+// _warm_up also loads those that cuBLASLt takes for these arguments, and runs nothing.
 // _error   explains a status: 0 is success, a positive one a cudaError_t, a negative one a refusal.
 #ifndef FUSEC_rms_norm_H
 #define FUSEC_rms_norm_H
@@ -35,6 +36,7 @@ int rms_norm_launch(const void *x, const void *w, float eps, void *y, int64_t M,
     void *stream);
 int rms_norm_run(const rms_norm_args *args);
 int rms_norm_init(void);
+int rms_norm_warm_up(const rms_norm_args *args);
 const char *rms_norm_error(int status);
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@
 // _launch  runs on the current device. `stream` is a cudaStream_t; `workspace` is 256-byte aligned.
 // _run     is _launch with named fields, and checks the workspace's size.
 // _init    loads the kernels for the current device, which the first launch otherwise does.
+// _warm_up also loads those that cuBLASLt takes for these arguments, and runs nothing.
 // _error   explains a status: 0 is success, a positive one a cudaError_t, a negative one a refusal.
 #ifndef FUSEC_window_H
 #define FUSEC_window_H
@@ -34,6 +35,7 @@ int window_query(int64_t N, int64_t start, int64_t stop, int64_t y_shape[1], siz
 int window_launch(const void *x, int64_t start, int64_t stop, void *y, int64_t N, void *workspace, void *stream);
 int window_run(const window_args *args);
 int window_init(void);
+int window_warm_up(const window_args *args);
 const char *window_error(int status);
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@
 // _launch  runs on the current device. `stream` is a cudaStream_t; `workspace` is 256-byte aligned.
 // _run     is _launch with named fields, and checks the workspace's size.
 // _init    loads the kernels for the current device, which the first launch otherwise does.
+// _warm_up also loads those that cuBLASLt takes for these arguments, and runs nothing.
 // _error   explains a status: 0 is success, a positive one a cudaError_t, a negative one a refusal.
 #ifndef FUSEC_transpose_add_H
 #define FUSEC_transpose_add_H
@@ -33,6 +34,7 @@ int transpose_add_query(int64_t M, int64_t N, int64_t y_shape[2], size_t *worksp
 int transpose_add_launch(const void *a, const void *b, void *y, int64_t M, int64_t N, void *workspace, void *stream);
 int transpose_add_run(const transpose_add_args *args);
 int transpose_add_init(void);
+int transpose_add_warm_up(const transpose_add_args *args);
 const char *transpose_add_error(int status);
 
 #ifdef __cplusplus

@@ -4,6 +4,7 @@
 // _launch  runs on the current device. `stream` is a cudaStream_t; `workspace` is 256-byte aligned.
 // _run     is _launch with named fields, and checks the workspace's size.
 // _init    loads the kernels for the current device, which the first launch otherwise does.
+// _warm_up also loads those that cuBLASLt takes for these arguments, and runs nothing.
 // _error   explains a status: 0 is success, a positive one a cudaError_t, a negative one a refusal.
 #ifndef FUSEC_f16_append_H
 #define FUSEC_f16_append_H
@@ -35,6 +36,7 @@ int f16_append_launch(void *cache, const void *k, int64_t at, int64_t H, int64_t
     void *stream);
 int f16_append_run(const f16_append_args *args);
 int f16_append_init(void);
+int f16_append_warm_up(const f16_append_args *args);
 const char *f16_append_error(int status);
 
 #ifdef __cplusplus

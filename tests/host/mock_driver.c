@@ -7,7 +7,7 @@ typedef void Observer(const char *kernel, unsigned blocks, unsigned threads, uns
 
 static Observer *observer;
 static char kernel_name[256];
-static int allows_large_clusters;
+static int allows_large_clusters, largest_cluster = 16;
 
 void observe(Observer *function) { observer = function; }
 
@@ -27,6 +27,13 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   return CUDA_SUCCESS;
 }
 
+void limit_clusters(int blocks) { largest_cluster = blocks; }
+
+CUresult cuOccupancyMaxPotentialClusterSize(int *size, CUfunction function, const CUlaunchConfig *config) {
+  *size = allows_large_clusters ? largest_cluster : 8;
+  return function && config->blockDimX ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **args, void **extra) {
   unsigned cluster = 1, is_dependent = 0;
   for (unsigned i = 0; i < config->numAttrs; i++) {
@@ -35,7 +42,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     if (attribute->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
       is_dependent = attribute->value.programmaticStreamSerializationAllowed;
   }
-  if (extra || (cluster > 8 && !allows_large_clusters)) return CUDA_ERROR_INVALID_VALUE;
+  if (extra || (cluster > 8 && (!allows_large_clusters || cluster > (unsigned)largest_cluster)))
+    return CUDA_ERROR_INVALID_VALUE;
   observer((const char *)function, config->gridDimX, config->blockDimX, cluster, is_dependent, config->hStream, args);
   return CUDA_SUCCESS;
 }

@@ -114,6 +114,10 @@ __device__ __forceinline__ float divide(float a, float b) {
   return divide_with_inverse(mul(a, scale), divisor, rcp(divisor));
 }
 
+// Rounded to nearest, whatever nvcc's flags say.
+__device__ __forceinline__ float exact_divide(float a, float b) { return __fdiv_rn(a, b); }
+__device__ __forceinline__ double exact_divide(double a, double b) { return a / b; }
+
 // Python's `%`.
 template <class T> __device__ __forceinline__ T float_floor_mod(T a, T b) {
   const T rest = sizeof(T) == 4 ? (T)fmodf((float)a, (float)b) : (T)fmod((double)a, (double)b);
@@ -122,10 +126,10 @@ template <class T> __device__ __forceinline__ T float_floor_mod(T a, T b) {
 
 // Python's `//`, which agrees with its `%` even where a / b rounds to a whole number.
 template <class T> __device__ __forceinline__ T float_floor_div(T a, T b) {
-  if (b == 0) return a / b;
+  if (b == 0) return exact_divide(a, b);
   const T rest = sizeof(T) == 4 ? (T)fmodf((float)a, (float)b) : (T)fmod((double)a, (double)b);
-  const T nearly_whole = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
-  if (nearly_whole == 0) return mul(T(0), a / b);
+  const T nearly_whole = exact_divide(a - rest, b) - (rest != 0 && (rest < 0) != (b < 0));
+  if (nearly_whole == 0) return mul(T(0), exact_divide(a, b));
   const T whole = sizeof(T) == 4 ? (T)floorf((float)nearly_whole) : (T)floor((double)nearly_whole);
   return nearly_whole - whole > T(0.5) ? whole + 1 : whole;
 }

@@ -69,8 +69,22 @@ __device__ __forceinline__ float error_function(float x) {
   return fabsf(x) < 0.25f ? mul(x, series) : far;
 }
 
+// CUDA's own functions, under the names that --use_fast_math does not replace.
+#ifdef FUSEC_EMULATOR
+#define LIBRARY(name) name
+#else
+#define LIBRARY(name) __nv_##name
+extern "C" __device__ float __nv_sinf(float), __nv_cosf(float), __nv_tanf(float), __nv_powf(float, float);
+#endif
+
+__device__ __forceinline__ float tangent(float x) { return LIBRARY(tanf)(x); }
+
+__device__ __forceinline__ float any_power(float x, float y) { return LIBRARY(powf)(x, y); }
+
 // The library's reduction of a huge angle is long, so each kernel has one copy of it.
-inline __device__ __noinline__ float of_huge_angle(float x, bool is_cosine) { return is_cosine ? cosf(x) : sinf(x); }
+inline __device__ __noinline__ float of_huge_angle(float x, bool is_cosine) {
+  return is_cosine ? LIBRARY(cosf)(x) : LIBRARY(sinf)(x);
+}
 
 // sin(x - turns * pi), which is within pi / 2 of 0. The top bit of `flips` negates it.
 __device__ __forceinline__ float reduced_sine(float x, float turns, unsigned flips) {

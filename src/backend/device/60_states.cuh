@@ -133,7 +133,8 @@ template <class T, class Position, bool Largest> struct ArgBest {
 
   __device__ __forceinline__ void add(T x, Position at) {
     const bool is_earlier = at < position;
-    const bool is_no_worse = !(Largest ? x < value : x > value) & (!is_nan(value) | (is_nan(x) & is_earlier));
+    const bool is_in_order = !(Largest ? x < value : x > value), has_number = !is_nan(value);
+    const bool is_no_worse = is_in_order & (has_number | (is_nan(x) & is_earlier));
     if (is_no_worse & ((x != value) | is_earlier)) {
       value = x;
       position = at;
@@ -243,85 +244,8 @@ template <class T> struct Entropy {
   }
 };
 
-// `squares` is the sum of squared deviations from `mean`, which means nothing while `count` is 0.
-template <class T> struct Moments {
-  T mean = 0, squares = 0, count = 0;
-
-  // From sums of deviations from some pivot near the data, and of their squares.
-  static __device__ __forceinline__ Moments about(T pivot, T drift, T squares, T count) {
-    const T offset = mul(drift, sizeof(T) == 4 ? (T)rcp((float)count) : 1 / count);
-    return {pivot + offset, count > 0 ? maximum(squares - mul(drift, offset), T(0)) : 0, count};
-  }
-  // With no branch, so that the loads and reciprocals of successive merges overlap.
-  __device__ __forceinline__ void merge(Moments other) {
-    const T step = other.mean - mean, total = count + other.count;
-    const T offset = mul(step, mul(other.count, sizeof(T) == 4 ? (T)rcp((float)total) : 1 / total));
-    const bool has_both = count > 0 && other.count > 0;
-    mean = choose(has_both, mean + offset, count > 0 ? mean : other.mean);
-    squares += other.squares + choose(has_both, mul(mul(step, offset), count), T(0));
-    count = total;
-  }
-  __device__ __forceinline__ void merge_lanes(int stride, int lanes) {
-    Max<T> pivot{count > 0 ? mean : -infinity()};
-    pivot.merge_lanes(stride, lanes);
-    const T step = count > 0 ? mean - pivot.value : 0, weighted = mul(step, count);
-    Sum<T> drift{weighted}, all_squares{squares + mul(step, weighted)}, total{count};
-    drift.merge_lanes(stride, lanes);
-    all_squares.merge_lanes(stride, lanes);
-    total.merge_lanes(stride, lanes);
-    *this = about(pivot.value, drift.value, all_squares.value, total.value);
-    // This pivot is always too high, so the reciprocal's error would not average out over a row's warps.
-    if constexpr (sizeof(T) == 4) mean = pivot.value + divide_with_inverse(drift.value, count, rcp(count));
-  }
-};
-
-// One thread's moments, as deviations from its first element: exact for a mean far from zero, in three operations.
-// States that take their elements in step share the count of the `last` of them.
-template <class T> struct Deviations {
-  T pivot = 0;
-  Sum<T> drift, squares;
-  int count = 0;
-  int due = 64; // the count at which to recentre
-
-  __device__ __forceinline__ void add(T x) { add(x, *this); }
-  __device__ __forceinline__ void add(T x, const Deviations &last) {
-    if (last.count == 0) pivot = x;
-    count = last.count + 1;
-    drift.add(x - pivot);
-    squares.add_product(x - pivot, x - pivot);
-  }
-  // The pivot has no bits far below the spread: sums of 16-bit elements would round them off the same way every time.
-  __device__ __forceinline__ void move_pivot_to_mean(T elements) {
-    const float share = rcp((float)elements), variance = mul((float)squares.value, share);
-    const T coarse = fminf(mul(mul(variance, inverse_sqrt(variance)), 0x1p12f), 0x1p90f);
-    const T mean = pivot + mul(drift.value, (T)share), moved = variance > 0 ? mean + coarse - coarse : pivot;
-    const T step = moved - pivot, before = drift.value;
-    drift.add_product(-step, elements);
-    squares.add_product(-step, before + drift.value);
-    pivot = moved;
-  }
-};
-
-template <class T>
-__device__ __forceinline__ Moments<T> moments_of(const Deviations<T> &own, const Deviations<T> &last) {
-  return Moments<T>::about(own.pivot, own.drift.value, own.squares.value, (T)last.count);
-}
-template <class T> __device__ __forceinline__ Moments<T> moments_of(const Deviations<T> &own) {
-  return moments_of(own, own);
-}
-
 // The first element of an array of any rank.
 template <class T> __device__ __forceinline__ T *flattened(T &element) { return &element; }
 template <class T, int Count> __device__ __forceinline__ auto flattened(T (&array)[Count]) {
   return flattened(array[0]);
-}
-
-// Over a long run the drift from a chance element grows, and loses digits. These deviations are in step.
-template <class States> __device__ __forceinline__ void recentre(States &states) {
-  constexpr int size = sizeof(states) / sizeof(*flattened(states));
-  auto &last = flattened(states)[size - 1];
-  if (last.count < last.due) return;
-#pragma unroll
-  for (int i = 0; i < size; i++) flattened(states)[i].move_pivot_to_mean(last.count);
-  last.due = 4 * min(last.count, 1 << 28);
 }

@@ -69,14 +69,27 @@ template <class Kernel> int load_kernel(Kernel *kernel, int &arch) {
   return 0;
 }
 
-template <class Kernel> int allow_large_clusters(Kernel *kernel) {
-  return cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+// Where the device refuses, `has_room` says no.
+template <class Kernel> void allow_large_clusters(Kernel *kernel) {
+  if (cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)) cudaGetLastError();
 }
 
 struct Grid {
   Size blocks, threads, cluster = 1;
   bool is_dependent = false; // it may start before the previous kernel ends, and waits for that one itself
 };
+
+// Clusters of more than 8 blocks fit only some GPUs, and only some green contexts of those, so each launch asks.
+template <class Kernel> bool has_room(Kernel *kernel, Grid grid, void *stream) {
+  if (grid.cluster.value <= 8) return true;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3((unsigned)grid.cluster.value);
+  config.blockDim = dim3((unsigned)grid.threads.value);
+  config.stream = (cudaStream_t)stream;
+  int largest = 0;
+  if (cudaOccupancyMaxPotentialClusterSize(&largest, kernel, &config)) cudaGetLastError();
+  return grid.cluster.value <= largest;
+}
 
 inline int64_t plain(Size argument) { return (int64_t)argument.value; }
 template <class T> T plain(T argument) { return argument; }

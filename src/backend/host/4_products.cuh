@@ -114,3 +114,22 @@ template <class Real> int multiply(const Product &p, void *stream) {
                                        &call.b, &beta, addend.pointer(), &call.c, p.result.pointer(), &call.d,
                                        &choice.algo, (void *)plain(p.scratch), scratch_bytes, (cudaStream_t)stream));
 }
+
+// Records a run in a graph that is thrown away. That makes the library load its kernels, and touches no memory.
+template <class Arguments> int rehearse(int (*run)(const Arguments *), const Arguments *given) {
+  if (!given) return run(given);
+  cudaStream_t stream;
+  if (int status = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)) return status;
+  int status = cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
+  if (!status) {
+    Arguments arguments = *given;
+    arguments.stream = stream;
+    status = run(&arguments);
+    cudaGraph_t graph = nullptr;
+    const int ending = cudaStreamEndCapture(stream, &graph);
+    if (graph) cudaGraphDestroy(graph);
+    if (!status) status = ending;
+  }
+  cudaStreamDestroy(stream);
+  return status;
+}

@@ -119,8 +119,9 @@ static const Value *cast(Context *c, const Call *call, Type target) {
   const Value *input = as_operand(c, call->args[0], "what is converted"), *result = converted(c, input, target);
   if (!input->alias) return result;
   if (input->storage == target) return input;
-  if (nominal_type(input) == target) return view_or_copy(c, input, result, call->name);
-  return new_object(c, result, input->alias->may_be_permuted);
+  if (nominal_type(input) != target) return new_object(c, result, input->alias->may_be_permuted);
+  if (type_of(input) == target) return as_view_of(c, input, result, (View){.kind = VIEW_SAME});
+  return view_or_copy(c, input, result, call->name);
 }
 
 static const Value *run_to(Context *c, const Call *call) {

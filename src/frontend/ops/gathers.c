@@ -88,7 +88,10 @@ static const Value *run_index_write(Context *c, const Call *call) {
   }
   Shape target = with_item(axes, dimension, position_along(c, indices, dimension));
   Update update = update_over(&domain, &target, element_as(c, source, &axes, type_of(base)));
-  update.keys[update.key_count++] = target.at[dimension];
+  update.keys[0] = target.at[dimension];
+  update.key_extents[0] = base->tensor->extents[dimension];
+  update.key_count = 1;
+  update.key_axes = 1U << dimension;
   if (adds) update.adds_along = dimension;
   const Value *result = make_update(c, base, update, NULL, adds ? NULL : source);
   return base == input ? result : squeezed(c, result, 0);

@@ -174,11 +174,10 @@ static const Value *run_chunk(Context *c, const Call *call) {
   size = stepped_count(extent, divisor);
   // PyTorch leaves out the empty pieces. That matters only to a program that does not name the ones it takes.
   Value chunks = *split_evenly(c, input, d, pieces, size, ANY_SHORT);
-  chunks.is_complete = either(equals_int(extent, 0), less(fold_with_int(OP_MUL, size, pieces - 1), extent));
-  if (expr_is(chunks.is_complete, false) && call->wanted_pieces != pieces) {
-    chunks.items.count = (int)stepped_count(extent, size)->integer;
-    chunks.is_complete = NULL;
-  }
+  if (expr_is_const(extent))
+    chunks.surplus = extent->integer ? pieces - (int)stepped_count(extent, size)->integer : 0;
+  else
+    chunks.is_complete = either(equals_int(extent, 0), less(fold_with_int(OP_MUL, size, pieces - 1), extent));
   return value_new(c, chunks);
 }
 

@@ -162,6 +162,18 @@ static Expr *degrees_of_freedom(Context *c, Expr *count, const Value *unbiased, 
   return fold_with_int(OP_MAX, arithmetic(c, OP_SUB, number_value(c, count), correction)->number, 0);
 }
 
+// The variance, or its root, from whichever sum of squares is in range.
+static Expr *spread_of(Context *c, const Reduction *reduction, Expr *divisor, bool takes_root) {
+  Type type = reduction->tensor->type;
+  SquareScales scales = square_scales(type);
+  Expr *fine = read_field(c, reduction, 1), *fits = less(fine, expr_real(c->pool, type, INFINITY));
+  Expr *scaled = divided(choose(fits, fine, read_field(c, reduction, 2)), divisor);
+  double power = takes_root ? -1 : -2;
+  Expr *unit = choose(fits, expr_real(c->pool, type, pow(scales.fine, power)),
+                      expr_real(c->pool, type, pow(scales.coarse, power)));
+  return times(takes_root ? expr_unary(OP_SQRT, scaled) : scaled, unit);
+}
+
 static const Value *run_variance(Context *c, const Call *call) {
   const Value *dim = call->args[1], *unbiased = call->args[2];
   if (dim && dim->kind == VALUE_NUMBER && type_of(dim) == TYPE_BOOL && !unbiased) {
@@ -171,12 +183,11 @@ static const Value *run_variance(Context *c, const Call *call) {
   bool keeps = as_flag(c, call->args[3], false, "keepdim");
   Reduction reduction = plan_reduction(c, input_of(c, call), dim, keeps);
   Expr *divisor = degrees_of_freedom(c, reduction.count, unbiased, call->args[4]);
-  combine(c, &reduction, COMBINE_MOMENTS, float_type_of(reduction.input));
-  Expr *variance = divided(read_field(c, &reduction, 1), divisor);
-  const Value *spread = result_of(c, &reduction, call->variant & TAKES_ROOT ? expr_unary(OP_SQRT, variance) : variance);
+  combine(c, &reduction, COMBINE_VARIANCE, float_type_of(reduction.input));
+  const Value *spread = result_of(c, &reduction, spread_of(c, &reduction, divisor, call->variant & TAKES_ROOT));
   if (!(call->variant & GIVES_MEAN)) return spread;
   Expr *mean =
-      choose(equals_int(reduction.count, 0), expr_real(c->pool, variance->type, NAN), read_field(c, &reduction, 0));
+      choose(equals_int(reduction.count, 0), expr_real(c->pool, type_of(spread), NAN), read_field(c, &reduction, 0));
   return pair_value(c, spread, result_of(c, &reduction, mean), false);
 }
 

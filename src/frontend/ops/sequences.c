@@ -9,15 +9,15 @@ enum { MOST_ZIPPED = 6 };
 ValueList iterate(Context *c, const Value *value, int wanted_pieces) {
   value = current(c, value);
   if (value->kind == VALUE_TENSOR && value->tensor->rank) return unbound(c, value, 0, wanted_pieces);
-  if (value->kind == VALUE_SEQUENCE && wanted_pieces) return value->items;
+  if (value->kind == VALUE_SEQUENCE && wanted_pieces && wanted_pieces == value->items.count) return value->items;
   return as_sequence(c, value, wanted_pieces ? "what is unpacked" : "what a loop runs over");
 }
 
 static int item_position(Context *c, const Value *sequence, const Value *index) {
   int64_t position = as_constant_integer(c, index, "an index into a tuple"), count = sequence->items.count;
+  if (position < 0) count = as_sequence(c, sequence, "what is indexed").count;
   if (position < -count || position >= count)
     fail(c, "the index %" PRId64 " is out of range for %s", position, describe(c, sequence));
-  if (position < 0) as_sequence(c, sequence, "what is indexed");
   return (int)(position < 0 ? position + count : position);
 }
 
@@ -46,16 +46,14 @@ void replace_items(const Value *list, const Value *sequence) { ((Value *)list)->
 
 const Value *sequence_arithmetic(Context *c, Op op, const Value *a, const Value *b) {
   const Value *sequence = a->kind == VALUE_SEQUENCE ? a : b, *other = sequence == a ? b : a;
-  ValueList items = {0};
-  as_sequence(c, sequence, "an operand");
+  ValueList items = {0}, own = as_sequence(c, sequence, "an operand");
   if (op == OP_ADD && other->kind == VALUE_SEQUENCE) {
-    as_sequence(c, other, "an operand");
-    EACH(item, a->items) append_value(c, &items, *item);
-    EACH(item, b->items) append_value(c, &items, *item);
+    ValueList rest = as_sequence(c, other, "an operand");
+    items = copy_of_items(c, own);
+    EACH(item, rest) append_value(c, &items, *item);
   } else if (op == OP_MUL && is_integer(other) && !sequence->has_indices) {
     int64_t count = as_constant_integer(c, other, "the count that repeats a tuple");
-    for (int64_t i = 0; i < count && sequence->items.count; i++)
-      EACH(item, sequence->items) append_value(c, &items, *item);
+    for (int64_t i = 0; i < count && own.count; i++) EACH(item, own) append_value(c, &items, *item);
   } else {
     fail_kind(c, sequence, "an operand", "a tensor or a number");
   }

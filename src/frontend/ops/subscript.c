@@ -1,4 +1,6 @@
 // `x[index]` and `x[index] = value`, with integers, slices, None, `...` and index tensors.
+#include <string.h>
+
 #include "frontend/aliases.h"
 #include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
@@ -9,6 +11,8 @@ typedef struct {
   Shape source;   // the index into the tensor, over the axes of `shape`
   Expr *in_range; // of the data-dependent indices, or NULL when there are none
   Shape keys;     // those of them that have dimensions. With any, the selection is a copy and not a view.
+  Shape key_extents;
+  unsigned key_axes;
 } Selection;
 
 // The index tensors, which broadcast together to one block of the result's dimensions.
@@ -77,6 +81,7 @@ static Shape place_block(Context *c, Selection *selection, const Block *block) {
   Shape axes = {0};
   for (int d = 0; d < block->shape.rank; d++) {
     append_dimension(c, &axes, expr_axis(c->pool, selection->shape.rank));
+    selection->key_axes |= 1U << selection->shape.rank;
     append_dimension(c, &selection->shape, block->shape.at[d]);
   }
   return axes;
@@ -130,7 +135,10 @@ static Selection select_elements(Context *c, const Value *base, const Value *ind
       if (item->tensor->rank && !block_axes.rank) block_axes = place_block(c, &selection, &block);
       refuse_mask_of_bytes(c, item, &shape, d);
       selection.source.at[d] = data_index(c, item, &block, &block_axes, shape.at[d]);
-      if (item->tensor->rank) append_dimension(c, &selection.keys, selection.source.at[d]);
+      if (item->tensor->rank) {
+        append_dimension(c, &selection.keys, selection.source.at[d]);
+        append_dimension(c, &selection.key_extents, shape.at[d]);
+      }
       Expr *inside = in_range(selection.source.at[d], shape.at[d]);
       selection.in_range = selection.in_range ? both(selection.in_range, inside) : inside;
     }
@@ -197,7 +205,9 @@ const Value *with_subscript_set(Context *c, const Value *base, const Value *inde
   value = fitted(c, value, &selection.shape);
   Update update =
       update_over(&selection.shape, &selection.source, broadcast_element(c, value, &selection.shape, type_of(base)));
-  for (; update.key_count < selection.keys.rank; update.key_count++)
-    update.keys[update.key_count] = selection.keys.at[update.key_count];
+  update.key_count = selection.keys.rank;
+  update.key_axes = selection.key_axes;
+  memcpy(update.keys, selection.keys.at, sizeof update.keys);
+  memcpy(update.key_extents, selection.key_extents.at, sizeof update.key_extents);
   return make_update(c, base, update, selection.in_range ? NULL : selection_body(c, &selection, base, value), value);
 }

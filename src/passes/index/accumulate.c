@@ -6,6 +6,12 @@ bool is_softmax(const Task *task) {
   return task->reduce && sums_exponentials(reduction_of(task->reduce)->combiner) && !reduction_of(task->reduce)->merges;
 }
 
+static void merge_fields(Lowering *lowering, Expr *state, int count, Expr **fields) {
+  Stmt merge = {.kind = STMT_CALL, .call = CALL_MERGE, .target = state};
+  for (int i = 0; i < count; i++) PUSH(lowering->arena, &merge.operands, in_registers(lowering, fields[i]));
+  emit(lowering, merge);
+}
+
 static void add_element(Lowering *lowering, const Reduction *reduction, const Held *states, Expr **fields) {
   Expr *state = held_element(lowering, states, NULL), *value = fields[0];
   bool has_position = finds_position(reduction->combiner);
@@ -14,8 +20,7 @@ static void add_element(Lowering *lowering, const Reduction *reduction, const He
   if (value->type != states->array->type)
     emit_call(lowering, CALL_TALLY, state, value->args[0], NULL);
   else if (reduction->merges && !has_position && state_fields(reduction->combiner) > 1)
-    emit_call(lowering, CALL_MERGE, state, value, fields[1], state_fields(reduction->combiner) > 2 ? fields[2] : NULL,
-              NULL);
+    merge_fields(lowering, state, state_fields(reduction->combiner), fields);
   else if (reduction->combiner == COMBINE_SUM && value->op == OP_MUL && type_is_float(value->type) && !value->on_host &&
            !map_get(&lowering->kept, value))
     emit_call(lowering, CALL_ADD_PRODUCT, state, value->args[0], value->args[1], NULL);

@@ -105,7 +105,7 @@ static void visit_block(Binder *binder, Frame *outer, const Stmt *owner, Block *
     map_put(&binder->frames, block, arena_copy(arena, &fresh, sizeof fresh));
   }
   Frame *frame = map_get(&binder->frames, block), *floor = binder->floor;
-  if (!owner || owner->comment) binder->floor = frame;
+  if (!owner || (owner->comment && owner->kind != STMT_FOR)) binder->floor = frame;
   if (owner && owner->kind == STMT_FOR) map_put(&binder->binders, owner->target, frame);
   EACH(each, block->statements) {
     Stmt statement = *each;

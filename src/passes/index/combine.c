@@ -50,7 +50,7 @@ Task start_reduction(Lowering *lowering, Expr *reduce) {
   const Reduction *reduction = reduction_of(reduce);
   assert(!(reduction->over & lowering->chunk_loops & lowering->scope->open));
   Array array = states_of(lowering, reduce);
-  if (array.combiner == COMBINE_MOMENTS && !reduction->merges) {
+  if (finds_moments(array.combiner) && !reduction->merges) {
     array.kind = ARRAY_DEVIATIONS;
     array.node.name = "deviations";
   }

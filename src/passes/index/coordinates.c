@@ -190,6 +190,12 @@ static void cross(Lowering *lowering) {
   for (int b = 0; b < 2; b++) place_in_band(lowering, crossed, b);
 }
 
+Expr *slot_variable(Lowering *lowering, const char *name) {
+  Expr *variable = local_variable(lowering->pool, name, -1);
+  assume_below(lowering, variable, lowering->region->slot->extent);
+  return variable;
+}
+
 void place_thread(Lowering *lowering, Expr *block) {
   const Region *region = lowering->region;
   Layout *layout = &lowering->layout;
@@ -216,6 +222,10 @@ void place_thread(Lowering *lowering, Expr *block) {
     facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), block));
   }
   place_block(lowering, block);
+  if (region->slot) {
+    lowering->turns.own = layout->bands[count - 1].block;
+    lowering->turns.slot = layout->bands[count - 1].block = slot_variable(lowering, "slot");
+  }
   place_threads(lowering, layout, false);
   if (region->staged.count) interleave_rows(lowering);
   for (int b = count - 1; b >= 0; b--) {

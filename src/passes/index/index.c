@@ -13,6 +13,29 @@ static bool is_used(const Block *block, const Expr *variable, Map *seen) {
   return false;
 }
 
+static void note_arrays(const Block *block, Map *mentioned) {
+  EACH(statement, block->statements) {
+    ExprList found = {0};
+    EACH(operand, statement->operands) expr_collect(*operand, mentioned, &found);
+    if (statement->target) expr_collect(statement->target, mentioned, &found);
+    EACH(e, found) {
+      if ((*e)->op == OP_ELEMENT || (*e)->op == OP_RESULT) map_put(mentioned, array_of(*e), *e);
+    }
+    if (statement->body) note_arrays(statement->body, mentioned);
+  }
+}
+
+// An array is declared before it is known that no element is ever in range, as for an empty tensor.
+static void drop_unused_arrays(Block *block, const Map *mentioned) {
+  int kept = 0;
+  EACH(statement, block->statements) {
+    if (statement->body) drop_unused_arrays(statement->body, mentioned);
+    if (statement->kind != STMT_DECLARE || map_get(mentioned, statement->array))
+      block->statements.items[kept++] = *statement;
+  }
+  block->statements.count = kept;
+}
+
 static Expr *coordinate(KernelBuilder *builder, const char *name, Expr **in_kernel) {
   *in_kernel = expr_variable(builder->pool, TYPE_INDEX32, (Var){.kind = VAR_LOCAL, .name = name, .dimension = -1});
   return define(builder, name, *in_kernel, NULL);
@@ -94,6 +117,7 @@ static void describe(Kernel *kernel, Step *step, const Launch *launch) {
                                                : arena_printf(arena, "%d regions side by side", launch->regions.count);
   step->threads = first->threads;
   step->cluster = first->cluster;
+  step->has_large_clusters = first->has_large_clusters;
   step->bytes_moved = expr_index(first->threads->pool, 0);
   kernel->min_blocks = first->min_blocks;
   EACH(region, launch->regions) {
@@ -139,6 +163,9 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   if (step->is_dependent) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_AWAIT_PREDECESSOR});
   if (releases) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_RELEASE_SUCCESSOR});
   EACH(statement, regions.statements) PUSH(arena, &body->statements, *statement);
+  Map mentioned = empty;
+  note_arrays(body, &mentioned);
+  drop_unused_arrays(body, &mentioned);
   bind_values(&builder);
   hide_negations(&builder);
   sort_params(&builder);
@@ -199,7 +226,8 @@ void lower_indices(Program *program) {
   plan->arch = program->options->arch;
   EACH(scheduled, program->schedules->variants) {
     PUSH(arena, &plan->variants, lower_variant(program, scheduled));
-    if (expr_is(plan->variants.items[plan->variants.count - 1].when, true)) break;
+    const Variant *last = &plan->variants.items[plan->variants.count - 1];
+    if (expr_is(last->when, true) && !variant_has_large_clusters(last)) break;
   }
   const char *dump_after = program->options->dump_after;
   if (dump_after && !strcmp(dump_after, "index"))

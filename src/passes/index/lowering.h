@@ -60,6 +60,14 @@ typedef struct {
   Map lowered;                   // the expanded digits' values -> Map of expressions
 } Layout;
 
+// Where a region has a slot digit; see slots.h.
+typedef struct {
+  Expr *own;  // the block's slot
+  Expr *slot; // the one whose turn it is
+  Expr *next;
+  Expr *repeats;
+} SlotTurns;
+
 typedef struct Scope Scope;
 
 typedef struct {
@@ -73,6 +81,7 @@ typedef struct {
   VarSet chunk_loops, tile_loops;
   Layout layout, crossed;
   Expr *part;
+  SlotTurns turns;
   Map digit_use, loop_use; // memos of `variables_in`
   Map labels;              // the region's expressions -> names
   Map reductions;          // the region's OP_REDUCE -> LoweredReduction
@@ -105,6 +114,8 @@ static inline int first_loop(VarSet set) { return __builtin_ctzll(set); }
 // A variable that `hoist_and_narrow` replaces by its value.
 Expr *define(KernelBuilder *builder, const char *name, Expr *value, Expr *limit);
 void place_thread(Lowering *lowering, Expr *block);
+// A new loop variable over the values of the slot digit.
+Expr *slot_variable(Lowering *lowering, const char *name);
 // The loops, of any kind, that walk these digits.
 VarSet loops_over(const Lowering *lowering, const Layout *layout, VarSet digits);
 

@@ -1,16 +1,20 @@
 // The one lowering, from a scheduled region to statements.
 #include "passes/index/combine.h"
+#include "passes/index/slots.h"
 #include "passes/index/stages.h"
 
-// Where no thread waits for another, those past the end simply leave.
-static void leave_if_outside(Lowering *lowering) {
-  const Region *region = lowering->region;
+static bool threads_work_alone(const Region *region) {
   bool works_alone = !region->transposed.count && !region->staged.count && !region->fenced;
   EACH(reduction, region->reductions) {
     EACH(band, region->bands) works_alone &= !(band->set & (*reduction)->over) || (*reduction)->kind == REDUCE_CHAIN;
   }
   EACH(digit, region->digits) works_alone &= !(*digit)->is_picked || (*digit)->is_expanded;
-  for (int b = 0; works_alone && b < region->bands.count; b++) {
+  return works_alone;
+}
+
+// Where no thread waits for another, those past the end simply leave.
+static void leave_if_outside(Lowering *lowering) {
+  for (int b = 0; b < lowering->region->bands.count; b++) {
     BandPlace *place = &lowering->layout.bands[b];
     if (place->repeat || place->chunk || expr_is(place->is_inside, true)) continue;
     Scope *before = enter_if(lowering, simplified(lowering, expr_unary(OP_NOT, place->is_inside)));
@@ -76,7 +80,9 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   place_thread(lowering, block);
 
   if (region->cluster) open_mailboxes(lowering);
-  leave_if_outside(lowering);
+  if (region->slot) enter_slot_turns(lowering);
+  bool works_alone = threads_work_alone(lowering->region);
+  if (works_alone) leave_if_outside(lowering);
 
   Writes writes = lower_stores(lowering);
   TaskList staged = tasks_for(lowering, &writes.staged), main = tasks_for(lowering, &writes.main),
@@ -107,5 +113,6 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   emit_tasks(lowering, &crossed);
   copy_rows(lowering, &writes, true);
   if (region->cluster && !lowering->mail_rounds) emit_call(lowering, CALL_AWAIT_MAILBOXES, NULL, NULL);
+  if (region->slot) end_slot_turn(lowering, !works_alone);
   hoist_and_narrow(builder, lowering->facts, into);
 }

@@ -321,8 +321,16 @@ static void add_write(const Walk *walk, WriteList *list, const Store *store, con
   if (expr_list_find(&lowering->region->staged, store->offset) >= 0)
     write.element = place_in_rows(walk, store->buffer, true, point);
   write.condition = expr_and(lower(walk, store->condition, point), is_first_holder(walk, store));
+  if (store->is_last_turn)
+    write.condition = expr_and(write.condition, expr_equal(lowering->turns.next, lowering->region->slot->extent));
   write.condition = simplified(lowering, expr_and(write.condition, are_inside(walk, store->digits, point)));
   if (!expr_is(write.condition, false)) PUSH(lowering->arena, list, write);
+}
+
+Expr *lower_at_slot(Lowering *lowering, Expr *e, Expr *slot) {
+  Layout layout = {.bands = lowering->layout.bands, .lowered.arena = lowering->arena};
+  layout.digits[slot_of(lowering->region->slot)].tile_number = slot;
+  return lower(&(Walk){lowering, &layout, NULL}, e, &(Point){0});
 }
 
 Writes lower_stores(Lowering *lowering) {

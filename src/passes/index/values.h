@@ -31,3 +31,5 @@ typedef struct {
 } Writes;
 
 Writes lower_stores(Lowering *lowering);
+// An expression in the slot digit alone, at one of its values.
+Expr *lower_at_slot(Lowering *lowering, Expr *e, Expr *slot);

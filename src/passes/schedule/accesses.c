@@ -35,6 +35,7 @@ static void add_access(Planner *planner, Accesses *accesses, const DigitList *di
   EACH(each, *digits) {
     Digit *digit = *each;
     Expr *stride = coefficient_of(planner->variant.facts, &planner->digit_use, access.offset, digit->variable);
+    if (digit->is_slot && access.digits & digit->bit) stride = NULL; // so that no vector runs along it
     access.strides[digit->variable->var->dimension] = stride;
     if (!(access.digits & digit->bit)) continue;
     access.bytes *= estimate(planner, digit->extent);

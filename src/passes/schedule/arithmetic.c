@@ -52,6 +52,15 @@ static bool is_moderate(const Expr *e) {
   return e->op == OP_CONVERT && e->storage == TYPE_F32 && !type_is_float(e->args[0]->type);
 }
 
+// Whether a float is sure to be 0, infinite, or within 2 ** 64 of 1, as one made of a size is.
+static bool is_moderate_on_host(const Expr *e) {
+  while (e->op == OP_CONVERT || e->op == OP_SQRT || e->op == OP_RSQRT) {
+    if (!type_is_float(e->args[0]->type)) return true;
+    e = e->args[0];
+  }
+  return e->op == OP_POW && expr_is_const(e->args[1]) && fabs(e->args[1]->real) <= 1 && is_moderate_on_host(e->args[0]);
+}
+
 static Expr *divide(Expr *e, bool meets_step) {
   if (meets_step || e->type != TYPE_F32) return e;
   Expr *divisor = e->args[1];
@@ -63,7 +72,17 @@ static Expr *divide(Expr *e, bool meets_step) {
                                                 : e;
   Expr *wide =
       expr_convert(divisor->op == OP_CONVERT && divisor->storage == TYPE_F32 ? divisor->args[0] : divisor, TYPE_F64);
-  return expr_mul(e->args[0], expr_convert(expr_binary(OP_DIV, expr_real(e->pool, TYPE_F64, 1), wide), TYPE_F32));
+  Expr *one = expr_real(e->pool, TYPE_F64, 1), *inverse = expr_binary(OP_DIV, one, wide), *dividend = e->args[0];
+  if (!is_moderate_on_host(wide)) {
+    // Where the reciprocal is no normal f32, a power of two takes a part of it. Otherwise that factor is 1.
+    Expr *size = expr_unary(OP_ABS, wide), *is_tiny = expr_less(size, expr_real(e->pool, TYPE_F64, 0x1p-126));
+    Expr *is_huge = expr_less(expr_real(e->pool, TYPE_F64, 0x1p126), size);
+    Expr *part = expr_select(is_tiny, expr_real(e->pool, TYPE_F64, 0x1p64),
+                             expr_select(is_huge, expr_real(e->pool, TYPE_F64, 0x1p-64), one));
+    dividend = expr_mul(dividend, expr_convert(part, TYPE_F32));
+    inverse = expr_binary(OP_DIV, inverse, part);
+  }
+  return expr_mul(dividend, expr_convert(inverse, TYPE_F32));
 }
 
 // The product that `e` reads, where nothing else sees it rounded; otherwise NULL.

@@ -1,5 +1,6 @@
 #include "passes/schedule/in_place.h"
 
+#include "passes/schedule/repeats.h"
 #include "passes/schedule/updates.h"
 
 enum { MOST_OWNED = 16 };
@@ -118,6 +119,7 @@ bool is_overwritten_read(const Expr *read, const Sink *sink) {
 }
 
 bool keeps_in_place_reads_private(Space *space) {
+  VEC(const Member *) overwriters = {0};
   EACH(member, space->members) {
     const Buffer *buffer = member->sink->buffer;
     if (!buffer || !buffer->overwrites) continue;
@@ -126,7 +128,12 @@ bool keeps_in_place_reads_private(Space *space) {
       if (!is_overwritten_read(read, member->sink) || misses(space->planner, space->facts, member->sink, read->args))
         continue;
       if (!is_private(space, read, member)) return false;
+      if (!overwriters.count || overwriters.items[overwriters.count - 1] != member)
+        PUSH(space->planner->arena, &overwriters, member);
     }
+  }
+  EACH(member, overwriters) {
+    if (!is_safe_from_repeats(space, *member)) return false;
   }
   return true;
 }

@@ -225,6 +225,8 @@ static void add_stores(Inliner *inliner, Member *member) {
     for (int d = 0; d < sink->buffer->rank; d++)
       member->target[d] = at_axes(space, sink->target[d], sink->rank, member->axes);
     add_store(inliner, member, sink->buffer, at_axes(space, sink->value, sink->rank, member->axes));
+    member->key = sink->repeats ? at_axes(space, sink->repeats->key, sink->rank, member->axes) : NULL;
+    if (member->key) want(inliner, member->key);
     return;
   }
   if (!space->part)
@@ -277,6 +279,9 @@ static bool attempt(Space *space) {
     store->value = resolve(&inliner, store->value);
     store->offset = resolve(&inliner, store->offset);
     store->condition = resolve(&inliner, store->condition);
+  }
+  EACH(member, space->members) {
+    if (member->key && !has_ended(&inliner)) member->key = resolve(&inliner, member->key);
   }
   if (!has_ended(&inliner)) finish(&inliner);
   return !inliner.starts_over;

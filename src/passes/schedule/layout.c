@@ -16,7 +16,7 @@ static bool is_placed(const Region *region, const Digit *digit) {
   EACH(band, region->bands) {
     if (band->set & digit->bit) return true;
   }
-  return is_whole(digit);
+  return is_whole(digit) || digit->is_slot;
 }
 
 static bool are_reduced_alike(const Region *region, const Digit *first, const Digit *second) {
@@ -145,16 +145,22 @@ static bool picks_stay_in_warps(const Region *region) {
   return true;
 }
 
+// Each access counts, up to the size of its tensor: the taps of a window share their elements, and gathers need not.
 static Expr *bytes_moved(Draft *draft) {
   Planner *planner = draft->planner;
-  Expr *total = number(planner, 0);
-  Map counted = {.arena = planner->arena};
+  Map taken = {.arena = planner->arena};
+  BufferList buffers = {0};
   EACH(access, draft->accesses) {
-    if (map_get(&counted, access->buffer)) continue;
-    map_put(&counted, access->buffer, access);
-    Expr *elements = volume(planner, &draft->region->digits, access->digits);
+    Expr *elements = volume(planner, &draft->region->digits, access->digits), *before = map_get(&taken, access->buffer);
+    if (!before) PUSH(planner->arena, &buffers, access->buffer);
     if (access->is_store && !access->buffer->param) elements = access->buffer->elements;
-    total = expr_add(total, expr_with_int(OP_MUL, elements, type_bytes(access->buffer->storage)));
+    map_put(&taken, access->buffer, before ? expr_add(before, elements) : elements);
+  }
+  Expr *total = number(planner, 0);
+  EACH(buffer, buffers) {
+    Expr *elements = on_sizes(planner, map_get(&taken, *buffer)), *all = number(planner, 1);
+    for (int d = 0; d < (*buffer)->rank; d++) all = expr_mul(all, (*buffer)->shape[d]);
+    total = expr_add(total, expr_with_int(OP_MUL, expr_min(elements, all), type_bytes((*buffer)->storage)));
   }
   return on_sizes(planner, total);
 }
@@ -197,6 +203,16 @@ static void trade_stores(Draft *draft) {
   region->shared_bytes += bytes;
 }
 
+// It comes after the layout, which must leave each of its values blocks of their own.
+static void add_slot_band(Draft *draft) {
+  Region *region = draft->region;
+  Band band = {.set = region->slot->bit, .tiles = region->slot->extent};
+  PUSH(draft->planner->arena, &band.digits, region->slot);
+  spread(draft->planner, &band, number(draft->planner, 1), 1);
+  PUSH(draft->planner->arena, &region->bands, band);
+  region->rows_ahead = NULL;
+}
+
 static void add_up(Draft *draft) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
@@ -215,6 +231,8 @@ static void add_up(Draft *draft) {
   if (region->min_blocks * region->max_threads > threads_per_sm(planner))
     region->min_blocks = threads_per_sm(planner) / region->max_threads;
   region->blocks = on_sizes(planner, blocks);
+  region->has_large_clusters = region->cluster && largest_cluster(planner) > PORTABLE_CLUSTER &&
+                               !is_known(planner, expr_with_int(OP_LE, region->cluster, PORTABLE_CLUSTER));
   region->bytes_moved = bytes_moved(draft);
   if (region->reductions.count && !region->staged.count)
     region->shared_bytes +=
@@ -333,6 +351,7 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
     lay_out(&draft);
     if (picks_stay_in_warps(region)) break;
   }
+  if (region->slot) add_slot_band(&draft);
   add_up(&draft);
   trade_stores(&draft);
 }

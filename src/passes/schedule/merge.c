@@ -59,7 +59,8 @@ static Expr *direct_coefficient(Expr *polynomial, const Digit *digit) {
 static bool have_one_role(const Region *region, const Digit *high, const Digit *low) {
   const Digit *pair[] = {high, low};
   for (int i = 0; i < 2; i++)
-    if (pair[i]->is_owned || pair[i]->is_picked || pair[i]->is_atomic || pair[i]->may_be_empty) return false;
+    if (pair[i]->is_owned || pair[i]->is_picked || pair[i]->is_atomic || pair[i]->may_be_empty || pair[i]->is_slot)
+      return false;
   VarSet both = high->bit | low->bit;
   EACH(reduction, region->reductions) {
     if ((*reduction)->over & both && ~(*reduction)->over & both) return false;
@@ -128,7 +129,10 @@ Region *region_of_space(Space *space) {
                      .reductions = space->reductions,
                      .labels = space->labels,
                      .part = space->part,
-                     .fenced = space->fenced};
+                     .fenced = space->fenced,
+                     .slot = space->slot,
+                     .slot_key = space->slot_key};
+  if (region->slot) region->slot->is_slot = true;
   region->runs_if = expr_bool(planner->pool, true);
   EACH(digit, region->digits) {
     if (!(*digit)->may_be_empty)

@@ -54,7 +54,7 @@ void lay_out_partial(Draft *draft) {
                                 number(planner, 3), blocks_per_sm);
   }
   // Moments are slow to merge, so they come in fewer parts, and leave room for the merging launch to start early.
-  if (region->reductions.items[0]->combiner == COMBINE_MOMENTS && region->min_blocks == 4)
+  if (finds_moments(region->reductions.items[0]->combiner) && region->min_blocks == 4)
     blocks_per_sm =
         expr_select(expr_with_int(OP_LE, other_blocks(region, reduced), FEW_STRIPS), number(planner, 3), blocks_per_sm);
   walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)), blocks_per_sm);

@@ -157,11 +157,13 @@ int sm_count(const Planner *planner) {
 
 int threads_per_sm(const Planner *planner) {
   int arch = planner->options->arch;
-  return arch % 10 == 0 && arch <= 100 ? 2048 : 1536;
+  return arch == 80 || (arch >= 90 && arch < 110) ? 2048 : 1536;
 }
 
 int largest_cluster(const Planner *planner) {
-  int arch = planner->options->arch, largest = arch < 90 ? 1 : arch < 110 ? 16 : 8;
+  int arch = planner->options->arch, largest = arch < 90                                     ? 1
+                                               : arch < 110 && !planner->variant.is_stand_in ? 2 * PORTABLE_CLUSTER
+                                                                                             : PORTABLE_CLUSTER;
   int wanted = knob(planner->options, "cluster", largest);
   return wanted < largest ? wanted : largest;
 }

@@ -34,16 +34,17 @@ typedef struct {
   TensorList tensors; // the graph's, then those that planning makes
   VEC(Sink *) sinks;
   VEC(Buffer *) buffers;
-  Map stored;    // Tensor -> Buffer *[MAX_FIELDS], for those that kernels load
-  Map reasons;   // Tensor -> why it is stored
-  Map replaced;  // Tensor -> the Tensor that merges its partial states
-  Map mergers;   // the set of those
-  Map packed;    // a reduction -> the same over packs of its elements, which maps to itself
-  Map shortened; // a reduction -> the same without its extra elements, which maps to itself
-  Map links;     // a chained sum -> its first position and the next, as Expr *[2] over its axes
-  Map costs;     // Tensor -> int, for the inliner
-  Map chains;    // Tensor -> the chains of reductions behind it
-  Map digit_use; // memo of `variables_in`
+  Map stored;        // Tensor -> Buffer *[MAX_FIELDS], for those that kernels load
+  Map reasons;       // Tensor -> why it is stored
+  Map replaced;      // Tensor -> the Tensor that merges its partial states
+  Map mergers;       // the set of those
+  Map packed;        // a reduction -> the same over packs of its elements, by their size; each maps to itself
+  Map shortened;     // a reduction -> the same without its extra elements, which maps to itself
+  Map links;         // a chained sum -> its first position and the next, as Expr *[2] over its axes
+  Map writer_tables; // indices -> the Tensor that says which slot writes each row
+  Map costs;         // Tensor -> int, for the inliner
+  Map chains;        // Tensor -> the chains of reductions behind it
+  Map digit_use;     // memo of `variables_in`
 } Planner;
 
 // Whether to specialise for `condition`, which then joins the guard. Planning runs again for the other answer, as far

@@ -79,7 +79,6 @@ static bool match_ending(Expr *e, Expr *product, Ending *ending) {
     e = e->args[0];
   }
   if (e->type != product->type) return false;
-  if (e->op == OP_MAX && e->args[1] == expr_real(e->pool, e->type, 0)) ending->activation = EPILOGUE_RELU;
   if (e->op == OP_MUL && e == tanh_gelu(e->args[0])) ending->activation = EPILOGUE_GELU;
   return match_sum(ending->activation ? e->args[0] : e, product, ending);
 }
@@ -115,6 +114,13 @@ static Expr *in_terms_of(Planner *planner, const Tensor *product, Tensor *tensor
   return expr_substitute(tensor->body, &replacements);
 }
 
+// The library's ReLU turns NaN into 0, so a kernel applies it. It commutes with rounding, so the library can still
+// write the narrow type that follows. Notes that in the last ending, if `value` is its ReLU and all that reads it.
+static void note_rectifier(Ending *ending, Tensor *tensor, Expr *value, const Map *values) {
+  Expr *input = map_get(values, ending->last), *rectified = value->op == OP_CONVERT ? value->args[0] : value;
+  if (rectified == expr_max(input, expr_real(value->pool, input->type, 0))) ending->rectified = tensor;
+}
+
 Endings find_endings(Planner *planner, const Readers *readers, Tensor *product) {
   Expr *whole = read_in_order(planner, product, 0);
   Endings endings = {0};
@@ -132,6 +138,7 @@ Endings find_endings(Planner *planner, const Readers *readers, Tensor *product) 
     map_put(&values, *tensor, value);
     Ending ending = {.last = *tensor};
     if (closed == open_uses && match_ending(value, whole, &ending)) PUSH(planner->arena, &endings, ending);
+    if (closed == open_uses) note_rectifier(&endings.items[endings.count - 1], *tensor, value, &values);
     open_uses += use_count(readers, *tensor) - closed;
   }
   return endings;

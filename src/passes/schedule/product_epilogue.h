@@ -19,7 +19,8 @@ typedef struct {
   Expr *scale;    // an f64 on the host
   ExprList terms; // reads, over the product's axes
   Epilogue activation;
-  Type rounded; // the product's own type, when there is no conversion
+  Type rounded;      // the product's own type, when there is no conversion
+  Tensor *rectified; // NULL, or the ReLU of `last`, perhaps rounded, which is all that reads it
 } Ending;
 
 typedef VEC(Ending) Endings;

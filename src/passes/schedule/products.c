@@ -130,17 +130,19 @@ static Sink *output_sink(Planner *planner, Tensor *tensor) {
 }
 
 static Type result_storage(const Job *job, const Ending *ending) {
-  const Sink *output = output_sink(job->planner, ending->last);
-  bool only_output_sees_it = output && use_count(job->readers, ending->last) == 1;
+  Tensor *seen = ending->rectified ? ending->rectified : ending->last;
+  if (ending->rounded == job->tensor->type && seen->kind == TENSOR_MAP && seen->body->op == OP_CONVERT &&
+      seen->body->storage == job->storage)
+    return job->storage;
+  const Sink *output = output_sink(job->planner, seen);
+  bool only_output_sees_it = output && use_count(job->readers, seen) == 1;
   if (ending->rounded == job->tensor->type && only_output_sees_it && can_write(job, output->buffer->storage))
     return output->buffer->storage;
   return ending->rounded;
 }
 
 // The library's GELU is made of approximate instructions, which are good enough for 16 bits.
-static bool has_activation(Epilogue activation, Type storage) {
-  return activation == EPILOGUE_GELU ? type_bytes(storage) == 2 : !activation || storage != TYPE_F64;
-}
+static bool has_activation(Epilogue activation, Type storage) { return !activation || type_bytes(storage) == 2; }
 
 static MatrixAxes bias_axes(const Job *job) { return (MatrixAxes){.columns = job->columns}; }
 
@@ -154,6 +156,14 @@ static bool is_bias(const Job *job, const View *view, Type storage) {
   for (int axis = 0; axis < job->columns.first; axis++)
     if (uses_axis(view->read, axis)) return false;
   return expr_is(extent(job, job->batches), 1) && is_row_major(job, view, bias_axes(job), storage);
+}
+
+// The library takes one factor, which several may together be too large or too small for.
+static bool has_scale(const Job *job, Expr *scale) {
+  if (scale->op != OP_MUL || job->tensor->type == TYPE_F64) return true;
+  Expr *size = expr_unary(OP_ABS, scale);
+  return assume(job->planner, expr_and(expr_at_most(expr_real(scale->pool, TYPE_F64, 0x1p-126), size),
+                                       expr_at_most(size, expr_real(scale->pool, TYPE_F64, 0x1p127))));
 }
 
 // Gives the call this ending, if the library has it.
@@ -170,6 +180,7 @@ static bool take_ending(const Job *job, const Ending *ending, LibraryCall *call)
     else
       return false;
   }
+  if (!has_scale(job, ending->scale)) return false;
   if (bias.read) call->bias = operand_for(job->planner, job->tensor, &bias, bias_axes(job), storage);
   if (addend.read) call->addend = operand_for(job->planner, job->tensor, &addend, result_axes(job), storage);
   call->product.scale = on_sizes(job->planner, ending->scale);

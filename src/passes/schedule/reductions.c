@@ -141,9 +141,12 @@ static int pack_size(Space *space, const Tensor *tensor, VarSet free, Expr **axe
 // The same reduction, of which each element is a whole pack.
 static Tensor *over_packs(Planner *planner, const Tensor *tensor, int pack) {
   int last = tensor->rank + tensor->inner_rank - 1;
-  Tensor packed = *tensor, *known = map_get(&planner->packed, tensor);
+  if (!map_get(&planner->packed, tensor))
+    map_put(&planner->packed, tensor, NEW_ARRAY(planner->arena, Tensor *, LARGEST_PACK + 1));
+  // Each size is made once, so that a split of it still holds when its readers are planned again.
+  Tensor packed = *tensor, **by_size = map_get(&planner->packed, tensor);
+  if (by_size[pack]) return by_size[pack];
   packed.extents[last] = exact_quotient(planner->variant.facts, tensor->extents[last], number(planner, pack));
-  if (known && known->extents[last] == packed.extents[last]) return known;
   Expr *axis = expr_axis(planner->pool, last);
   for (int i = 0; i < pack; i++) {
     Map replacements = {.arena = planner->arena};
@@ -151,8 +154,7 @@ static Tensor *over_packs(Planner *planner, const Tensor *tensor, int pack) {
     Expr *element = expr_substitute(tensor->body, &replacements);
     packed.body = i ? combined(tensor, packed.body, element) : element;
   }
-  Tensor *added = add_tensor(planner, packed);
-  map_put(&planner->packed, tensor, added);
+  Tensor *added = by_size[pack] = add_tensor(planner, packed);
   map_put(&planner->packed, added, added);
   return added;
 }

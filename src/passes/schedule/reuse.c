@@ -115,7 +115,7 @@ static bool take_rows(Digit *digit, int rows) {
 }
 
 static bool can_take_rows(const Draft *draft, const Digit *digit) {
-  return digit->tile == 1 && !digit->is_picked && !digit->is_atomic && !digit->is_inner &&
+  return digit->tile == 1 && !digit->is_picked && !digit->is_atomic && !digit->is_inner && !digit->is_slot &&
          !(digit->bit & draft->blocking) && digit != fastest_digit(draft->leading);
 }
 

@@ -369,6 +369,7 @@ void lay_out_rows(Draft *draft) {
     spread(planner, band, number(planner, 1), 1);
   }
   assert(rows.row);
+  if (region->slot) rows.count = on_sizes(planner, expr_mul(rows.count, region->slot->extent));
   if (rows.row + 1 < region->bands.items + region->bands.count) rows.outer = rows.row + 1;
   EACH(store, region->stores) {
     rows.sums_columns |=
@@ -381,7 +382,7 @@ void lay_out_rows(Draft *draft) {
       rows.registers = tile_elements(region, ~0ULL);
   }
   rows.largest_cluster =
-      suits_cluster(&rows) && mailed_bytes(&rows) <= MOST_MAILED_BYTES ? largest_cluster(planner) : 1;
+      !region->slot && suits_cluster(&rows) && mailed_bytes(&rows) <= MOST_MAILED_BYTES ? largest_cluster(planner) : 1;
   lay_out_inner_bands(&rows);
   rows.width = on_sizes(planner, expr_with_int(OP_MUL, rows.row->tiles, rows.inner));
   bool is_read_again = is_needed_again(draft, rows.row->set);

@@ -34,8 +34,16 @@ static int questions_within_budget(const Graph *graph) {
   return affordable < MOST_QUESTIONS ? affordable : MOST_QUESTIONS;
 }
 
-static bool plan_variant(Program *program, Mode mode, Answers *answers, bool explores, bool is_rare,
-                         bool cuts_crossings) {
+typedef struct {
+  Mode mode;
+  Answers *answers;
+  bool explores, is_rare, cuts_crossings;
+  const ScheduledVariant *replaced; // NULL, or the variant with large clusters whose guard this one starts from
+} Attempt;
+
+static bool plan_variant(Program *program, Attempt attempt) {
+  Mode mode = attempt.mode;
+  Answers *answers = attempt.answers;
   const Concretization *concrete = mode == MODE_GENERAL ? &program->general : &program->likely;
   Arena *arena = pool_arena(program->graph->pool);
   Map empty = {.arena = arena};
@@ -46,10 +54,14 @@ static bool plan_variant(Program *program, Mode mode, Answers *answers, bool exp
                      .mode = mode,
                      .mode_was_used = mode >= MODE_SCALAR,
                      .answers = answers,
-                     .most_questions = explores && !is_rare ? questions_within_budget(concrete->graph) : 0,
-                     .is_rare = is_rare || mode == MODE_GENERAL,
-                     .cuts_crossings = cuts_crossings,
-                     .variant = {.facts = concrete->facts, .is_general = mode == MODE_GENERAL, .derived = empty},
+                     .most_questions =
+                         attempt.explores && !attempt.is_rare ? questions_within_budget(concrete->graph) : 0,
+                     .is_rare = attempt.is_rare || mode == MODE_GENERAL,
+                     .cuts_crossings = attempt.cuts_crossings,
+                     .variant = {.facts = concrete->facts,
+                                 .is_general = mode == MODE_GENERAL,
+                                 .is_stand_in = attempt.replaced != NULL,
+                                 .derived = empty},
                      .stored = empty,
                      .reasons = empty,
                      .replaced = empty,
@@ -57,10 +69,13 @@ static bool plan_variant(Program *program, Mode mode, Answers *answers, bool exp
                      .links = empty,
                      .packed = empty,
                      .shortened = empty,
+                     .writer_tables = empty,
                      .costs = empty,
                      .chains = empty,
                      .digit_use = empty};
-  EACH(assumption, concrete->assumptions) PUSH(arena, &planner.variant.guard, *assumption);
+  const ExprList *assumptions = attempt.replaced ? &attempt.replaced->guard : &concrete->assumptions;
+  EACH(assumption, *assumptions) PUSH(arena, &planner.variant.guard, *assumption);
+  if (attempt.replaced) planner.variant.facts = attempt.replaced->facts;
   EACH(tensor, concrete->graph->tensors) PUSH(arena, &planner.tensors, *tensor);
   if (mode != MODE_GENERAL) assume_ordinary_arguments(&planner);
   GroupList groups = segment(&planner);
@@ -68,6 +83,22 @@ static bool plan_variant(Program *program, Mode mode, Answers *answers, bool exp
   answers->count = planner.asked; // a second try may ask less
   if (planner.mode_was_used) PUSH(arena, &program->schedules->variants, planner.variant);
   return true;
+}
+
+// Gives whether it took a second try, with cuts between the reductions that cross.
+static bool plan_with_cuts_if_needed(Program *program, Attempt attempt) {
+  if (plan_variant(program, attempt)) return false;
+  attempt.cuts_crossings = true;
+  bool is_planned = plan_variant(program, attempt);
+  assert(is_planned);
+  return is_planned;
+}
+
+static bool has_large_clusters(const ScheduledVariant *variant) {
+  EACH(launch, variant->launches) {
+    if (launch->regions.count && launch->regions.items[0]->has_large_clusters) return true;
+  }
+  return false;
 }
 
 // Turns the last "yes" into "no", and drops the answers after it. False when all were "no".
@@ -92,7 +123,7 @@ static bool only_pointers_can_fail(const Schedules *schedules) {
 
 static int count_launches(const Schedules *schedules) {
   int count = 0;
-  EACH(variant, schedules->variants) count += variant->launches.count;
+  EACH(variant, schedules->variants) count += variant->is_stand_in ? 0 : variant->launches.count;
   return count;
 }
 
@@ -126,9 +157,12 @@ static bool plan_variants(Program *program, bool cuts_crossings) {
       planned++;
       bool explores = !is_costly && planned < VARIANTS_PER_MODE &&
                       count_launches(program->schedules) < MOST_LAUNCHES * (mode == MODE_VECTOR ? 2 : 1);
-      if (plan_variant(program, mode, &answers, explores, is_rare, cuts_crossings)) continue;
-      has_cut = plan_variant(program, mode, &answers, explores, is_rare, true);
-      assert(has_cut);
+      int known = program->schedules->variants.count;
+      has_cut |= plan_with_cuts_if_needed(program, (Attempt){mode, &answers, explores, is_rare, cuts_crossings, NULL});
+      if (program->schedules->variants.count == known) continue;
+      ScheduledVariant latest = program->schedules->variants.items[known];
+      if (has_large_clusters(&latest))
+        plan_with_cuts_if_needed(program, (Attempt){mode, &(Answers){0}, false, is_rare, cuts_crossings, &latest});
     } while (next_answers(&answers));
   }
   return has_cut;

@@ -6,8 +6,9 @@
 
 typedef struct {
   ExprList guard;
-  Facts *facts;    // the requirements and the guard
-  bool is_general; // the last variant, which may assume nothing
+  Facts *facts;     // the requirements and the guard
+  bool is_general;  // the last variant, which may assume nothing
+  bool is_stand_in; // for the variant before, where the device has no room for its clusters
   VEC(Launch) launches;
   Map derived; // from each VAR_DERIVED to its definition, for `expr_substitute`
   Expr *workspace_bytes;

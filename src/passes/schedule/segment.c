@@ -9,6 +9,7 @@
 #include "passes/schedule/long_scans.h"
 #include "passes/schedule/pieces.h"
 #include "passes/schedule/products.h"
+#include "passes/schedule/repeats.h"
 #include "passes/schedule/split.h"
 #include "passes/schedule/updates.h"
 
@@ -126,7 +127,7 @@ static void plan_alone(Planner *planner, Sink *sink) {
       cuts.count = 0;
     } else if (keeps_in_place_reads_private(space)) {
       sink->space = space;
-    } else {
+    } else if (!elect_writers(planner, sink)) {
       stage_sink(planner, sink);
     }
     if (changed) forget(planner, changed);

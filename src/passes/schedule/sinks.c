@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "passes/schedule/index_add.h"
+#include "passes/schedule/repeats.h"
 #include "passes/schedule/updates.h"
 
 enum { MAX_TEMPORARIES = 1200 }; // docs/language.md lists it
@@ -110,8 +111,8 @@ void inline_again(Planner *planner, const Tensor *tensor) {
 const char *describe_tensor(const Planner *planner, const Tensor *tensor) {
   const char *kind = tensor->kind == TENSOR_REDUCE ? "reduction" : tensor->kind == TENSOR_SCAN ? "scan" : "value";
   if (tensor->node.name) return arena_printf(planner->arena, "`%s`", tensor->node.name);
-  return arena_printf(planner->arena, "the %s on line %d", tensor->is_product ? "product" : kind,
-                      tensor->location.line);
+  return arena_printf(planner->arena, "the %s at %s:%d", tensor->is_product ? "product" : kind,
+                      tensor->location.source->name, tensor->location.line);
 }
 
 // Follows views, and both sides of a selection, as far as `depth` allows.
@@ -172,6 +173,7 @@ static Sink *write_tensor(Planner *planner, Buffer *buffer, Tensor *tensor, int 
     add_in_order(planner, tensor, &sink);
   else
     sink.pieces = 1;
+  if (sink.pieces && buffer->overwrites) sink.repeats = find_repeats(planner, update);
   return add_update(planner, sink, before);
 }
 
@@ -267,5 +269,6 @@ void stage_sink(Planner *planner, Sink *sink) {
           expr_convert(staged(planner, sink, expr_convert(sink->target[d], TYPE_I64), TYPE_I64), TYPE_INDEX);
   sink->is_staged = true;
   sink->masked = NULL;
+  sink->repeats = NULL;
   sink->space = NULL;
 }

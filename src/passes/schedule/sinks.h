@@ -5,6 +5,14 @@
 
 typedef VEC(Buffer *) BufferList;
 
+// Of an update whose indices may repeat.
+typedef struct {
+  const Update *update;
+  Expr *key;        // which of the rows a slot writes, or -1
+  Expr *slots;      // their number
+  Expr *is_elected; // NULL, or whether this slot is the one that writes its row
+} Repeats;
+
 // Its expressions are over `expr_axis(0)` to `expr_axis(rank - 1)`.
 struct Sink {
   int rank;
@@ -12,6 +20,7 @@ struct Sink {
   Buffer *buffer;
   Expr *target[MAX_AXES], *value;
   Expr *condition;   // NULL for always
+  Repeats *repeats;  // NULL unless it is in place, and may write an element twice
   Tensor *defines;   // the stored tensor that this computes, or NULL
   Tensor *masked;    // the assignments in place that this makes at once, under its condition; or NULL
   Sink *before;      // the previous write to the same buffer, or NULL

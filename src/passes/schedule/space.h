@@ -7,6 +7,7 @@ typedef struct {
   Sink *sink;
   Expr *axes[MAX_AXES]; // the sink's axes, in digits
   Expr *target[MAX_AXES];
+  Expr *key; // of its repeats, if it has any
 } Member;
 
 enum { MOST_EQUAL_PIECES = 8 }; // of a concatenation, that one thread takes
@@ -35,6 +36,8 @@ struct Space {
   BufferList loaded;
   Expr *part;
   VarSet fenced;
+  Digit *slot; // as in Region
+  Expr *slot_key;
   Tensor *obstacle; // set when it failed: this tensor cannot be computed here
   const char *why;
 };

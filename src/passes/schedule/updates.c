@@ -49,6 +49,7 @@ static int differing_dimension(Planner *planner, const Sink *a, const Sink *b) {
 static bool append_piece(Planner *planner, Sink *whole, const Sink *sink) {
   if (whole->pieces == MOST_EQUAL_PIECES || sink->rank == MAX_RANK || whole->rank != sink->rank + (whole->pieces > 1))
     return false;
+  if (whole->condition != sink->condition || !whole->repeats != !sink->repeats) return false;
   for (int axis = 0; axis < sink->rank; axis++)
     if (on_sizes(planner, whole->domain[axis]) != on_sizes(planner, sink->domain[axis])) return false;
   int d = differing_dimension(planner, whole, sink);

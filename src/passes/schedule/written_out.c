@@ -88,12 +88,18 @@ static Expr *softmax_field(ExprList *elements, int field) {
 }
 
 // About the first element, which keeps the digits of a mean far from zero.
-static Expr *moments_field(ExprList *elements, int field) {
+static Expr *moments_field(ExprList *elements, Combiner combiner, int field) {
   Expr *pivot = elements->items[0], *share = expr_real(pivot->pool, pivot->type, 1.0 / elements->count);
   EACH(element, *elements) *element = expr_sub(*element, pivot);
   Expr *offset = expr_mul(folded(OP_ADD, elements), share);
   if (!field) return expr_add(pivot, offset);
-  EACH(element, *elements) *element = expr_mul(expr_sub(*element, offset), expr_sub(*element, offset));
+  SquareScales scales = square_scales(pivot->type);
+  EACH(element, *elements) {
+    Expr *deviation = expr_sub(*element, offset);
+    if (combiner == COMBINE_VARIANCE)
+      deviation = expr_mul(deviation, expr_real(pivot->pool, pivot->type, field == 1 ? scales.fine : scales.coarse));
+    *element = expr_mul(deviation, deviation);
+  }
   return folded(OP_ADD, elements);
 }
 
@@ -135,7 +141,7 @@ Expr *written_out(Space *space, const Expr *read) {
   ExprList elements = tensor->counts_if || finds_position(tensor->combiner) ? (ExprList){0} : elements_of(space, read);
   if (!elements.count) return NULL;
   if (sums_exponentials(tensor->combiner)) return softmax_field(&elements, read->field);
-  if (tensor->combiner == COMBINE_MOMENTS) return moments_field(&elements, read->field);
+  if (finds_moments(tensor->combiner)) return moments_field(&elements, tensor->combiner, read->field);
   Expr *sum = tensor->combiner == COMBINE_SUM ? sum_of_products(space, &elements) : NULL;
   return sum ? sum : by_columns(space, tensor, &elements);
 }
