@@ -1,4 +1,7 @@
-"""The reference: PyTorch's operations, amended wherever the language defines what PyTorch leaves open or refuses."""
+"""The reference: PyTorch's operations, amended wherever the language defines what PyTorch leaves open or refuses.
+
+Views are PyTorch's own, and updates change its tensors in place, so it is PyTorch that says what an update reaches.
+"""
 
 import functools
 import math
@@ -12,25 +15,90 @@ from torch import Tensor
 from harness import noise, torch_ops
 from harness.program import Fusion, Values
 from harness.spellings import spellings
-from harness.torch_ops import DTYPES, Operation, load, store
+from harness.torch_ops import Operation, load, store
 
 PROMOTION = [torch.bool, torch.int32, torch.int64, torch.float32, torch.float64]
 PROMOTING = """op_add op_sub op_mult op_div op_pow op_bitand op_bitor op_bitxor op_eq op_noteq op_lt op_lte op_gt op_gte
 op_floordiv op_mod op_lshift op_rshift fn_pow fn_fmod fn_atan2 fn_maximum fn_minimum fn_lerp""".split()
 REARRANGING = """op_getitem op_t fn_reshape fn_view fn_flatten fn_unflatten fn_squeeze fn_unsqueeze fn_permute
 fn_transpose fn_expand fn_broadcast_to fn_repeat fn_repeat_interleave fn_flip fn_roll fn_split fn_chunk fn_unbind
-fn_unfold fn_contiguous fn_gather fn_narrow fn_index_select""".split()
+fn_unfold fn_contiguous fn_clone fn_gather fn_narrow fn_index_select""".split()
+COMPARING = "op_eq op_noteq op_lt op_lte op_gt op_gte".split()
+BOUNDED = "op_bitand op_bitor op_bitxor op_rshift fn_maximum fn_minimum fn_relu fn_amax fn_amin".split()
+IN_PLACE = """abs neg sign exp sqrt rsqrt reciprocal square sin cos tanh sigmoid floor ceil round trunc relu add sub
+mul div floor_divide remainder fmod pow clamp clamp_min clamp_max lerp masked_fill tril triu cumsum index_add
+index_copy""".split()
+
+
+def owner(x: Tensor) -> Tensor:
+    return x if x._base is None else x._base
 
 
 def stored_as(x: Tensor, dtype: torch.dtype | None) -> Tensor:
-    """Remembers the type that a value was loaded from or converted to, which `view` and `matmul` depend on."""
-    x = x.view_as(x)
-    x.__dict__["stored_as"] = dtype
+    """Notes the type that a tensor's memory was loaded from or converted to, which `view` and `matmul` depend on."""
+    owner(x).__dict__["stored_as"] = dtype
     return x
 
 
 def storage_of(x: Any) -> torch.dtype | None:
-    return getattr(x, "stored_as", None)
+    return getattr(owner(x), "stored_as", None) if isinstance(x, Tensor) else None
+
+
+def loaded(x: Tensor, real: torch.dtype) -> Tensor:
+    return stored_as(load(x, real).clone(memory_format=torch.contiguous_format), x.dtype)
+
+
+def is_exact_in(x: Any, dtype: torch.dtype | None) -> bool:
+    if isinstance(x, Tensor) or dtype is None:
+        return storage_of(x) == dtype
+    return bool(x != x or store(torch.tensor(x, dtype=torch.float64), dtype).double() == x)
+
+
+def overwrite(x: Tensor, contents: Tensor, source: Any) -> Tensor:
+    """`source` is where the new elements came from."""
+    return stored_as(x.copy_(contents), storage_of(x) if is_exact_in(source, storage_of(x)) else None)
+
+
+def update(old: Any, new: Any) -> Any:
+    """`old += e`. A result that PyTorch has no room for replaces the tensor."""
+    if isinstance(old, list):
+        old[:] = new
+        return old
+    fits = isinstance(old, Tensor) and old.shape == new.shape and torch.can_cast(new.dtype, old.dtype)
+    return overwrite(old, new, new) if fits else new
+
+
+def in_place(operation: Operation) -> Operation:
+    return lambda x, *args, **options: update(x, operation(x, *args, **options))
+
+
+def bounded(operation: Operation) -> Operation:
+    """A result that cannot leave its operands' range keeps their stored type."""
+
+    def apply(x: Any, *args: Any, **options: Any) -> Any:
+        result = operation(x, *args, **options)
+        keeps = storage_of(x) and all(
+            is_exact_in(y, storage_of(x)) for y in args if isinstance(y, Tensor | int | float)
+        )
+        return stored_as(result, storage_of(x)) if keeps else result
+
+    return apply
+
+
+def comparing(operation: Operation) -> Operation:
+    """PyTorch rounds a number to the type of the tensor beside it."""
+
+    def rounded(x: Any, other: Any) -> Any:
+        is_narrow = storage_of(other) in (torch.float16, torch.bfloat16)
+        return torch.tensor(float(x), dtype=storage_of(other)).item() if is_narrow and not isinstance(x, Tensor) else x
+
+    return lambda a, b: operation(rounded(a, b), rounded(b, a))
+
+
+def invert(x: Any) -> Any:
+    if not storage_of(x):
+        return not x if isinstance(x, bool) else ~x
+    return stored_as((~x).to(type_of(x)).to(x.dtype), storage_of(x))
 
 
 def type_of(x: Tensor) -> torch.dtype:
@@ -84,9 +152,11 @@ def slots(index: Tensor, extent: int) -> Tensor:
 
 
 def redirect_index(x: Tensor, index: Any) -> tuple[Tensor, tuple[Any, ...]]:
-    items = []
+    items: list[Any] = []
     for dim, item in torch_ops.indexed_dims(x, index):
-        if isinstance(item, Tensor):
+        if isinstance(item, Tensor) and item.ndim == 0 and -x.shape[dim] <= item < x.shape[dim]:
+            items.append(int(item))
+        elif isinstance(item, Tensor):
             extent, x = x.shape[dim], with_spare_slot(x, dim)
             items.append(slots(torch.where(item < 0, item.long() + extent, item), extent))
         else:
@@ -98,11 +168,14 @@ def getitem(x: Any, index: Any) -> Any:
     return torch_ops.getitem(*redirect_index(x, index)) if isinstance(x, Tensor) else x[index]
 
 
-def setitem(x: Tensor, index: Any, value: Any) -> Tensor:
-    value = store(torch_ops.as_tensor(value, torch.float64, str(x.device)), x.dtype)
+def setitem(x: Any, index: Any, value: Any) -> Any:
+    if isinstance(x, list):
+        x[index] = value
+        return x
+    cast = store(torch_ops.as_tensor(value, torch.float64, str(x.device)), x.dtype)
     if isinstance(index, Tensor) and index.dtype == torch.bool:
-        return x.index_put((index,), value)
-    return torch_ops.setitem(*redirect_index(x, index), value)[tuple(map(slice, x.shape))]
+        return overwrite(x, x.index_put((index,), cast), value)
+    return overwrite(x, torch_ops.setitem(*redirect_index(x, index), cast)[tuple(map(slice, x.shape))], value)
 
 
 def gather(x: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -129,6 +202,14 @@ def squeeze(x: Tensor, dim: Any) -> Tensor:
 def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, ...]:
     """Equal values come in the order of their positions."""
     return tuple(part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest, stable=True))
+
+
+def searchsorted(edges: Tensor, x: Any, **options: Any) -> Tensor:
+    """NaN sorts last. PyTorch's bisection goes astray once it meets one."""
+    x = torch_ops.as_tensor(x, edges.dtype, str(edges.device))
+    found = torch.searchsorted(edges.nan_to_num(math.inf, math.inf, -math.inf), x, **options)
+    numbers = (~edges.isnan()).sum(-1, keepdim=edges.ndim > 1)
+    return torch.where(x.isnan(), found, found.minimum(numbers)).to(found.dtype)
 
 
 def pad(x: Tensor, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Tensor:
@@ -172,13 +253,13 @@ class Reference:
         return apply
 
     def to(self, x: Any, dtype: torch.dtype) -> Tensor:
-        return stored_as(self.plain["fn_to"](x, dtype), dtype)
+        return x if storage_of(x) == dtype else stored_as(self.plain["fn_to"](x, dtype).clone(), dtype)
 
     def view(self, x: Tensor, *shape: Any) -> Any:
         if not (shape and isinstance(shape[0], torch.dtype)):
             return keeping_storage(torch_ops.view)(x, *shape)
         stored = store(x, type_of(x)).clone(memory_format=torch.contiguous_format)
-        return stored_as(load(stored.view(shape[0]), self.real), shape[0])
+        return loaded(stored.view(shape[0]), self.real)
 
     def where(self, condition: Any, a: Any, b: Any) -> Any:
         return self.plain["fn_where"](condition, *self.promote(a, b))
@@ -191,11 +272,12 @@ class Reference:
         types = {dtype for dtype in map(storage_of, (a, b)) if dtype and dtype.is_floating_point}
         widest = [dtype for dtype in types if dtype.itemsize == max(other.itemsize for other in types)]
         if len(widest) == 1:
-            a, b = self.to(a, widest[0]), self.to(b, widest[0])
+            dtype = torch.bfloat16 if widest[0].itemsize == 1 else widest[0]
+            a, b = self.to(a, dtype), self.to(b, dtype)
         return torch.matmul(*self.promote(a, b, 0.0)[:2])
 
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        product = self.matmul(x, stored_as(weight.t(), storage_of(weight)))
+        product = self.matmul(x, weight.t())
         return product if bias is None else product + bias
 
     def random(self, distribution: Operation, shape: Any, seed: Any, offset: Any = 0) -> Tensor:
@@ -214,7 +296,11 @@ class Reference:
             "op_mod": guarded_division(self.plain["op_mod"], torch.zeros_like),
             "op_lshift": guarded_shift(self.plain["op_lshift"]),
             "op_rshift": guarded_shift(self.plain["op_rshift"]),
-            "op_invert": lambda x: not x if isinstance(x, bool) else ~x,
+            "op_invert": invert,
+            "op_update": update,
+            "fn_copy_": lambda x, source: setitem(x, ..., source),
+            "fn_fill_": lambda x, value: setitem(x, ..., value),
+            "fn_zero_": lambda x: setitem(x, ..., 0),
             "op_matmult": self.matmul,
             "op_dtype": type_of,
             "fn_fmod": guarded_division(torch.fmod, torch.zeros_like),
@@ -225,20 +311,23 @@ class Reference:
             "fn_randn": functools.partial(self.random, noise.randn),
         }
         amended: list[Operation] = [gather, index_select, chunk, squeeze, topk, pad, self.to, self.where, self.clamp]
-        amended += [self.matmul, self.linear, self.dropout]
+        amended += [self.matmul, self.linear, self.dropout, searchsorted]
         scope |= {f"fn_{function.__name__}": torch_ops.with_synonyms(function) for function in amended}
         scope |= {name: self.promoting(scope[name]) for name in PROMOTING}
         scope |= {name: keeping_storage(scope[name]) for name in REARRANGING}
         for name in [*torch_ops.ELEMENTWISE, "maximum", "minimum", "atan2", "fmod", "clamp", "where"]:
             scope[f"fn_{name}"] = self.on_host(scope[f"fn_{name}"])
-        return scope | spellings(scope, self.device) | {"fn_view": self.view}
+        scope |= {name: comparing(scope[name]) for name in COMPARING}
+        scope |= {name: bounded(scope[name]) for name in BOUNDED}
+        scope |= spellings(scope, self.device) | {"fn_view": self.view}
+        return scope | {f"fn_{name}_": in_place(scope[f"fn_{name}"]) for name in IN_PLACE}
 
 
 def evaluate(fusion: Fusion, values: Values, inputs: Sequence[Tensor], real: torch.dtype, device: str) -> list[Tensor]:
     """The fusion's results, before they are stored."""
     body = fusion.function(Reference(real, device).scope())
     params = zip(fusion.tensors, inputs, strict=True)
-    tensors = {param.name: stored_as(load(x, real), DTYPES[param.dtype]) for param, x in params}
+    tensors = {param.name: loaded(x, real) for param, x in params}
     torch.set_default_dtype(real)
     try:
         return [torch_ops.as_tensor(result, torch.float64, device) for result in body(values | tensors)]

@@ -11,7 +11,7 @@ ALIASES = {
     "add": "op_add", "sub": "op_sub", "mul": "op_mult", "div": "op_div", "floor_divide": "op_floordiv",
     "remainder": "op_mod", "eq": "op_eq", "ne": "op_noteq", "lt": "op_lt", "le": "op_lte", "gt": "op_gt",
     "ge": "op_gte", "clip": "fn_clamp", "clamp_min": "fn_maximum", "clamp_max": "fn_minimum", "concat": "fn_cat",
-    "t": "op_t", "clone": "fn_contiguous", "detach": "fn_contiguous",
+    "t": "op_t",
 }  # fmt: skip
 CASTS = {"half": "f16", "bfloat16": "bf16", "double": "f64", "int": "i32", "long": "i64", "bool": "bool"}
 
@@ -28,6 +28,7 @@ def spellings(scope: Values, device: str) -> Values:
         "std_mean": with_synonyms(torch.std_mean),
         "is_floating_point": torch.is_floating_point,
         "zip": zip,
+        "append": list.append,
         "enumerate": enumerate,
         "reversed": reversed,
     }

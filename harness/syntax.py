@@ -1,6 +1,7 @@
 """Translates the language into Python. It shares nothing with the compiler, so that the two check each other."""
 
 import ast
+import copy
 import keyword
 import re
 from collections.abc import Iterator
@@ -56,7 +57,10 @@ def split_outside_brackets(text: str, separator: str) -> list[str]:
 
 
 class ToCalls(ast.NodeTransformer):
-    """Makes everything a call on immutable values: `fn_name` for a function, `op_name` for syntax."""
+    """Makes everything a call: `fn_name` for a function, `op_name` for syntax.
+
+    An update assigns what its call gives, so that it also works over a library whose arrays cannot change.
+    """
 
     def call(self, name: str, *args: ast.expr) -> ast.Call:
         return ast.Call(ast.Name(f"op_{name.lower()}", ast.Load()), [self.visit(arg) for arg in args], [])
@@ -94,13 +98,16 @@ class ToCalls(ast.NodeTransformer):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         old = ast.parse(ast.unparse(node.target), mode="eval").body
-        return self.visit_Assign(ast.Assign([node.target], ast.BinOp(old, node.op, node.value)))
+        new = ast.BinOp(old, node.op, node.value)
+        if isinstance(node.target, ast.Subscript):
+            return self.visit_Assign(ast.Assign([node.target], new))
+        return ast.Assign([node.target], self.call("update", copy.deepcopy(old), new))
 
     def visit_Assign(self, node: ast.Assign) -> ast.AST:
         target = node.targets[0]
         if not isinstance(target, ast.Subscript):
             return self.generic_visit(node)
-        name = ast.Name(ast.unparse(target.value), ast.Store())
+        name = ast.Name(target.value.id if isinstance(target.value, ast.Name) else "__updated", ast.Store())
         return ast.Assign([name], self.call("setitem", target.value, target.slice, node.value))
 
 

@@ -25,7 +25,8 @@ SYNTAX: Values = {
     "op_lshift": operator.lshift, "op_rshift": operator.rshift, "op_eq": operator.eq, "op_noteq": operator.ne,
     "op_lt": operator.lt, "op_lte": operator.le, "op_gt": operator.gt, "op_gte": operator.ge,
     "op_slice": slice, "op_getitem": operator.getitem, "op_shape": lambda x: tuple(x.shape),
-    "op_ndim": lambda x: x.ndim, "op_t": lambda x: x.T, "fn_range": range, "fn_len": len,
+    "op_ndim": lambda x: x.ndim, "op_t": lambda x: x.T, "op_update": lambda old, new: new,
+    "fn_range": range, "fn_len": len,
 }  # fmt: skip
 ELEMENTWISE = """abs neg sign exp exp2 expm1 log log2 log1p sqrt rsqrt reciprocal square sin cos tan tanh erf sigmoid
 floor ceil round trunc isnan isinf isfinite""".split()
@@ -154,7 +155,7 @@ def operations(real: torch.dtype | None, device: str) -> Values:
         return tensor(x).to(real) if keeps_precision else load(store(tensor(x), dtype), real)
 
     def full(size: Any, fill_value: Any, dtype: torch.dtype | None = None) -> Tensor:
-        return (to(fill_value, dtype) if dtype else tensor(fill_value)).expand(size)
+        return (to(fill_value, dtype) if dtype else tensor(fill_value)).expand(size).contiguous()
 
     def arange(*args: Any, dtype: torch.dtype | None = None) -> Tensor:
         ramp = torch.arange(*args, device=device)
@@ -195,6 +196,8 @@ def operations(real: torch.dtype | None, device: str) -> Values:
         "flip": lambda x, *axes, **named: x.flip(dims(axes or tuple(named.values()))),
         "pad": F.pad,
         "contiguous": lambda x: x.contiguous(),
+        "clone": torch.clone,
+        "detach": torch.detach,
         "size": lambda x, dim=None: tuple(x.shape) if dim is None else x.shape[dim],
         "dim": lambda x: x.dim(),
         "gather": lambda x, dim, index: x.gather(dim, index.long()),

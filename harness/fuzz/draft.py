@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from harness.program import PREDEFINED, Values
-from harness.reference import Reference, stored_as
+from harness.reference import Reference, loaded
 from harness.syntax import compile_python, python_line, statements
-from harness.torch_ops import DTYPES, load, store
+from harness.torch_ops import DTYPES, store
 
 HELPERS = "const HALF = 0.5\ndef blend(a, b, weight=HALF) { return a * weight + b, a - b }\n"
+HELPERS += "def blend_into(a) { a *= -1 }\n"
 MAX_ELEMENTS, MAX_RANK, MAX_MAGNITUDE = 150_000, 5, 1e4
 
 
@@ -127,8 +128,8 @@ class Simulation:
         data = store(
             normal if dtype.is_floating_point else normal > 0 if dtype == torch.bool else (normal * 50).long(), dtype
         )
-        self.clean[tensor.name] = stored_as(load(data, torch.float64), dtype)
-        self.noisy[tensor.name] = stored_as(load(data, torch.float32), dtype)
+        self.clean[tensor.name] = loaded(data, torch.float64)
+        self.noisy[tensor.name] = loaded(data, torch.float32)
         self.errors[tensor.name] = 0
 
     def add_statement(self, statement: Statement) -> None:
@@ -149,7 +150,7 @@ class Simulation:
     def disturb(self, name: str, operands: Sequence[str]) -> float:
         clean, noisy = self.clean[name], self.noisy[name]
         largest = max(1, *(magnitude(self.clean[other]) for other in [name, *operands]))
-        if largest > MAX_MAGNITUDE or not clean.isfinite().all():
+        if largest > MAX_MAGNITUDE or clean.isinf().any() or not torch.equal(clean.isnan(), noisy.isnan()):
             raise Unsuitable("out of range")
         self.noisy[name] = noisy + 2e-6 * largest * torch.randn(noisy.shape, generator=self.random).sign()
         error = magnitude(self.noisy[name] - clean) + 2e-6 * largest

@@ -7,13 +7,14 @@ import resource
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.fuzz import steps, updates
 from harness.fuzz.builder import TYPES, Builder, Value
 from harness.fuzz.draft import Draft, Output, Unsuitable, output_errors
-from harness.fuzz.steps import WEIGHTS
 from harness.program import Values
 from harness.toolchain import run
 
 MOST_BYTES = 2**31
+WEIGHTS = steps.WEIGHTS | updates.WEIGHTS
 
 
 def grow(g: Builder) -> None:
@@ -31,7 +32,7 @@ def choose_output(g: Builder, value: Value) -> Output:
     taken = {output.name for output in g.draft.outputs}
     alike = [v.name for v in g.values if v.name[0] == "x" and (v.shape, v.kind) == (value.shape, value.kind)]
     free = [name for name in alike if name not in taken]
-    assigned = [name for name in free for s in g.draft.statements if s.text.startswith(f"{value} = {name};")]
+    assigned = [name for name in free for s in g.draft.statements if s.text.startswith(f"{value} = {name}.")]
     if free and g.chance(0.8 if assigned else 0.35):
         return Output(g.choice(assigned or free), value.name, "")
     kind = g.choice(list(TYPES)) if value.is_exact and g.chance(0.15) else value.kind

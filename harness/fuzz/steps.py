@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from harness.fuzz.builder import ANY, FLOATS, INTEGERS, NUMBERS, TYPES, Builder, Value
-from harness.fuzz.draft import Effect, Unsuitable
+from harness.fuzz.draft import Effect
 
 ROUNDS, MOVES, DECIDES = Effect.ROUNDS, Effect.MOVES, Effect.DECIDES
 SMOOTH = """sin({a}); cos({a}); tanh({a}); erf({a}); sigmoid({a}); square({a}); silu({a}); gelu({a}); softplus({a});
@@ -20,8 +20,9 @@ SELECTIONS = (
 )
 STEPS_AND_TESTS = """floor({a} * 4); ceil({a}); round({a} * 8); trunc({a} * 2); sign({a}); isnan({a}); isinf({a});
 isfinite({a}); fmod({a}, 0.5); ({a} * 64).to(i8); ({a} * 128).to(u8); ({a} * 16).to(i32); {a} // 0.25"""
-INTEGER = """{a} + {b}; {a} - {b}; {a} * {b}; {a} // {b}; {a} % {b}; {a} & {b}; {a} | {b}; {a} ^ {b}; ~{a}; -{a};
-{a} << {b}; {a} >> ({b} & 7); {a} >> 3; {a} // {c}; {a} % {c}; {a} * {c}; {a} ** 2; sign({a}); fmod({a}, 7)"""
+INTEGER = """{a} + {b}; {a} - {b}; {a} * {b}; {a} // {b}; {a} % {b}; {a} & {b}; {a} | {b}; {a} ^ {b}; -{a};
+~{a}.to(u8); ~{a}.long(); ({a} << {b}).long(); ({a}.to(i8) << 4).to(i8) >> 4; {a} >> ({b} & 7); {a} >> 3; {a} // {c};
+{a} % {c}; {a} * {c}; {a} ** 2; sign({a}); fmod({a}, 7)"""
 
 
 def template(g: Builder, choices: str, a: Value, partner: Callable[[], Value], number: float) -> str:
@@ -68,6 +69,12 @@ def mask(g: Builder) -> None:
         g.add(MOVES, f"where({keep}, {a}, {fill if g.chance(0.5) else g.partner(a, [a.kind])})")
 
 
+def poison(g: Builder) -> None:
+    a = g.pick(FLOATS, 1)
+    places = f"arange({a}.numel()).view({a}.shape)"
+    g.add(MOVES, f"where({places} % {g.choice([7, 61, 1021])} == {g.randint(0, 6)}, nan, {a})")
+
+
 def convert(g: Builder) -> None:
     g.add(DECIDES, f"{g.pick(exact=True)}.to({g.choice(TYPES[g.choice(ANY + NUMBERS)])})")
 
@@ -102,11 +109,12 @@ def reduce(g: Builder) -> None:
 
 def rank(g: Builder) -> None:
     a = g.pick(NUMBERS, 1, exact=True)
+    edges = f"pad(arange({g.randint(1, 40)}) * 0.25 - 2, (0, {g.choice([0, 0, 1, 9])}), value=nan)"
     choices = [
         f"{a}.{g.choice(['argmax', 'argmin'])}({reduction_arguments(g, a, False)})",
         f"{a}.{g.choice(['max', 'min'])}({g.dim(a)})[{g.randint(0, 1)}]",
         f"topk({a}, {g.randint(1, 4)}, {g.dim(a)})[{g.randint(0, 1)}]",
-        f"searchsorted(arange({g.randint(1, 40)}) * 0.25 - 2, {a}, right={g.chance(0.5)})",
+        f"searchsorted({edges}, {a}, right={g.chance(0.5)})",
     ]
     g.add(DECIDES, g.choice(choices))
 
@@ -181,37 +189,6 @@ def subscript(g: Builder, a: Value) -> str:
 def take_slice(g: Builder) -> None:
     a = g.pick(min_rank=1)
     g.add(MOVES, f"{a}[{'None, ' * g.chance(0.1)}{subscript(g, a)}]")
-
-
-def assign_slice(g: Builder) -> None:
-    a = g.pick(NUMBERS, 1)
-    index = subscript(g, a)
-    old = g.add(MOVES, f"{a}[{index}]")
-    new = g.choice(["0", f"-{old}", str(g.like(a, old.shape))])
-    g.add(MOVES, f"$ = {a}; $[{index}] = {new}")
-
-
-def assign_slices(g: Builder) -> None:
-    """Several assignments to an input, which it can then take in place. They often are disjoint, or nearly fill it."""
-    a = g.choice([value for value in g.values if value.name[0] == "x"])
-    if not a.rank or a.kind == "bool":
-        raise Unsuitable("no slices")
-    dim = g.randrange(a.rank)
-    half, edge = a.shape[dim] // 2, g.randint(0, a.shape[dim])
-    pieces = g.choice([
-        [f":{half}", f"{half}:{2 * half}"], ["0::2", "1::2"], ["0::3", "1::3", "2::3"], [f":{edge}", f"{edge}:"],
-        ["0", "1", "2"], ["1:-1", "0", "-1"], ["1:", ":-1"], ["1:-1"],
-    ])  # fmt: skip
-    pieces = g.sample(pieces, len(pieces)) if g.chance(0.3) else pieces
-    margins = [g.choice(["", "", "", ", ..., 1:", ", ..., :-1"]) if dim < a.rank - 1 else "" for _ in pieces]
-    margins = margins if g.chance(0.5) else margins[:1] * len(pieces)
-    indices = [":, " * dim + piece + margin for piece, margin in zip(pieces, margins, strict=True)]
-
-    def source(index: str) -> str:
-        old = f"{g.choice([a.name, '$'])}[{index if g.chance(0.6) else g.choice(indices)}]"
-        return g.choice([f"-{old}", f"-{old}", f"{old}.abs()", f"{old}.flip(-1)", f"{old}.amax(-1, keepdim=True)", "1"])
-
-    g.add(MOVES, "; ".join([f"$ = {a}", *(f"$[{index}] = {source(index)}" for index in indices)]))
 
 
 def reshape(g: Builder) -> None:
@@ -291,7 +268,7 @@ def make(g: Builder) -> None:
 
 def indices(g: Builder, shape: list[int], extent: str) -> Value:
     """Mostly in range, but some are negative and some too large."""
-    return g.add(MOVES, f"{g.input(shape, 'int')} % ({extent} + 3) - 2")
+    return g.add(MOVES, f"{g.input(shape, 'int')}.{g.choice(['int', 'long'])}() % ({extent} + 3) - 2")
 
 
 def gather(g: Builder) -> None:
@@ -307,29 +284,13 @@ def gather(g: Builder) -> None:
 def look_up(g: Builder) -> None:
     count, scale = g.randint(6, 20), g.choice([1, 0.25])
     table = f"tensor({[g.randint(-9, 9) * scale for _ in range(count)]})"
-    g.add(MOVES, f"{table}[{g.pick(INTEGERS)} % {count + g.randint(0, 3)} - {g.choice([0, 0, 2, count + 1])}]")
+    g.add(MOVES, f"{table}[{g.pick(INTEGERS)}.long() % {count + g.randint(0, 3)} - {g.choice([0, 0, 2, count + 1])}]")
 
 
 def stack_many(g: Builder) -> None:
     a = g.pick(NUMBERS, 1)
     piece = g.choice([f"roll({a}, i, {g.dim(a)})", f"maximum({a}, i - 5)"])
     g.add(MOVES, f"stack([{piece} for i in range({g.choice([9, 12, 19])})], {g.randint(0, a.rank)})")
-
-
-def scatter(g: Builder) -> None:
-    a = g.pick(NUMBERS, 1)
-    dim, shape = g.randrange(a.rank), list(a.shape)
-    shape[dim] = g.randint(1, 9)
-    source = g.like(a, shape)
-    if g.chance(0.4):
-        g.add(ROUNDS, f"index_add({a}, {dim}, {indices(g, [shape[dim]], f'{a}.size({dim})')}, {source})")
-        return
-    distinct = f"arange({source}.size({dim})).flip(0) * {g.randint(1, 3)} + {g.scalar(g.randint(0, 3))}"
-    copy, assign = (
-        f"index_copy({a}, {dim}, {distinct} - 1, {source})",
-        f"$ = {a}; $[{':, ' * dim}{distinct}] = {source}",
-    )
-    g.add(MOVES, g.choice([copy, assign]))
 
 
 def noise(g: Builder) -> None:
@@ -345,22 +306,19 @@ def product(g: Builder) -> None:
     if math.prod(a.shape) * width > 1_000_000:
         return
     dtype = g.choice(["bf16", "f16", "f32"])
-    if g.chance(0.5):
+    if g.chance(0.25):
+        cache = f"{g.input([*batch, a.shape[-1], width], 'float')}.to({g.choice(['f8e4m3', 'f8e5m2'])})"
+        g.add(ROUNDS, f"({a}.float() / 1024) @ {cache} * 1024")
+    elif g.chance(0.5):
         g.add(ROUNDS, f"{a}.to({dtype}) @ {g.input([*batch, a.shape[-1], width], 'float')}.to({dtype})")
     else:
         weight, bias = g.input([width, a.shape[-1]], "float"), g.input([width], "float")
-        g.add(ROUNDS, f"linear({a}.to({dtype}), {weight}.to({dtype}), {bias})")
-
-
-def loop(g: Builder) -> None:
-    a = g.pick(NUMBERS, 1)
-    body = f"if i % 2 == 0 {{ $ += roll({a}, i + 1, {g.dim(a)}) }} else {{ $ = maximum($, {a} * i) }}"
-    g.add(ROUNDS, f"$ = {a}; for i in range({g.randint(0, 3)}) {{ {body} }}")
+        g.add(ROUNDS, f"linear({a}.to({dtype}), {weight}.to({dtype}), {bias}){'.relu()' * g.chance(0.4)}")
 
 
 WEIGHTS: dict[Callable[[Builder], None], int] = {
     smooth: 18, select: 3, step: 2, integer: 6, mask: 5, convert: 3, reinterpret: 1, reduce: 12, rank: 3, normalize: 6,
-    reduce_both_ways: 3, scan: 2, take_slice: 8, assign_slice: 3, assign_slices: 4, reshape: 8, permute: 7,
-    rearrange: 8, pad: 4, join: 4, butterfly: 2, make: 2, gather: 2, scatter: 2, noise: 1, product: 2, loop: 1,
+    reduce_both_ways: 3, scan: 2, take_slice: 8, reshape: 8, permute: 7,
+    rearrange: 8, pad: 4, join: 4, butterfly: 2, make: 2, gather: 2, noise: 1, product: 3, poison: 2,
     entropy: 1, look_up: 1, stack_many: 1, reduce_windows: 1, normalize_sums: 1,
 }  # fmt: skip
