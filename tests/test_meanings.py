@@ -168,7 +168,8 @@ def as_fusion(number, text):
     params = [f"{name}: {TENSORS[name][0]}" for name in names] + ["sizes: f32[M, N, K]"]
     outputs = [*names, *["y: f64"] * bool(re.search(r"\by =", text))]
     body = with_braces(text.removeprefix(defs).splitlines())
-    return f"{with_braces(defs.splitlines())}\nfusion f{number}({', '.join(params)}) -> ({', '.join(outputs)}) {{\n{body}\n}}\n"
+    signature = f"f{number}({', '.join(params)}) -> ({', '.join(outputs)})"
+    return f"{with_braces(defs.splitlines())}\nfusion {signature} {{\n{body}\n}}\n"
 
 
 def run_in_python(text):
@@ -248,7 +249,9 @@ def test_relu_passes_nan_on_at_every_batch_size(load):
 
 def test_nan_edges_sort_last(load):
     module = load("""
-        fusion many(e: f32[E], x: f32[N]) -> (l: i64, r: i64) { l = searchsorted(e, x); r = searchsorted(e, x, right=True) }
+        fusion many(e: f32[E], x: f32[N]) -> (l: i64, r: i64) {
+          l, r = searchsorted(e, x), searchsorted(e, x, right=True)
+        }
         fusion one(e: f32[E], x: f32[1]) -> (l: i64) { l = searchsorted(e, x) }""")
     edges, x = np.float32([0, 1, 2, np.nan, np.nan]), np.float32([-5, 1, 1.5, 9, np.inf])
     assert [found.tolist() for found in module.many(edges, x)] == [

@@ -196,6 +196,36 @@ def test_stale_entry(run_fusec, folder, tuned_text, source, flags, message):
     assert done.stderr.startswith(f"t.json:4:4: error: {message}")
 
 
+def test_a_fingerprint_never_changes(run_fusec, folder):
+    source = """const K = 2; const L = (K, 3); const UNUSED = 1
+        def by(x, k=L[0]) { return x * k }  # A comment.
+        fusion scale(x: f32[M, N]) -> (y: f32) { y = x.var(0).by() }"""
+    (folder / "model.fus").write_text(source)
+    tuning = file_of(ENTRY.replace('""', '"source-9fbecceec68f8791"'))
+    flags = ["--bind", "N=8", "--bind", "M=4"]
+    for more in ([], ["-D", "UNUSED=2"], ["-D", "K=2"]):
+        assert compile_with(run_fusec, folder, tuning, *more, *flags[2:], *flags[:2]).stderr == ""
+    assert "has changed" in compile_with(run_fusec, folder, tuning, "-D", "K=3", *flags).stderr
+    (folder / "model.fus").write_text(source.replace("x * k", "x + k"))
+    assert "has changed" in compile_with(run_fusec, folder, tuning, *flags).stderr
+
+
+@pytest.mark.parametrize(
+    ("body", "fingerprint", "status", "message"),
+    [
+        ("softmax(x, 0)", "80b4c0e18b5347c8", 0, "^$"),
+        ("softmax(x * 2, 0)", "80b4c0e18b5347c8", 1, "has changed"),
+        ("x / x.std()", "1e69fe3c01cef5d5", 0, "warning: this entry is used"),
+    ],
+)
+def test_fingerprints_of_graphs_still_open(run_fusec, folder, body, fingerprint, status, message):
+    (folder / "model.fus").write_text(SOURCE.replace("K * x", body))
+    entry = ENTRY.replace('""', f'"{fingerprint}"').replace("{}", '{"threads": 64}')
+    done = compile_with(run_fusec, folder, file_of(entry))
+    assert (done.returncode, bool(re.search(message, done.stderr))) == (status, True)
+    assert status or done.stdout == run_fusec("model.fus", "-o", "-", "--schedule", "threads=64", cwd=folder).stdout
+
+
 ENTRY = '{"fusion": "scale", "arch": "sm_90", "fingerprint": "", "schedule": {}}'
 
 

@@ -18,7 +18,7 @@ static Unit plan_module(const Options *options, const Module *module, const Tuni
       PassOptions passes = options->passes;
       passes.arch = arch->number;
       passes.dump = &dump;
-      passes = with_tuning(tuning, *graph, passes);
+      passes = with_tuning(tuning, module, *graph, passes);
       Plan *plan = run_passes(*graph, &passes);
       PUSH(arena, &fusion.plans, plan);
       if (!fusion.graph) fusion.graph = plan->graph;

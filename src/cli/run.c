@@ -10,7 +10,7 @@
 #include "run/npy.h"
 
 static Plan *plan_for(const Workbench *workbench, const Graph *graph) {
-  PassOptions passes = with_tuning(&workbench->tuning, graph, workbench->passes);
+  PassOptions passes = with_tuning(&workbench->tuning, &workbench->module, graph, workbench->passes);
   return run_passes(graph, &passes);
 }
 

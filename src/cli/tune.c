@@ -114,7 +114,8 @@ static TuningEntry tune_fusion(const Workbench *workbench, const Graph *graph) {
   if (outcome.settings.count) times = arena_printf(arena, "%s, down from %.2f us", times, outcome.default_microseconds);
   printf("%s: %s, %s\n", title, settings_text(arena, outcome.settings), times);
   fflush(stdout);
-  return (TuningEntry){graph->name, workbench->passes.arch, fingerprint(graph, &workbench->passes), outcome.settings,
+  return (TuningEntry){graph->name, workbench->passes.arch, fingerprint(&workbench->module, graph, &workbench->passes),
+                       outcome.settings,
                        .measured = arena_printf(arena, "%s on %s: %s", title, workbench->device.name, times)};
 }
 

@@ -27,7 +27,7 @@ Module read_module(const FrontendOptions *options, const char *path) {
   if (!library->fusions.count)
     fail_at((Location){.source = text_source(library, path, "")}, "the file holds no fusion");
 
-  Module module = {.files_read = library->files_read};
+  Module module = {.files_read = library->files_read, .library = library};
   Map used_binds = {.arena = options->arena};
   StringList bindable = {0};
   EACH(fusion, library->fusions)

@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
   VEC(Graph *) fusions;  // each with a pool of its own
   StringList files_read; // the source and its imports, as the paths were given, for the depfile
+  struct Library *library;
 } Module;
 
 // Errors leave through `diagnostics->on_error`.

@@ -1,11 +1,11 @@
 #include "frontend/fusion.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "frontend/aliases.h"
 #include "frontend/interpret.h"
 #include "frontend/ops/builtin.h"
+#include "frontend/outline.h"
 
 typedef struct {
   Context *c;
@@ -136,22 +136,6 @@ static void load_input(Context *c, Param *param, const Ast *node) {
   set_variable(c, param->name, input_object(c, tensor_value(c, input, param->storage), param));
 }
 
-// The text without comments and on one line, so that layout does not reach the output.
-static const char *source_text(Context *c, Location location) {
-  const char *text = location.source->text;
-  char *result = arena_alloc(c->arena, (size_t)(location.stop - location.start) + 1), *end = result;
-  bool in_comment = false;
-  for (int i = location.start; i < location.stop; i++) {
-    in_comment = text[i] == '#' || (in_comment && text[i] != '\n' && text[i] != '\r');
-    bool is_blank = in_comment || isspace((unsigned char)text[i]) || text[i] == '\\';
-    if (!is_blank)
-      *end++ = text[i];
-    else if (end > result && end[-1] != ' ')
-      *end++ = ' ';
-  }
-  return result;
-}
-
 static void require_fact(Context *c, Expr *fact, const char *text) {
   spend(c, 1);
   if (fact->op == OP_AND) {
@@ -166,7 +150,7 @@ static void state_fact(Context *c, const Ast *node) {
   if (fact->kind != VALUE_NUMBER || fact->number->type != TYPE_BOOL)
     fail_kind(c, fact, "a fact after 'where'", "a condition on sizes and scalars");
   c->at = node->location;
-  require_fact(c, fact->number, source_text(c, node->location));
+  require_fact(c, fact->number, source_text(c->arena, node->location));
 }
 
 static void declare_in_place(Context *c, Param *param, const Ast *node) {

@@ -167,8 +167,8 @@ fact_list
   ;
 
 block
-  : '{' statements '}'                  { $$ = $2; }
-  | '{' statements simple '}'           { $$ = APPEND($2, $3); }
+  : '{' statements '}'                  { $$ = $2; $$->location = @$; }
+  | '{' statements simple '}'           { $$ = APPEND($2, $3); $$->location = @$; }
   ;
 
 statements

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "frontend/outline.h"
 #include "ir/graph_print.h"
 #include "run/random.h"
 
@@ -23,10 +24,41 @@ void tuning_put(Arena *arena, Tuning *tuning, TuningEntry entry) {
   *place = entry;
 }
 
-const char *fingerprint(const Graph *graph, const PassOptions *options) {
+static const char source_mark[] = "source-";
+
+const char *fingerprint(const Module *module, const Graph *graph, const PassOptions *options) {
+  uint64_t hash = hash_text(options->batch_invariant, fusion_outline(module, graph));
+  return arena_printf(pool_arena(graph->pool), "%s%016" PRIx64, source_mark, hash);
+}
+
+// What a fingerprint without `source_mark` is.
+static const char *graph_fingerprint(const Graph *graph, const PassOptions *options) {
   Text text = {.arena = pool_arena(graph->pool)};
   print_graph(&text, graph);
   return arena_printf(text.arena, "%016" PRIx64, hash_text(options->batch_invariant, text_string(&text)));
+}
+
+// Only the graphs of plain float arithmetic are the same in every version of fusec.
+static bool has_lasting_graph(const Graph *graph) {
+  EACH(each, graph->tensors) {
+    const Tensor *tensor = *each;
+    if (!type_is_float(tensor->type) || tensor->kind == TENSOR_UPDATE) return false;
+    if (tensor->kind == TENSOR_REDUCE && (tensor->combiner == COMBINE_VARIANCE || tensor->is_product)) return false;
+  }
+  return true;
+}
+
+static void check_freshness(const TuningEntry *entry, const Module *module, const Graph *graph,
+                            const PassOptions *options) {
+  static const char advice[] = "run fusec tune again with this build's flags";
+  bool is_of_source = !strncmp(entry->fingerprint, source_mark, strlen(source_mark));
+  const char *now = is_of_source ? fingerprint(module, graph, options) : graph_fingerprint(graph, options);
+  if (!strcmp(entry->fingerprint, now)) return;
+  if (is_of_source || has_lasting_graph(graph))
+    fail_at(entry->location, "'%s' has changed since it was tuned, or --bind, -D or --batch-invariant has; %s",
+            graph->name, advice);
+  report_at(entry->location, "warning", "this entry is used, but cannot show whether '%s' has changed since; %s",
+            graph->name, advice);
 }
 
 void check_tuned_fusions(const Tuning *tuning, const Module *module) {
@@ -48,15 +80,11 @@ void check_tuned_arch(const Tuning *tuning, int arch) {
               arch);
 }
 
-PassOptions with_tuning(const Tuning *tuning, const Graph *graph, PassOptions options) {
+PassOptions with_tuning(const Tuning *tuning, const Module *module, const Graph *graph, PassOptions options) {
   Arena *arena = pool_arena(graph->pool);
   EACH(entry, tuning->entries) {
     if (entry->arch != options.arch || strcmp(entry->fusion, graph->name) != 0) continue;
-    if (strcmp(entry->fingerprint, fingerprint(graph, &options)) != 0)
-      fail_at(entry->location,
-              "'%s' has changed since it was tuned, or --bind, -D or --batch-invariant has; "
-              "run fusec tune again with this build's flags",
-              graph->name);
+    check_freshness(entry, module, graph, &options);
     PassOptions tuned = options;
     memset(&tuned.settings, 0, sizeof tuned.settings);
     EACH(setting, entry->settings) PUSH(arena, &tuned.settings, *setting);

@@ -24,11 +24,11 @@ void print_tuning(Text *out, const Tuning *tuning);
 // Replaces the entry for the same fusion and architecture.
 void tuning_put(Arena *arena, Tuning *tuning, TuningEntry entry);
 
-// Changes with what the fusion computes, `--bind`, `-D` and `--batch-invariant`, but not with comments or layout.
-const char *fingerprint(const Graph *graph, const PassOptions *options);
+// Changes with the fusion's source, `--bind`, `-D` and `--batch-invariant`, but not with comments, layout or fusec.
+const char *fingerprint(const Module *module, const Graph *graph, const PassOptions *options);
 // Fails at an entry for a fusion that the module lacks.
 void check_tuned_fusions(const Tuning *tuning, const Module *module);
 // Warns of an architecture for which the file has no entry.
 void check_tuned_arch(const Tuning *tuning, int arch);
 // `options`, with the fusion's tuned settings under those that it has. Fails at a stale entry.
-PassOptions with_tuning(const Tuning *tuning, const Graph *graph, PassOptions options);
+PassOptions with_tuning(const Tuning *tuning, const Module *module, const Graph *graph, PassOptions options);

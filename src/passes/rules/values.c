@@ -59,14 +59,22 @@ static Expr *divide_by_power_of_two(Knowledge *k, Expr *e) {
   return expr_mul(e->args[0], expr_real(k->pool, e->type, 1 / b->real));
 }
 
-// Whether the value is one that `storage` holds exactly. Only a few selections deep, as branches may be shared.
+static bool survives_conversion(Type from, Type to) {
+  if ((from == TYPE_F8E4M3 || from == TYPE_F8E5M2) && (to == TYPE_F16 || to == TYPE_BF16)) return true;
+  // Converting to an f8 type saturates the infinities that f8e5m2 can hold.
+  return from == to && to != TYPE_F8E5M2;
+}
+
+// Whether the value is one that `storage` holds exactly. Only a few views and selections deep, as branches may be
+// shared.
 static bool is_stored_as(Expr *a, Type storage, int depth) {
   switch (a->op) {
   case OP_CONST: return fold_constants(expr_convert(a, storage)) == a;
-  case OP_CONVERT: return a->storage == storage;
-  // Converting to an f8 type saturates the infinities that f8e5m2 can hold.
-  case OP_FROM_BITS: return a->storage == storage && storage != TYPE_F8E5M2;
-  case OP_READ: return read_storage(a) == storage && storage != TYPE_F8E5M2;
+  case OP_CONVERT: return a->storage == storage || survives_conversion(a->storage, storage);
+  case OP_FROM_BITS: return survives_conversion(a->storage, storage);
+  case OP_READ:
+    if (a->tensor->kind == TENSOR_MAP) return depth > 0 && is_stored_as(a->tensor->body, storage, depth - 1);
+    return survives_conversion(read_storage(a), storage);
   case OP_SELECT:
     return depth > 0 && is_stored_as(a->args[1], storage, depth - 1) && is_stored_as(a->args[2], storage, depth - 1);
   default: return false;
