@@ -93,7 +93,7 @@ static const char *kind_of(const Region *region) {
   EACH(band, region->bands) {
     if (band->is_blocking) return "columns";
   }
-  return region->bands.count > 1 ? "transpose" : "pointwise";
+  return region->bands.count > (region->slot ? 2 : 1) ? "transpose" : "pointwise";
 }
 
 // An earlier kernel that is the same, or else this one, named and added.
