@@ -14,7 +14,7 @@ install: $(COMPILER_TO_BUILD)
 	install -D -m 755 "$(or $(PREBUILT_FUSEC),$<)" $(INSTALL_ROOT)/bin/fusec
 	install -D -m 644 -t $(INSTALL_ROOT)/share/fusec/emulator emulator/*.h
 	install -D -m 644 -t $(INSTALL_ROOT)/share/cmake/fusec cmake/*.cmake
-	install -D -m 644 -t $(INSTALL_ROOT)/share/doc/fusec LICENSE $(wildcard docs/*.*)
+	install -D -m 644 -t $(INSTALL_ROOT)/share/doc/fusec LICENSE CHANGELOG.md $(wildcard docs/*.*)
 	install -D -m 644 -t $(INSTALL_ROOT)/share/doc/fusec/example examples/cmake/*.*
 	install -D -m 644 packaging/completion.bash $(INSTALL_ROOT)/share/bash-completion/completions/fusec
 	$(call install_template,cmake/fusec-config-version.cmake.in,share/cmake/fusec/fusec-config-version.cmake)
