@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "frontend/aliases.h"
+#include "frontend/canonical.h"
 #include "frontend/interpret.h"
 #include "frontend/ops/builtin.h"
-#include "frontend/outline.h"
 
 typedef struct {
   Context *c;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "frontend/outline.h"
+#include "frontend/canonical.h"
 #include "ir/graph_print.h"
 #include "run/random.h"
 
@@ -27,7 +27,7 @@ void tuning_put(Arena *arena, Tuning *tuning, TuningEntry entry) {
 static const char source_mark[] = "source-";
 
 const char *fingerprint(const Module *module, const Graph *graph, const PassOptions *options) {
-  uint64_t hash = hash_text(options->batch_invariant, fusion_outline(module, graph));
+  uint64_t hash = hash_text(options->batch_invariant, canonical_source(module, graph));
   return arena_printf(pool_arena(graph->pool), "%s%016" PRIx64, source_mark, hash);
 }
 

@@ -1,4 +1,5 @@
 // Joining tensors, and taking them apart. The number of pieces is always known at compile time.
+#include <assert.h>
 #include <inttypes.h>
 
 #include "frontend/narrow.h"
@@ -15,6 +16,7 @@ static const Value *joined(Context *c, const Shape *shape, Expr *body, ValueList
         (*piece)->storage != pieces.items[0]->storage)
       return within_range_of(c, make_map(c, shape, body), pieces.count, pieces.items);
   }
+  assert(body);
   Type storage = pieces.items[0]->storage;
   return make_stored_map(c, shape, body, type_computed_as(storage) == body->type ? storage : NO_STORAGE);
 }
@@ -91,6 +93,7 @@ static ValueList without_empty_vectors(Context *c, ValueList pieces) {
     else
       append_value(c, &kept, *piece);
   }
+  assert(kept.count);
   return kept;
 }
 

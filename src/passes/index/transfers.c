@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "passes/index/runs.h"
+#include "passes/schedule/accesses.h"
 
 typedef struct {
   Lowering *lowering;
@@ -14,8 +15,11 @@ typedef struct {
 static void note_place(void *context, int place, Map *values) {
   Transfer *transfer = context;
   Expr *condition = transfer->use->condition, **known = &transfer->conditions[place - transfer->run->start];
-  if (loops_in(transfer->lowering, condition) & transfer->use->loops)
+  if (loops_in(transfer->lowering, condition) & transfer->use->loops) {
+    // At one place a load would be another expression, which no run holds.
+    if (holds_a_load(condition)) condition = in_registers(transfer->lowering, condition);
     condition = simplified(transfer->lowering, expr_substitute(condition, values));
+  }
   if (expr_is(condition, false)) return;
   *known = *known && *known != condition ? simplified(transfer->lowering, expr_or(*known, condition)) : condition;
 }

@@ -38,7 +38,7 @@ typedef struct {
   Mode mode;
   Answers *answers;
   bool explores, is_rare, cuts_crossings;
-  const ScheduledVariant *replaced; // NULL, or the variant with large clusters whose guard this one starts from
+  ScheduledVariant *replaced; // NULL, or the variant with large clusters whose guard this one starts from
 } Attempt;
 
 static bool plan_variant(Program *program, Attempt attempt) {
@@ -73,9 +73,13 @@ static bool plan_variant(Program *program, Attempt attempt) {
                      .costs = empty,
                      .chains = empty,
                      .digit_use = empty};
-  const ExprList *assumptions = attempt.replaced ? &attempt.replaced->guard : &concrete->assumptions;
-  EACH(assumption, *assumptions) PUSH(arena, &planner.variant.guard, *assumption);
-  if (attempt.replaced) planner.variant.facts = attempt.replaced->facts;
+  if (attempt.replaced) {
+    planner.variant.facts = attempt.replaced->facts;
+    EACH(condition, attempt.replaced->guard)
+    PUSH(arena, &planner.variant.guard, expr_substitute(*condition, &attempt.replaced->derived));
+  } else {
+    EACH(assumption, concrete->assumptions) PUSH(arena, &planner.variant.guard, *assumption);
+  }
   EACH(tensor, concrete->graph->tensors) PUSH(arena, &planner.tensors, *tensor);
   if (mode != MODE_GENERAL) assume_ordinary_arguments(&planner);
   GroupList groups = segment(&planner);
@@ -160,9 +164,9 @@ static bool plan_variants(Program *program, bool cuts_crossings) {
       int known = program->schedules->variants.count;
       has_cut |= plan_with_cuts_if_needed(program, (Attempt){mode, &answers, explores, is_rare, cuts_crossings, NULL});
       if (program->schedules->variants.count == known) continue;
-      ScheduledVariant latest = program->schedules->variants.items[known];
-      if (has_large_clusters(&latest))
-        plan_with_cuts_if_needed(program, (Attempt){mode, &(Answers){0}, false, is_rare, cuts_crossings, &latest});
+      ScheduledVariant *latest = &program->schedules->variants.items[known];
+      if (has_large_clusters(latest))
+        plan_with_cuts_if_needed(program, (Attempt){mode, &(Answers){0}, false, is_rare, cuts_crossings, latest});
     } while (next_answers(&answers));
   }
   return has_cut;

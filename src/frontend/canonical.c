@@ -1,5 +1,5 @@
 // The text that decides what a fusion computes. Tuning files store its hash, so its form must never change.
-#include "frontend/outline.h"
+#include "frontend/canonical.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -38,7 +38,7 @@ static const char *item_text(Arena *arena, const Ast *item) {
 
 static int compare_lines(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
 
-const char *fusion_outline(const Module *module, const Graph *graph) {
+const char *canonical_source(const Module *module, const Graph *graph) {
   Library *library = module->library;
   Arena *arena = library->arena;
   const Ast *fusion = map_get(&library->fusions_by_name, graph->name);
@@ -76,7 +76,7 @@ const char *fusion_outline(const Module *module, const Graph *graph) {
 
   EACH(line, lines) *line = without_layout(arena, *line);
   qsort((void *)lines.items, (size_t)lines.count, sizeof *lines.items, compare_lines);
-  Text outline = {.arena = arena};
-  EACH(line, lines) text_line(&outline, "%s", *line);
-  return text_string(&outline);
+  Text text = {.arena = arena};
+  EACH(line, lines) text_line(&text, "%s", *line);
+  return text_string(&text);
 }
