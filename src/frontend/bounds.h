@@ -5,7 +5,7 @@ enum {
   MAX_SOURCE_BYTES = 4 << 20, // of a file and its imports together
   MAX_FILES = 256,
   MAX_FUSIONS = 1000,
-  MAX_PARAMETERS = 256,
+  MAX_PARAMETERS = 8192,
   MAX_BRACKET_DEPTH = 1000,
   MAX_NESTING = 2500, // of expressions, blocks and calls, counted through inlining
   MAX_INLINE_DEPTH = 200,

@@ -1,6 +1,7 @@
 #include "ir/expr.h"
 
 #include <assert.h>
+#include <stdio.h>
 
 // The prover asks for these constants all the time.
 enum { SMALL_INDEX = 64 };
@@ -15,14 +16,16 @@ struct Pool {
   Arena *arena;
   Slot *table;
   size_t count, capacity;
-  int last_id;
+  int last_id, first_local_id;
+  uint64_t walks;
+  Map locals;
   Expr *axes[MAX_AXES];
   Expr *small_indices[2 * SMALL_INDEX + 1];
 };
 
 Pool *pool_new(Arena *arena) {
   Pool *pool = NEW(arena, Pool);
-  pool->arena = arena;
+  pool->arena = pool->locals.arena = arena;
   pool->capacity = 1024;
   pool->table = NEW_ARRAY(arena, Slot, pool->capacity);
   for (int d = 0; d < MAX_AXES; d++)
@@ -104,6 +107,7 @@ Expr *expr_intern(Pool *pool, Expr prototype) {
   Expr *e = arena_copy(pool->arena, &prototype, sizeof prototype);
   e->pool = pool;
   e->hash = hash;
+  e->last_walk = 0;
   e->args = arena_copy(pool->arena, e->args, sizeof(Expr *) * (size_t)e->count);
   derive(e);
   *slot = (Slot){hash, e};
@@ -141,6 +145,23 @@ Expr *expr_real(Pool *pool, Type type, double value) {
 Expr *expr_variable(Pool *pool, Type type, Var var) {
   var.id = pool_next_id(pool);
   return expr_intern(pool, (Expr){.op = OP_VAR, .type = type, .var = arena_copy(pool->arena, &var, sizeof var)});
+}
+
+Expr *expr_local(Pool *pool, int number, Type type, const char *name, int dimension) {
+  assert(number < MAX_LOCALS);
+  if (!pool->first_local_id) {
+    pool->first_local_id = pool->last_id + 1;
+    pool->last_id += MAX_LOCALS;
+  }
+  char text[128];
+  int length = snprintf(text, sizeof text, "%d %d %d %.64s", number, type, dimension, name);
+  const void *key = map_key_of(text, (size_t)length);
+  if (!map_get(&pool->locals, key)) {
+    Var var = {.kind = VAR_LOCAL, .name = name, .id = pool->first_local_id + number, .dimension = dimension};
+    map_put(&pool->locals, key,
+            expr_intern(pool, (Expr){.op = OP_VAR, .type = type, .var = arena_copy(pool->arena, &var, sizeof var)}));
+  }
+  return map_get(&pool->locals, key);
 }
 
 Expr *expr_axis(Pool *pool, int dimension) {
@@ -216,8 +237,18 @@ void expr_list_add_once(ExprList *list, Expr *e) {
   if (expr_list_find(list, e) < 0) PUSH(e->pool->arena, list, e);
 }
 
-ExprList expr_parts(Expr *e) {
+static void add_parts(Expr *e, ExprList *parts) {
+  if (e->last_walk == e->pool->walks) return;
+  e->last_walk = e->pool->walks;
+  for (int i = 0; i < e->count; i++) add_parts(e->args[i], parts);
+  PUSH(e->pool->arena, parts, e);
+}
+
+ExprList expr_parts_of(const ExprList *roots) {
   ExprList parts = {0};
-  expr_collect(e, &(Map){.arena = pool_arena(e->pool)}, &parts);
+  if (roots->count) roots->items[0]->pool->walks++;
+  EACH(root, *roots) add_parts(*root, &parts);
   return parts;
 }
+
+ExprList expr_parts(Expr *e) { return expr_parts_of(&(ExprList){&e, 1, 1}); }

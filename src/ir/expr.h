@@ -7,7 +7,7 @@
 #include "support/arena.h"
 #include "support/map.h"
 
-enum { MAX_RANK = 16, MAX_AXES = 2 * MAX_RANK };
+enum { MAX_RANK = 16, MAX_AXES = 2 * MAX_RANK, MAX_LOCALS = 1 << 20 };
 
 typedef enum {
 #define OP(enumerator, name, operands) OP_##enumerator,
@@ -69,6 +69,7 @@ struct Expr {
   bool on_host; // it depends only on sizes, scalars, strides and addresses
   int count;
   Expr **args;
+  uint64_t last_walk; // of `expr_parts_of`
 };
 
 // Owns the expressions of one fusion.
@@ -90,6 +91,9 @@ Expr *expr_integer(Pool *pool, Type type, int64_t value);
 Expr *expr_real(Pool *pool, Type type, double value);
 // A new variable, distinct from every other. Its id is filled in.
 Expr *expr_variable(Pool *pool, Type type, Var var);
+// The same VAR_LOCAL for the same arguments, so that like kernels share their expressions and what is proved of them.
+// `number` gives the order of creation within one space or kernel, below MAX_LOCALS.
+Expr *expr_local(Pool *pool, int number, Type type, const char *name, int dimension);
 Expr *expr_axis(Pool *pool, int dimension);
 
 // The result's type follows from the operands'.
@@ -132,6 +136,7 @@ Expr *expr_substitute(Expr *e, Map *replacements);
 void expr_collect(Expr *e, Map *seen, ExprList *found);
 // Every subexpression, operands first.
 ExprList expr_parts(Expr *e);
+ExprList expr_parts_of(const ExprList *roots);
 // Where `e` is in the list, or -1.
 int expr_list_find(const ExprList *list, const Expr *e);
 void expr_list_add_once(ExprList *list, Expr *e);

@@ -60,14 +60,13 @@ bool is_overwritten(const Region *region, const Buffer *buffer) {
 }
 
 ExprList store_expressions(Arena *arena, const StoreList *stores) {
-  Map seen = {.arena = arena};
-  ExprList found = {0};
+  ExprList roots = {0};
   EACH(store, *stores) {
-    expr_collect(store->value, &seen, &found);
-    expr_collect(store->offset, &seen, &found);
-    expr_collect(store->condition, &seen, &found);
+    PUSH(arena, &roots, store->value);
+    PUSH(arena, &roots, store->offset);
+    PUSH(arena, &roots, store->condition);
   }
-  return found;
+  return expr_parts_of(&roots);
 }
 
 static void print_digit(Text *out, const Digit *digit) {

@@ -26,6 +26,7 @@ struct Buffer {
   Expr *address;      // in the workspace, NULL until that is laid out
   const Param *param; // NULL in the workspace
   Buffer *overwrites; // the input whose memory this is
+  Buffer *follows;    // an earlier version in that memory, which is written first; or NULL
 };
 
 // One place of a mixed-radix index. Axes are split into digits until accesses are affine in them.

@@ -1,5 +1,7 @@
 #include "passes/graph_rewrite.h"
 
+#include "passes/footprint.h"
+
 typedef struct {
   Pool *pool;
   Facts *facts;
@@ -7,6 +9,7 @@ typedef struct {
   Map copies;     // from an old tensor to its new one
   Map redirected; // from an old expression to the one that reads the new tensors
   Map by_content; // from `content_of` to a new tensor
+  Map written;    // the memo of `written_footprint`
 } Rewriter;
 
 Facts *facts_within(Facts *facts, int rank, Expr *const *extents) {
@@ -32,9 +35,28 @@ static Expr *redirect(Rewriter *r, Expr *e) {
   return result;
 }
 
+// A read does not need the updates that miss it, as those of a stacked cache's other layers do.
+static Expr *past_missed_updates(Rewriter *r, Facts *facts, Expr *e) {
+  Map replacements = {.arena = pool_arena(r->pool)};
+  ExprList parts = expr_parts(e);
+  EACH(part, parts) {
+    Expr *read = *part;
+    if (read->op != OP_READ || !read->tensor->update) continue;
+    Footprint footprint = footprint_of(facts, read->count, read->args);
+    Tensor *version = read->tensor;
+    while (version->update && are_disjoint(&footprint, written_footprint(r->facts, version, &r->written)))
+      version = version->update->base;
+    if (version != read->tensor) map_put(&replacements, read, expr_read(r->pool, version, 0, read->args));
+  }
+  return replacements.count ? expr_substitute(e, &replacements) : e;
+}
+
 static void rewrite_each(Rewriter *r, Facts *facts, int count, Expr **expressions) {
-  for (int i = 0; i < count; i++)
+  for (int i = 0; i < count; i++) {
     if (expressions[i]) expressions[i] = simplify_until(facts, r->stage, redirect(r, expressions[i]));
+    if (expressions[i] && !expressions[i]->on_host && r->stage == STAGE_PREDICATES)
+      expressions[i] = past_missed_updates(r, facts, expressions[i]);
+  }
 }
 
 static Facts *facts_for_body(const Rewriter *r, int rank, Expr *const *extents) {
@@ -110,7 +132,7 @@ static TensorList needed_tensors(const Graph *graph) {
 
 Graph *rewrite_graph(const Graph *graph, Facts *facts, Stage stage) {
   Arena *arena = pool_arena(graph->pool);
-  Rewriter r = {graph->pool, facts, stage, {.arena = arena}, {.arena = arena}, {.arena = arena}};
+  Rewriter r = {graph->pool, facts, stage, {.arena = arena}, {.arena = arena}, {.arena = arena}, {.arena = arena}};
   Graph *result = arena_copy(arena, graph, sizeof *graph);
   result->tensors = needed_tensors(graph);
   EACH(tensor, result->tensors) {

@@ -1,8 +1,8 @@
 // Says which values of each digit a thread holds, in terms of its number, its block's, and loop variables.
 #include "passes/index/params.h"
 
-static Expr *local_variable(Pool *pool, const char *name, int loop) {
-  return expr_variable(pool, TYPE_INDEX, (Var){.kind = VAR_LOCAL, .name = name, .dimension = loop});
+static Expr *local_variable(KernelBuilder *builder, const char *name, int loop) {
+  return expr_local(builder->pool, builder->variables_made++, TYPE_INDEX, name, loop);
 }
 
 static Expr *defined(KernelBuilder *builder, Expr *variable, Expr *value, Expr *limit) {
@@ -12,7 +12,7 @@ static Expr *defined(KernelBuilder *builder, Expr *variable, Expr *value, Expr *
 }
 
 Expr *define(KernelBuilder *builder, const char *name, Expr *value, Expr *limit) {
-  return defined(builder, local_variable(builder->pool, name, -1), value, limit);
+  return defined(builder, local_variable(builder, name, -1), value, limit);
 }
 
 // Only constant bounds: accesses were proved in range on the digits, and more would only slow the prover down.
@@ -34,7 +34,7 @@ static Expr *coordinate(Lowering *lowering, const char *name, Expr *value, Expr 
 
 static Expr *add_loop(Lowering *lowering, const char *name, Loop loop) {
   int number = lowering->loop_count++;
-  loop.variable = local_variable(lowering->pool, name, number);
+  loop.variable = local_variable(lowering->builder, name, number);
   if (loop.extent) {
     loop.start = constant(lowering, 0);
     loop.stop = constant(lowering, loop.extent);
@@ -141,7 +141,7 @@ static void place_in_band(Lowering *lowering, Layout *layout, int b) {
   Expr *covered = expr_mul(place->chunk ? chunks_of(lowering, band) : band->blocks, span);
   Expr *first = simplified(lowering, expr_add(expr_mul(chunk, span), place->thread));
   if (first->count) {
-    Expr *variable = local_variable(lowering->pool, band_name(lowering, b, "first"),
+    Expr *variable = local_variable(lowering->builder, band_name(lowering, b, "first"),
                                     place->chunk ? place->chunk->var->dimension : -1);
     first = defined(lowering->builder, variable, first, band->tiles);
     assume_below(lowering, first, expr_add(expr_sub(covered, span), band->threads));
@@ -191,7 +191,7 @@ static void cross(Lowering *lowering) {
 }
 
 Expr *slot_variable(Lowering *lowering, const char *name) {
-  Expr *variable = local_variable(lowering->pool, name, -1);
+  Expr *variable = local_variable(lowering->builder, name, -1);
   assume_below(lowering, variable, lowering->region->slot->extent);
   return variable;
 }

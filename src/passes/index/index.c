@@ -3,26 +3,25 @@
 
 #include "passes/index/lowering.h"
 
-static bool is_used(const Block *block, const Expr *variable, Map *seen) {
+static void add_roots(Arena *arena, const Block *block, ExprList *roots) {
   EACH(statement, block->statements) {
-    ExprList found = {0};
-    EACH(operand, statement->operands) expr_collect(*operand, seen, &found);
-    if (statement->target && statement->target->count) expr_collect(statement->target, seen, &found);
-    if (map_get(seen, variable) || (statement->body && is_used(statement->body, variable, seen))) return true;
+    EACH(operand, statement->operands) PUSH(arena, roots, *operand);
+    if (statement->target && statement->target->op != OP_VAR) PUSH(arena, roots, statement->target);
+    if (statement->body) add_roots(arena, statement->body, roots);
   }
-  return false;
 }
 
-static void note_arrays(const Block *block, Map *mentioned) {
-  EACH(statement, block->statements) {
-    ExprList found = {0};
-    EACH(operand, statement->operands) expr_collect(*operand, mentioned, &found);
-    if (statement->target) expr_collect(statement->target, mentioned, &found);
-    EACH(e, found) {
-      if ((*e)->op == OP_ELEMENT || (*e)->op == OP_RESULT) map_put(mentioned, array_of(*e), *e);
-    }
-    if (statement->body) note_arrays(statement->body, mentioned);
+// The set of the variables and arrays that a block mentions, other than where it declares them.
+static Map mentioned_in(Arena *arena, const Block *block) {
+  ExprList roots = {0};
+  add_roots(arena, block, &roots);
+  ExprList parts = expr_parts_of(&roots);
+  Map mentioned = {.arena = arena};
+  EACH(e, parts) {
+    if ((*e)->op == OP_VAR) map_put(&mentioned, *e, *e);
+    if ((*e)->op == OP_ELEMENT || (*e)->op == OP_RESULT) map_put(&mentioned, array_of(*e), *e);
   }
+  return mentioned;
 }
 
 // An array is declared before it is known that no element is ever in range, as for an empty tensor.
@@ -72,12 +71,11 @@ static void lower_regions(KernelBuilder *builder, const Launch *launch, Block *b
 static void sort_params(KernelBuilder *builder) {
   Kernel sorted = {0};
   ExprList arguments = {0};
+  Map mentioned = mentioned_in(builder->arena, builder->kernel->body);
   for (int pass = 0; pass < 3; pass++)
     for (int i = 0; i < builder->kernel->params.count; i++) {
       const KernelParam *param = &builder->kernel->params.items[i];
-      if (pass != (param->is_pointer ? param->is_written : 2) ||
-          !is_used(builder->kernel->body, param->variable, &(Map){.arena = builder->arena}))
-        continue;
+      if (pass != (param->is_pointer ? param->is_written : 2) || !map_get(&mentioned, param->variable)) continue;
       PUSH(builder->arena, &sorted.params, *param);
       PUSH(builder->arena, &arguments, builder->step->arguments.items[i]);
     }
@@ -154,17 +152,15 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   const Stmt coordinates[] = {{.kind = STMT_THREAD, .target = thread},
                               {.kind = STMT_WARP, .target = warp},
                               {.kind = STMT_BLOCK, .target = block}};
+  Map mentioned = mentioned_in(arena, &regions);
   for (int i = 0; i < COUNT_OF(coordinates); i++)
-    if (is_used(&regions, coordinates[i].target, &(Map){.arena = arena}))
-      PUSH(arena, &body->statements, coordinates[i]);
+    if (map_get(&mentioned, coordinates[i].target)) PUSH(arena, &body->statements, coordinates[i]);
   if (builder.scratch) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = builder.scratch});
   EACH(table, builder.tables) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = *table});
 
   if (step->is_dependent) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_AWAIT_PREDECESSOR});
   if (releases) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_RELEASE_SUCCESSOR});
   EACH(statement, regions.statements) PUSH(arena, &body->statements, *statement);
-  Map mentioned = empty;
-  note_arrays(body, &mentioned);
   drop_unused_arrays(body, &mentioned);
   bind_values(&builder);
   hide_negations(&builder);

@@ -20,6 +20,7 @@ typedef struct {
   Kernel *kernel;
   Step *step;
   Expr *thread, *warp, *block;
+  int variables_made;
   Map pointers;    // address -> its parameter's variable
   Map scalars;     // host expression -> its parameter's variable
   Map definitions; // variable -> Definition

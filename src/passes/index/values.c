@@ -329,8 +329,9 @@ static void add_write(const Walk *walk, WriteList *list, const Store *store, con
 
 Expr *lower_at_slot(Lowering *lowering, Expr *e, Expr *slot) {
   Layout layout = {.bands = lowering->layout.bands, .lowered.arena = lowering->arena};
+  Writes unused = {0};
   layout.digits[slot_of(lowering->region->slot)].tile_number = slot;
-  return lower(&(Walk){lowering, &layout, &(Writes){0}}, e, &(Point){0});
+  return lower(&(Walk){lowering, &layout, &unused}, e, &(Point){0});
 }
 
 Writes lower_stores(Lowering *lowering) {

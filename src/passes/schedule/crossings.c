@@ -49,7 +49,7 @@ bool reenters_a_loop(Planner *planner, const Region *region) {
 
 Tensor *crossing_reduction(const Space *space, bool only_inlined) {
   Planner *planner = space->planner;
-  if (!planner->cuts_crossings) return NULL;
+  if (!planner->is_second_try) return NULL;
   VarSet reduced = 0;
   EACH(reduction, space->reductions) reduced |= (*reduction)->over;
   ExprList all = store_expressions(planner->arena, &space->stores);

@@ -6,6 +6,6 @@
 
 // Whether a reduction is needed inside a loop that it has to run itself.
 bool reenters_a_loop(Planner *planner, const Region *region);
-// While the planner `cuts_crossings`: a reduction whose result varies along another's digits. Otherwise NULL.
+// While the planner `is_second_try`: a reduction whose result varies along another's digits. Otherwise NULL.
 // With `only_inlined`, it is one that the fusion is not cut at yet.
 Tensor *crossing_reduction(const Space *space, bool only_inlined);

@@ -20,8 +20,7 @@ static Digit *new_digit(Space *space, Expr *extent, int bit) {
                    .extent = on_sizes(planner, extent),
                    .bit = 1ULL << bit,
                    .tile = 1};
-  digit->variable =
-      expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_LOCAL, .name = digit->node.name, .dimension = bit});
+  digit->variable = expr_local(planner->pool, space->variables_made++, TYPE_INDEX, digit->node.name, bit);
   return digit;
 }
 
@@ -59,7 +58,10 @@ Space *space_of_sink(Planner *planner, Sink *sink) {
 Space *copy_space(const Space *space) {
   Arena *arena = space->planner->arena;
   Space *copy = NEW(arena, Space);
-  *copy = (Space){.planner = space->planner, .facts = space->facts, .next_bit = space->next_bit};
+  *copy = (Space){.planner = space->planner,
+                  .facts = space->facts,
+                  .next_bit = space->next_bit,
+                  .variables_made = space->variables_made};
   EACH(digit, space->digits) {
     Digit *twin = arena_copy(arena, *digit, sizeof(Digit));
     twin->node.id = pool_next_id(space->planner->pool);

@@ -3,6 +3,7 @@
 
 #include "passes/schedule/checkpoints.h"
 #include "passes/schedule/inliner.h"
+#include "passes/schedule/layers.h"
 
 enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400, MOST_HELD = 16 };
 
@@ -63,6 +64,7 @@ static Expr *in_range(Space *space, int rank, Expr *const *indices, Expr *const 
 
 static Expr *load_of(Space *space, Expr *read) {
   Buffer *buffer = buffer_holding(space->planner, read->tensor, read->field);
+  note_layer(space, buffer, read->args);
   Expr *operands[] = {offset_in(space, buffer, read->args), in_range(space, buffer->rank, read->args, buffer->shape)};
   return expr_intern(read->pool,
                      (Expr){.op = OP_LOAD, .type = read->type, .node = &buffer->node, .count = 2, .args = operands});
@@ -199,6 +201,7 @@ static void add_store(Inliner *inliner, const Member *member, Buffer *buffer, Ex
   Expr *condition = expr_and(in_range(space, kept_rank(sink), member->axes, sink->domain),
                              in_range(space, buffer->rank - first, member->target + first, buffer->shape + first));
   if (sink->condition) condition = expr_and(condition, at_axes(space, sink->condition, sink->rank, member->axes));
+  note_layer(space, buffer, member->target);
   Store store = {.buffer = buffer, .digits = member_digits(space, member, 0, kept_rank(sink))};
   store.offset = refined(inliner, offset_in(space, buffer, member->target));
   store.condition = refined(inliner, simplify_expr(space->facts, condition));
@@ -263,9 +266,11 @@ static bool attempt(Space *space) {
   *space = (Space){.planner = planner,
                    .digits = space->digits,
                    .next_bit = space->next_bit,
+                   .variables_made = space->variables_made,
                    .members = space->members,
                    .reduced_tensors = empty,
-                   .reduced_axes = empty};
+                   .reduced_axes = empty,
+                   .layers = empty};
   renew_facts(space);
   Inliner inliner = {space, planner, empty, empty, empty, empty, empty, 0, 0, 0, false};
   EACH(digit, space->digits)(*digit)->is_picked = false;

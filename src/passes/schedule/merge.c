@@ -1,4 +1,5 @@
 // Merges digits that every access walks together, so that vectors and threads run across both.
+#include "passes/schedule/layers.h"
 #include "passes/schedule/region.h"
 
 typedef struct {
@@ -140,7 +141,9 @@ Region *region_of_space(Space *space) {
   }
   region->runs_if = on_sizes(planner, region->runs_if);
   Merger merger = {.space = space, .region = region};
-  rewrite(&merger, &(Map){.arena = planner->arena});
+  Map layers = {.arena = planner->arena};
+  point_at_layers(space, region, &layers);
+  rewrite(&merger, &layers);
   while (merge_some_pair(&merger)) continue;
   return region;
 }

@@ -28,8 +28,8 @@ typedef struct {
   // The answers to give to the first open questions. Later ones get "yes", and are appended, up to `most_questions`.
   Answers *answers;
   int asked, most_questions;
-  bool is_rare;        // only a misaligned pointer or an unusual size gets this far
-  bool cuts_crossings; // the second try at a variant, after a region's loops could not nest
+  bool is_rare;       // only a misaligned pointer or an unusual size gets this far
+  bool is_second_try; // it cuts between reductions that cross, and copies versions, as the first found no order
 
   TensorList tensors; // the graph's, then those that planning makes
   VEC(Sink *) sinks;

@@ -37,7 +37,7 @@ static int questions_within_budget(const Graph *graph) {
 typedef struct {
   Mode mode;
   Answers *answers;
-  bool explores, is_rare, cuts_crossings;
+  bool explores, is_rare, is_second_try;
   ScheduledVariant *replaced; // NULL, or the variant with large clusters whose guard this one starts from
 } Attempt;
 
@@ -57,7 +57,7 @@ static bool plan_variant(Program *program, Attempt attempt) {
                      .most_questions =
                          attempt.explores && !attempt.is_rare ? questions_within_budget(concrete->graph) : 0,
                      .is_rare = attempt.is_rare || mode == MODE_GENERAL,
-                     .cuts_crossings = attempt.cuts_crossings,
+                     .is_second_try = attempt.is_second_try,
                      .variant = {.facts = concrete->facts,
                                  .is_general = mode == MODE_GENERAL,
                                  .is_stand_in = attempt.replaced != NULL,
@@ -82,8 +82,8 @@ static bool plan_variant(Program *program, Attempt attempt) {
   }
   EACH(tensor, concrete->graph->tensors) PUSH(arena, &planner.tensors, *tensor);
   if (mode != MODE_GENERAL) assume_ordinary_arguments(&planner);
-  GroupList groups = segment(&planner);
-  if (!add_launches(&planner, &groups)) return false;
+  GroupList groups = {0};
+  if (!segment(&planner, &groups) || !add_launches(&planner, &groups)) return false;
   answers->count = planner.asked; // a second try may ask less
   if (planner.mode_was_used) PUSH(arena, &program->schedules->variants, planner.variant);
   return true;
@@ -92,7 +92,7 @@ static bool plan_variant(Program *program, Attempt attempt) {
 // Gives whether it took a second try, with cuts between the reductions that cross.
 static bool plan_with_cuts_if_needed(Program *program, Attempt attempt) {
   if (plan_variant(program, attempt)) return false;
-  attempt.cuts_crossings = true;
+  attempt.is_second_try = true;
   bool is_planned = plan_variant(program, attempt);
   assert(is_planned);
   return is_planned;
@@ -143,7 +143,7 @@ static void dump(const Program *program) {
 }
 
 // Gives whether any variant needed a second try, with cuts between the reductions that cross.
-static bool plan_variants(Program *program, bool cuts_crossings) {
+static bool plan_variants(Program *program, bool is_second_try) {
   program->schedules = NEW(pool_arena(program->graph->pool), Schedules);
   bool has_cut = false;
   int tensors = program->likely.graph->tensors.count;
@@ -162,11 +162,11 @@ static bool plan_variants(Program *program, bool cuts_crossings) {
       bool explores = !is_costly && planned < VARIANTS_PER_MODE &&
                       count_launches(program->schedules) < MOST_LAUNCHES * (mode == MODE_VECTOR ? 2 : 1);
       int known = program->schedules->variants.count;
-      has_cut |= plan_with_cuts_if_needed(program, (Attempt){mode, &answers, explores, is_rare, cuts_crossings, NULL});
+      has_cut |= plan_with_cuts_if_needed(program, (Attempt){mode, &answers, explores, is_rare, is_second_try, NULL});
       if (program->schedules->variants.count == known) continue;
       ScheduledVariant *latest = &program->schedules->variants.items[known];
       if (has_large_clusters(latest))
-        plan_with_cuts_if_needed(program, (Attempt){mode, &(Answers){0}, false, is_rare, cuts_crossings, latest});
+        plan_with_cuts_if_needed(program, (Attempt){mode, &(Answers){0}, false, is_rare, is_second_try, latest});
     } while (next_answers(&answers));
   }
   return has_cut;

@@ -10,6 +10,7 @@
 #include "passes/schedule/pieces.h"
 #include "passes/schedule/products.h"
 #include "passes/schedule/repeats.h"
+#include "passes/schedule/residuals.h"
 #include "passes/schedule/split.h"
 #include "passes/schedule/updates.h"
 
@@ -162,6 +163,7 @@ static bool feeds(const Sink *writer, const Group *group) {
   }
   EACH(sink, group->sinks) {
     if ((*sink)->buffer == writer->buffer && (*sink)->turn == writer->turn + 1) return true;
+    if (writer->buffer && (*sink)->buffer && (*sink)->buffer->follows == writer->buffer) return true;
   }
   return false;
 }
@@ -305,41 +307,42 @@ static bool find_level(Planner *planner, GroupList *groups, Group *group) {
 }
 
 // Outputs that overwrite each other's inputs cannot be ordered, until one of them goes through the workspace.
-static void break_cycle(Planner *planner, const GroupList *groups) {
+static bool break_cycle(Planner *planner, const GroupList *groups) {
   EACH(group, *groups) {
     EACH(sink, group->sinks) {
       if (group->level != VISITING || !(*sink)->buffer || !(*sink)->buffer->overwrites || (*sink)->is_staged) continue;
       stage_sink(planner, *sink);
-      return;
+      return true;
     }
   }
-  assert(!"a cycle holds an update in place");
+  return false;
 }
 
-GroupList segment(Planner *planner) {
+bool segment(Planner *planner, GroupList *ordered) {
   EACH(tensor, planner->graph->tensors) {
     if ((*tensor)->cut == CUT_ALWAYS) store_tensor(planner, *tensor, "a long row's `topk` is found in steps");
   }
   split_long_scans(planner);
   add_output_sinks(planner);
   add_library_calls(planner);
+  store_residuals(planner);
   sort_by_work(planner);
   for (;;) {
     plan_each_alone(planner);
     sort_by_work(planner);
-    GroupList groups = lone_groups(planner), ordered = {0};
+    GroupList groups = lone_groups(planner);
     join_groups(planner, &groups);
     bool is_ordered = true;
     EACH(group, groups) group->level = UNVISITED;
     EACH(group, groups) is_ordered = is_ordered && find_level(planner, &groups, group);
-    if (!is_ordered) break_cycle(planner, &groups);
+    if (!is_ordered && !break_cycle(planner, &groups)) return false;
     // Within a level reductions come first, since the others can take any shape of block.
-    for (int turn = 0; is_ordered && ordered.count < groups.count; turn++) {
+    for (int turn = 0; is_ordered && ordered->count < groups.count; turn++) {
       EACH(group, groups) {
         if (2 * group->level + !(group->space && group->space->reductions.count) == turn)
-          PUSH(planner->arena, &ordered, *group);
+          PUSH(planner->arena, ordered, *group);
       }
     }
-    if (is_ordered) return ordered;
+    if (is_ordered) return true;
   }
 }

@@ -13,5 +13,5 @@ typedef struct {
 
 typedef VEC(Group) GroupList;
 
-// By rising level.
-GroupList segment(Planner *planner);
+// By rising level. False where a group needs two versions of a tensor that share their memory.
+bool segment(Planner *planner, GroupList *ordered);

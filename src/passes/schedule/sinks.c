@@ -5,8 +5,9 @@
 #include "passes/schedule/index_add.h"
 #include "passes/schedule/repeats.h"
 #include "passes/schedule/updates.h"
+#include "passes/schedule/versions.h"
 
-enum { MAX_TEMPORARIES = 1200 }; // docs/language.md lists it
+enum { MAX_TEMPORARIES = 10000 }; // docs/language.md lists it
 
 Sink *add_sink(Planner *planner, Sink sink) {
   Sink *added = arena_copy(planner->arena, &sink, sizeof sink);
@@ -129,8 +130,11 @@ static Type storage_of(const Expr *value, int depth) {
   if (tensor->kind == TENSOR_INPUT) return tensor->param ? tensor->param->storage : value->type;
   if (tensor->kind == TENSOR_MAP) return storage_of(tensor->body, depth - 1);
   if (tensor->kind != TENSOR_UPDATE || tensor->update->adds_along >= 0) return value->type;
-  Expr base = {.op = OP_READ, .type = value->type, .tensor = tensor->update->base};
   Type written = storage_of(tensor->update->value, depth / 2);
+  Expr base = {.op = OP_READ, .type = value->type, .tensor = tensor->update->base};
+  for (; base.tensor->update; base.tensor = base.tensor->update->base)
+    if (base.tensor->update->adds_along >= 0 || storage_of(base.tensor->update->value, depth / 2) != written)
+      return value->type;
   return written == storage_of(&base, depth - 1) ? written : value->type;
 }
 
@@ -150,15 +154,11 @@ static Sink *write_all(Planner *planner, Buffer *buffer, Expr *value, const char
   return add_sink(planner, sink);
 }
 
-static const Tensor *first_base(const Tensor *tensor) {
-  while (tensor->kind == TENSOR_UPDATE) tensor = tensor->update->base;
-  return tensor;
-}
-
 // Gives the last sink that it added. An update in place writes only what it changes.
 static Sink *write_tensor(Planner *planner, Buffer *buffer, Tensor *tensor, int field, const char *reason) {
-  bool starts_there = buffer->overwrites && first_base(tensor)->param == buffer->param;
-  if (starts_there && tensor->kind == TENSOR_INPUT) return NULL;
+  bool starts_there = buffer->overwrites && first_version(tensor)->param == buffer->param;
+  Buffer *const *fields = map_get(&planner->stored, tensor);
+  if (starts_there && (tensor->kind == TENSOR_INPUT || (fields && fields[0] && fields[0]->overwrites))) return NULL;
   if (tensor->kind != TENSOR_UPDATE || (tensor->body && !starts_there))
     return write_all(planner, buffer, read_in_order(planner, tensor, field), reason);
   const Update *update = tensor->update;
@@ -197,20 +197,8 @@ static Tensor *input_of(const Planner *planner, const Param *param) {
   return NULL;
 }
 
-// Whether anything sees an earlier state of `last` than itself.
-static bool earlier_state_is_read(Planner *planner, const Tensor *last) {
-  Map seen = {.arena = planner->arena};
-  ExprList all = {0};
-  EACH(output, planner->graph->outputs) expr_collect(read_in_order(planner, output->value, 0), &seen, &all);
-  EACH(tensor, planner->graph->tensors) collect_definition(*tensor, &seen, &all);
-  EACH(e, all) {
-    if ((*e)->op == OP_READ && (*e)->tensor != last && first_base((*e)->tensor) == first_base(last)) return true;
-  }
-  return false;
-}
-
 static void write_output(Planner *planner, Buffer *buffer, Tensor *value) {
-  bool is_in_place = buffer->overwrites && first_base(value)->param == buffer->param;
+  bool is_in_place = buffer->overwrites && first_version(value)->param == buffer->param;
   Expr *mask = is_in_place ? dense_mask(planner, value) : NULL;
   Sink *sink = mask ? write_all(planner, buffer, read_in_order(planner, value, 0), NULL) : NULL;
   if (sink) {
@@ -226,20 +214,42 @@ void write_slice_by_slice(Planner *planner, const Sink *sink) {
   write_tensor(planner, sink->buffer, sink->masked, 0, NULL);
 }
 
+// Writes the versions that are held in the output's memory, oldest first, each after the one before.
+static void write_versions(Planner *planner, const Buffer *output, Tensor *last, const Map *held) {
+  TensorList versions = {0};
+  for (Tensor *version = last; version->update; version = version->update->base)
+    if (version == last || map_get(held, version)) PUSH(planner->arena, &versions, version);
+  for (Buffer *previous = NULL; versions.count--;) {
+    Tensor *version = versions.items[versions.count];
+    Buffer *buffer = arena_copy(planner->arena, output, sizeof *output);
+    buffer->node.id = pool_next_id(planner->pool);
+    buffer->follows = previous;
+    if (write_tensor(planner, buffer, version, 0, NULL) || !previous) previous = buffer;
+    if (map_get(held, version)) fields_of(planner, version)[0] = previous;
+  }
+}
+
+static bool has_held_version(const Tensor *tensor, const Map *held) {
+  while (tensor->update && !map_get(held, tensor)) tensor = tensor->update->base;
+  return tensor->update;
+}
+
 void add_output_sinks(Planner *planner) {
+  Map held = planner->is_second_try ? (Map){0} : versions_in_place(planner);
   Buffer **buffers = NEW_ARRAY(planner->arena, Buffer *, planner->graph->outputs.count);
   for (int i = 0; i < planner->graph->outputs.count; i++) {
     const Output *output = &planner->graph->outputs.items[i];
-    Buffer *buffer = buffers[i] = param_buffer(planner, output->param, output->value);
-    Tensor *input = input_of(planner, output->param), *value = output->value;
-    if (input) buffer->overwrites = buffer_holding(planner, input, 0);
-    // A cache that is appended to and then read needs no copy.
-    if (value->kind == TENSOR_UPDATE && !value->body && first_base(value) == input &&
-        exact_storage(read_in_order(planner, value, 0)) == buffer->storage && !earlier_state_is_read(planner, value))
-      fields_of(planner, value)[0] = buffer;
+    Tensor *input = input_of(planner, output->param);
+    buffers[i] = param_buffer(planner, output->param, output->value);
+    if (input) buffers[i]->overwrites = buffer_holding(planner, input, 0);
   }
-  for (int i = 0; i < planner->graph->outputs.count; i++)
-    write_output(planner, buffers[i], planner->graph->outputs.items[i].value);
+  for (int i = 0; i < planner->graph->outputs.count; i++) {
+    Tensor *value = planner->graph->outputs.items[i].value;
+    if (first_version(value)->param == buffers[i]->param && has_held_version(value, &held))
+      write_versions(planner, buffers[i], value, &held);
+    else
+      write_output(planner, buffers[i], value);
+  }
 }
 
 static Expr *staged(Planner *planner, const Sink *sink, Expr *value, Type storage) {

@@ -23,7 +23,7 @@ struct Space {
   Planner *planner;
   Facts *facts;
   DigitList digits; // outermost first
-  int next_bit;
+  int next_bit, variables_made;
   VEC(Member) members;
 
   // What `inline_tensors` found.
@@ -34,6 +34,7 @@ struct Space {
   LabelList labels;
   ExprList reads; // of every tensor, at each index that is needed, consumers first
   BufferList loaded;
+  Map layers; // Param -> the first index of all its accesses, or an axis if they differ
   Expr *part;
   VarSet fenced;
   Digit *slot; // as in Region

@@ -8,7 +8,7 @@ enum { MOST_MASKED = 8, MOST_IN_A_TURN = 16, WIDEST_MARGIN = 16, SPARSEST = 16 }
 
 // Fills in what the sink writes at new digits, and gives the facts with those.
 static Facts *any_target(Planner *planner, Facts *facts, const Sink *sink, Expr **target) {
-  Space space = {.planner = planner};
+  Space space = {.planner = planner, .variables_made = MAX_LOCALS / 2}; // apart from any real space's digits
   Map digits = {.arena = planner->arena};
   for (int axis = 0; axis < sink->rank; axis++)
     map_put(&digits, expr_axis(planner->pool, axis), add_digit(&space, sink->domain[axis], false)->variable);
