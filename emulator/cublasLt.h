@@ -35,7 +35,9 @@ enum cublasOperation_t { CUBLAS_OP_N = 0, CUBLAS_OP_T = 1 };
 
 enum cublasLtEpilogue_t {
   CUBLASLT_EPILOGUE_DEFAULT = 1,
+  CUBLASLT_EPILOGUE_RELU = 2,
   CUBLASLT_EPILOGUE_BIAS = 4,
+  CUBLASLT_EPILOGUE_RELU_BIAS = 6,
   CUBLASLT_EPILOGUE_GELU = 32,
   CUBLASLT_EPILOGUE_GELU_BIAS = 36,
 };
@@ -173,6 +175,7 @@ inline cublasStatus_t check_matmul(cublasLtHandle_t handle, const Matmul &matmul
 }
 
 inline double activate(uint32_t epilogue, double x) {
+  if (epilogue & CUBLASLT_EPILOGUE_RELU) return x > 0 ? x : 0;
   if (epilogue & CUBLASLT_EPILOGUE_GELU) return 0.5 * x * (1 + tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)));
   return x;
 }

@@ -223,6 +223,7 @@ static Code spell_operation(Scope *scope, Expr *e) {
 static Code spell_anew(Scope *scope, Expr *e) {
   if (e->op == OP_CONST) return spell_constant(scope, e);
   if (e->op == OP_VAR) return spell_variable(scope, e->var);
+  if (e->op == OP_ATOM) return spell(scope, e->args[0]);
   if (e->op == OP_CONVERT) return spell_conversion(scope, e);
   if (e->op == OP_FROM_BITS) return spell_from_bits(scope, e);
   Code code = spell_operation(scope, e);

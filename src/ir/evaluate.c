@@ -144,6 +144,7 @@ static bool integer_step(Op op, Type type, int64_t a, int64_t b, int64_t *result
   case OP_MUL: return !__builtin_mul_overflow(a, b, result);
   case OP_NEG: return !__builtin_sub_overflow(0, a, result);
   case OP_ABS: return !__builtin_mul_overflow(a, a < 0 ? -1 : 1, result);
+  case OP_ATOM: *result = a; return true;
   case OP_POW: return power(a, b, result);
   case OP_FLOOR_DIV:
   case OP_PLAIN_DIV: *result = floor_divide(a, b); return a != INT64_MIN || b != -1;

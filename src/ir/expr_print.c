@@ -208,7 +208,7 @@ static void print(Printer *p, const Expr *e, Level context) {
     put(p, name);
     return;
   }
-  if (is_implicit_conversion(e)) {
+  if (is_implicit_conversion(e) || e->op == OP_ATOM) {
     print(p, e->args[0], context);
     return;
   }

@@ -62,6 +62,8 @@ typedef struct {
   Expr *in_range; // NULL, or what such indices must meet besides, because they index a part of the base
   // -1 when `value` replaces what was there. Otherwise values are added, and this is the axis of the one key.
   int adds_along;
+  // It is a piece of a concatenation. Those do not overlap, and together they replace all of the first one's base.
+  bool is_piece;
 } Update;
 
 struct Tensor {
@@ -73,7 +75,7 @@ struct Tensor {
   int inner_rank;          // the axes that a reduction combines
   Expr *extents[MAX_AXES]; // the shape, then the inner axes' extents
   // Over `expr_axis(0)` to `expr_axis(rank + inner_rank - 1)`. An update through slices has one too, which gives
-  // the same tensor as a selection; one through data-dependent indices has none.
+  // the same tensor as a selection; one through data-dependent indices has none, and a piece may have none.
   Expr *body;
   const Param *param;
   Combiner combiner;

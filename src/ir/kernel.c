@@ -56,8 +56,7 @@ bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second) 
   for (int i = 0; i < first->params.count; i++) {
     const KernelParam *a = &first->params.items[i], *b = &second->params.items[i];
     if (a->variable->type != b->variable->type || a->is_pointer != b->is_pointer || a->is_written != b->is_written ||
-        a->may_alias != b->may_alias || a->pointee != b->pointee ||
-        (a->is_pointer && strcmp(a->variable->var->name, b->variable->var->name) != 0))
+        a->may_alias != b->may_alias || a->pointee != b->pointee)
       return false;
     map_put(&twins, a->variable, b->variable);
   }

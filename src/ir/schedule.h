@@ -109,7 +109,10 @@ typedef struct {
   Digit *slot;   // NULL, or a digit whose values with equal keys one block must run in turn. Its band is the last.
   Expr *slot_key;
   Expr *runs_if; // otherwise it has no blocks
-  Expr *part;    // in the offsets of partial stores: which block's state this is
+  // NULL, or where this is one of several schedules of the same work: when it is the one that runs.
+  Expr *is_chosen;
+  struct Facts *facts; // with what that implies
+  Expr *part;          // in the offsets of partial stores: which block's state this is
 
   VEC(Band) bands; // in the order of thread numbers, fastest first
   Expr *threads, *blocks;
@@ -140,6 +143,7 @@ typedef struct {
 // Regions side by side in one grid, or a library call.
 typedef struct {
   VEC(Region *) regions;
+  int choice; // the place that its regions have among their alternatives
   Product *product;
   Expr *bytes_moved; // by the product
   const char *reason;

@@ -44,7 +44,8 @@ static Expr *past_missed_updates(Rewriter *r, Facts *facts, Expr *e) {
     if (read->op != OP_READ || !read->tensor->update) continue;
     Footprint footprint = footprint_of(facts, read->count, read->args);
     Tensor *version = read->tensor;
-    while (version->update && are_disjoint(&footprint, written_footprint(r->facts, version, &r->written)))
+    while (version->update && !version->update->is_piece &&
+           are_disjoint(&footprint, written_footprint(r->facts, version, &r->written)))
       version = version->update->base;
     if (version != read->tensor) map_put(&replacements, read, expr_read(r->pool, version, 0, read->args));
   }

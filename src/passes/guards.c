@@ -1,8 +1,8 @@
 // Takes out of each variant's guard what the rest of it implies. The launcher is then quicker to read, build and run.
 #include "passes/pipeline.h"
 
-// Deeper conditions cost the prover more than they are likely to give.
-enum { DEEPEST_ASSUMED = 5, DEEPEST_TESTED = 20 };
+// Deeper or larger conditions cost the prover more than they are likely to give.
+enum { DEEPEST_ASSUMED = 5, DEEPEST_TESTED = 20, LARGEST_TESTED = 24 };
 
 // `_query` tests a guard without its parts about addresses and strides, so those must not stand in for others.
 static bool is_about_sizes(Expr *condition) {
@@ -20,9 +20,11 @@ static ExprList sweep(Facts *no_facts, ExprList conditions) {
   Facts *facts = facts_copy(no_facts);
   ExprList kept = {0}, turned = {0};
   EACH(condition, conditions) {
-    if ((*condition)->depth <= DEEPEST_TESTED && prove(facts, *condition)) continue;
+    bool is_small = (*condition)->depth <= DEEPEST_TESTED && expr_parts(*condition).count <= LARGEST_TESTED;
+    if (is_small && prove(facts, *condition)) continue;
     PUSH(arena, &kept, *condition);
-    if ((*condition)->depth <= DEEPEST_ASSUMED && is_about_sizes(*condition)) facts_assume(facts, *condition);
+    if (is_small && (*condition)->depth <= DEEPEST_ASSUMED && is_about_sizes(*condition))
+      facts_assume(facts, *condition);
   }
   for (int i = kept.count - 1; i >= 0; i--) PUSH(arena, &turned, kept.items[i]);
   return turned;

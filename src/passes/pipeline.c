@@ -5,7 +5,8 @@
 #include "ir/expr_print.h"
 #include "ir/graph_print.h"
 
-enum { MAX_MEBIBYTES = 768 }; // for one fusion; docs/language.md lists it
+// For one fusion; docs/language.md lists it.
+static int most_mebibytes(const Graph *graph) { return 768 + graph->params.count / 2; }
 
 static void dump_graph(const Program *program) { print_graph(program->options->dump, program->graph); }
 
@@ -43,12 +44,12 @@ static void refuse_as_too_large(const void *context) {
   fail_at(graph->location,
           "'%s' is too large: compiling it takes more than %d MiB; bind its sizes, split it, or make a loop's body a "
           "fusion and launch that repeatedly",
-          graph->name, MAX_MEBIBYTES);
+          graph->name, most_mebibytes(graph));
 }
 
 Plan *run_passes(const Graph *graph, const PassOptions *options) {
   Arena *arena = pool_arena(graph->pool);
-  arena_limit(arena, (size_t)MAX_MEBIBYTES << 20, refuse_as_too_large, graph);
+  arena_limit(arena, (size_t)most_mebibytes(graph) << 20, refuse_as_too_large, graph);
   Program program = {.options = options, .graph = arena_copy(arena, graph, sizeof *graph)};
   program.no_facts = facts_new(graph->pool);
   for (int i = 0; i < COUNT_OF(passes); i++) {

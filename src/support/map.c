@@ -9,10 +9,15 @@ static MapEntry *slot_of(const Map *map, const void *key) {
   return &map->entries[slot];
 }
 
-void *map_get(const Map *map, const void *key) { return map->capacity ? slot_of(map, key)->value : NULL; }
+void *map_get(const Map *map, const void *key) {
+  const MapEntry *entry = map->capacity ? slot_of(map, key) : NULL;
+  if (entry && entry->key) return entry->value;
+  return map->base ? map_get(map->base, key) : NULL;
+}
 
 static void grow(Map *map) {
-  Map grown = {.arena = map->arena, .count = map->count, .capacity = map->capacity ? 4 * map->capacity : 8};
+  Map grown = *map;
+  grown.capacity = map->capacity ? 4 * map->capacity : 8;
   grown.entries = NEW_ARRAY(map->arena, MapEntry, grown.capacity);
   for (int i = 0; i < map->capacity; i++)
     if (map->entries[i].key) *slot_of(&grown, map->entries[i].key) = map->entries[i];
@@ -35,6 +40,11 @@ Map map_copy(const Map *map) {
   Map copy = *map;
   copy.entries = arena_copy(map->arena, map->entries, sizeof(MapEntry) * (size_t)map->capacity);
   return copy;
+}
+
+Map map_extending(const Map *frozen) {
+  enum { MOST_COPIED = 20 };
+  return frozen->count <= MOST_COPIED ? map_copy(frozen) : (Map){.arena = frozen->arena, .base = frozen};
 }
 
 const void *map_key_of(const char *bytes, size_t length) {

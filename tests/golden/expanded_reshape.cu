@@ -168,7 +168,7 @@ extern "C" __global__ void __launch_bounds__(128) repeat_heads_pointwise(
   release_successor();
   Vector<f16, 4> x_in = {};
   const int first = block * 128 + thread;
-  load<4>(x_in, 0, &x[(first & 15) * 4 + (first >> 6) * 64]);
+  load<4>(x_in, 0, &x[(first >> 6) * 64 + (first & 15) * 4]);
   float y_out[4];
   #pragma unroll
   for (int i = 0; i < 4; i++) y_out[i] = x_in[i];
@@ -219,8 +219,8 @@ extern "C" __global__ void __launch_bounds__(128, 1) repeat_heads_pointwise3(
   }
   #pragma unroll
   for (int r = 0; r < 8; r++) {
-    const int t2 = t0 + (int)(t1 + (long long)(r >> 1)) * 256 + ((r * 2 + (first >> 6)) & 3) * 64;
-    if (r * 128 + first < T_x_512) y[t2] = narrow<f16>(x_in[r][0]);
+    const int t2 = t0 + ((r * 2 + (first >> 6)) & 3) * 64;
+    if (r * 128 + first < T_x_512) y[t2 + (int)(t1 + (long long)(r >> 1)) * 256] = narrow<f16>(x_in[r][0]);
   }
 }
 

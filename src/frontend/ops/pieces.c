@@ -1,9 +1,13 @@
 // Joining tensors, and taking them apart. The number of pieces is always known at compile time.
 #include <assert.h>
 #include <inttypes.h>
+#include <math.h>
 
 #include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
+
+// Each element of a concatenation chooses among its pieces. That costs too much with more than these.
+enum { MOST_CHOSEN = 24, MOST_UNKNOWN_EDGES = 8, SHORTEST_WRITTEN = 256 };
 
 static int piece_count(Context *c, int64_t count) {
   if (count > MAX_PIECES) fail(c, "%" PRId64 " pieces are too many; the limit is %d", count, MAX_PIECES);
@@ -44,12 +48,6 @@ const Value *stacked(Context *c, ValueList pieces, int dimension) {
   return joined(c, &shape, body, pieces);
 }
 
-static const Value *run_stack(Context *c, const Call *call) {
-  ValueList pieces = as_sequence(c, call->args[0], "the first argument of 'stack'");
-  int rank = pieces.count ? shape_of(pieces.items[0]).rank : 0;
-  return stacked(c, pieces, call->args[1] ? as_dimension(c, call->args[1], rank + 1) : 0);
-}
-
 // Where each piece starts, then where the last ends. Equal pieces give multiples, which later reshapes can factor.
 static Expr **piece_offsets(Context *c, ValueList pieces, int dimension) {
   Expr **offsets = NEW_ARRAY(c->arena, Expr *, pieces.count + 1), *first = pieces.items[0]->tensor->extents[dimension];
@@ -80,6 +78,55 @@ const Value *concatenated(Context *c, ValueList pieces, Type type, int d) {
   return joined(c, &shape, body, pieces);
 }
 
+// Whether the pieces are many, and each is worth a sweep of its own along memory.
+static bool has_many_long_pieces(const Value *whole, int count, int d) {
+  double elements = 1;
+  for (int i = d; i < whole->tensor->rank; i++)
+    elements *= expr_is_const(whole->tensor->extents[i]) ? (double)whole->tensor->extents[i]->integer : INFINITY;
+  return count > MOST_CHOSEN && elements >= (double)count * SHORTEST_WRITTEN;
+}
+
+static int unknown_edges(ValueList pieces, int d) {
+  int count = 0;
+  for (int i = 0; i < pieces.count; i++) {
+    const Expr *extent = pieces.items[i]->tensor->extents[d];
+    count += !expr_is_const(extent) && (!i || extent != pieces.items[i - 1]->tensor->extents[d]);
+  }
+  return count;
+}
+
+// The same concatenation, as one write for each piece.
+static const Value *piece_by_piece(Context *c, const Value *whole, ValueList pieces, int d) {
+  bool can_choose = unknown_edges(pieces, d) <= MOST_UNKNOWN_EDGES;
+  if (can_choose && !has_many_long_pieces(whole, pieces.count, d)) return whole;
+  Shape shape = shape_of(whole), axes = axes_of(c, shape.rank);
+  Expr **offsets = piece_offsets(c, pieces, d);
+  for (int i = 1; i <= pieces.count && !can_choose; i++)
+    offsets[i] = shape.at[d] = fold_unary(OP_ATOM, plus(offsets[i - 1], pieces.items[i - 1]->tensor->extents[d]));
+  Tensor *tensor = make_map(c, &shape, convert(expr_bool(c->pool, false), type_of(whole)))->tensor;
+  for (int i = 0; i < pieces.count; i++) {
+    Shape own = with_item(shape, d, pieces.items[i]->tensor->extents[d]);
+    Shape target = with_item(axes, d, plus(axes.at[d], offsets[i]));
+    Update update = update_over(&own, &target, element_as(c, pieces.items[i], &axes, type_of(whole)));
+    update.is_piece = true;
+    Expr *body = can_choose && i + 1 == pieces.count ? whole->tensor->body : NULL;
+    tensor = make_update(c, tensor_value(c, tensor, NO_STORAGE), update, body, whole)->tensor;
+  }
+  Value *written = arena_copy(c->arena, whole, sizeof *whole);
+  written->tensor = tensor;
+  return written;
+}
+
+static const Value *run_stack(Context *c, const Call *call) {
+  ValueList pieces = as_sequence(c, call->args[0], "the first argument of 'stack'"), slices = {0};
+  int rank = pieces.count ? shape_of(pieces.items[0]).rank : 0;
+  int d = call->args[1] ? as_dimension(c, call->args[1], rank + 1) : 0;
+  const Value *whole = stacked(c, pieces, d);
+  if (!has_many_long_pieces(whole, pieces.count, d)) return whole;
+  EACH(piece, pieces) append_value(c, &slices, unsqueezed(c, *piece, d));
+  return piece_by_piece(c, whole, slices, d);
+}
+
 // PyTorch passes over an empty vector, whatever the rank of the other pieces.
 static ValueList without_empty_vectors(Context *c, ValueList pieces) {
   bool has_matrix = false;
@@ -103,7 +150,8 @@ static const Value *run_cat(Context *c, const Call *call) {
   pieces = without_empty_vectors(c, pieces);
   int rank = shape_of(pieces.items[0]).rank;
   if (!rank) fail(c, "'cat' needs tensors with at least one dimension; use 'stack'");
-  return concatenated(c, pieces, type, call->args[1] ? as_dimension(c, call->args[1], rank) : 0);
+  int d = call->args[1] ? as_dimension(c, call->args[1], rank) : 0;
+  return piece_by_piece(c, concatenated(c, pieces, type, d), pieces, d);
 }
 
 static int split_dimension(Context *c, const Value *input, const Value *dim) {

@@ -17,7 +17,7 @@ Expr *define(KernelBuilder *builder, const char *name, Expr *value, Expr *limit)
 
 // Only constant bounds: accesses were proved in range on the digits, and more would only slow the prover down.
 static void assume_below(Lowering *lowering, Expr *variable, Expr *limit) {
-  int64_t most = facts_interval(lowering->builder->variant->facts, on_host(lowering->builder, limit)).high;
+  int64_t most = facts_interval(lowering->builder->facts, on_host(lowering->builder, limit)).high;
   facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), variable));
   if (most < INT32_MAX) facts_assume(lowering->facts, expr_with_int(OP_LT, variable, most));
 }
@@ -75,8 +75,7 @@ static void place_block(Lowering *lowering, Expr *block) {
     for (int b = 0; b < region->bands.count; b++) {
       const Band *band = &region->bands.items[b];
       lowering->layout.bands[b].block = constant(lowering, 0);
-      if (band->is_blocking == !pass &&
-          !prove(lowering->builder->variant->facts, expr_with_int(OP_LE, band->blocks, 1)))
+      if (band->is_blocking == !pass && !prove(lowering->builder->facts, expr_with_int(OP_LE, band->blocks, 1)))
         order[count++] = b;
     }
   Expr *stride = constant(lowering, 1), *parts = stride;
@@ -149,7 +148,7 @@ static void place_in_band(Lowering *lowering, Layout *layout, int b) {
   place->first = first;
   Expr *further = place->repeat ? expr_mul(place->repeat, band->threads) : constant(lowering, 0);
   place->local = simplified(lowering, expr_add(place->thread, further));
-  bool fits_exactly = prove(lowering->builder->variant->facts, expr_at_most(covered, band->tiles));
+  bool fits_exactly = prove(lowering->builder->facts, expr_at_most(covered, band->tiles));
   place->is_inside = fits_exactly ? expr_bool(lowering->pool, true)
                                   : simplified(lowering, expr_less(expr_add(first, further), band->tiles));
   Expr *rest = expr_add(first, further);

@@ -1,7 +1,7 @@
 // The index pass: one kernel for each launch of each variant, and the host plan that runs them.
 #include <string.h>
 
-#include "passes/index/lowering.h"
+#include "passes/index/params.h"
 
 static void add_roots(Arena *arena, const Block *block, ExprList *roots) {
   EACH(statement, block->statements) {
@@ -40,31 +40,64 @@ static Expr *coordinate(KernelBuilder *builder, const char *name, Expr **in_kern
   return define(builder, name, *in_kernel, NULL);
 }
 
-// Regions take consecutive stretches of the grid.
-static void lower_regions(KernelBuilder *builder, const Launch *launch, Block *body) {
-  Expr *start = expr_index(builder->pool, 0);
+static Expr *if_chosen(const Region *region, Expr *count) {
+  return region->is_chosen ? expr_select(region->is_chosen, count, expr_index(count->pool, 0)) : count;
+}
+
+// A block number as the kernel has it. The launcher checks that the whole grid fits in 32 bits.
+static Expr *block_number(KernelBuilder *builder, Expr *value, int region) {
+  if (expr_is_const(value)) return value;
+  const char *name = arena_printf(builder->arena, "region%d_end", region);
+  return define(builder, name, scalar_param(builder, value, TYPE_INDEX32, name), NULL);
+}
+
+// Where each region's blocks end. Regions take consecutive stretches of the grid.
+static Expr **region_ends(KernelBuilder *builder, const Launch *launch) {
+  Expr **ends = NEW_ARRAY(builder->arena, Expr *, launch->regions.count), *total = expr_index(builder->pool, 0);
   for (int i = 0; i < launch->regions.count; i++) {
     const Region *region = launch->regions.items[i];
-    Facts *facts = builder->variant->facts;
-    Expr *end = simplify_expr(facts, expr_add(start, region->blocks)), *block = builder->block;
-    Block *into = body;
-    if (launch->regions.count > 1) {
-      Stmt choice = {.kind = STMT_IF, .body = NEW(builder->arena, Block)};
-      choice.comment = arena_printf(builder->arena, "Region %d: %s.", i + 1, region->summary);
-      Expr *is_inside = i + 1 < launch->regions.count ? expr_less(block, end) : expr_at_most(start, block);
-      PUSH(builder->arena, &choice.operands, is_inside);
-      Block head = {0};
-      PUSH(builder->arena, &head.statements, choice);
-      hoist_and_narrow(builder, facts, &head);
-      PUSH(builder->arena, &body->statements, head.statements.items[0]);
-      into = choice.body;
-      if (i) block = define(builder, "region_block", simplify_expr(facts, expr_sub(block, start)), NULL);
-    }
-    lower_region(builder, region, block, into);
-    if (i + 1 < launch->regions.count) PUSH(builder->arena, &into->statements, (Stmt){.kind = STMT_RETURN});
-    start = end;
+    Expr *blocks = on_host(builder, if_chosen(region, region->blocks));
+    // Left as a chain, the sums share their terms.
+    total = expr_is_const(total) ? on_host(builder, expr_add(total, blocks)) : expr_add(total, blocks);
+    if (i + 1 < launch->regions.count) ends[i] = block_number(builder, total, i + 1);
   }
-  builder->step->blocks = start;
+  builder->step->blocks = total;
+  return ends;
+}
+
+// Appends an `if`, and gives its body.
+static Block *add_branch(KernelBuilder *builder, Block *into, Expr *condition, const char *comment) {
+  Stmt branch = {.kind = STMT_IF, .body = NEW(builder->arena, Block), .comment = comment};
+  PUSH(builder->arena, &branch.operands, condition);
+  Block head = {0};
+  PUSH(builder->arena, &head.statements, branch);
+  hoist_and_narrow(builder, builder->facts, &head);
+  PUSH(builder->arena, &into->statements, head.statements.items[0]);
+  return branch.body;
+}
+
+// A block finds its region in two steps where there are many: first the batch, then the region in it.
+static void lower_regions(KernelBuilder *builder, const Launch *launch, Block *body) {
+  enum { BATCH = 8 };
+  int count = launch->regions.count;
+  Facts *facts = builder->facts = builder->variant->facts;
+  Expr **ends = region_ends(builder, launch);
+  Block *batch = body;
+  for (int i = 0; i < count; i++) {
+    const Region *region = launch->regions.items[i];
+    Expr *block = builder->block;
+    if (i % BATCH == 0)
+      batch = i + BATCH < count ? add_branch(builder, body, expr_less(block, ends[i + BATCH - 1]), NULL) : body;
+    Block *into = batch;
+    if (count > 1)
+      into = add_branch(builder, batch, ends[i] ? expr_less(block, ends[i]) : expr_at_most(ends[i - 1], block),
+                        arena_printf(builder->arena, "Region %d: %s.", i + 1, region->summary));
+    if (i) block = define(builder, "region_block", simplify_expr(facts, expr_sub(block, ends[i - 1])), NULL);
+    if (region->facts) builder->facts = region->facts;
+    lower_region(builder, region, block, into);
+    builder->facts = facts;
+    if (ends[i]) PUSH(builder->arena, &into->statements, (Stmt){.kind = STMT_RETURN});
+  }
 }
 
 // Pointers first, as people write them.
@@ -121,7 +154,7 @@ static void describe(Kernel *kernel, Step *step, const Launch *launch) {
   EACH(region, launch->regions) {
     if ((*region)->max_threads > kernel->max_threads) kernel->max_threads = (*region)->max_threads;
     if ((*region)->min_blocks < kernel->min_blocks) kernel->min_blocks = (*region)->min_blocks;
-    step->bytes_moved = expr_add(step->bytes_moved, (*region)->bytes_moved);
+    step->bytes_moved = expr_add(step->bytes_moved, if_chosen(*region, (*region)->bytes_moved));
   }
 }
 

@@ -17,6 +17,7 @@ typedef struct {
   Pool *pool;
   Arena *arena;
   ScheduledVariant *variant;
+  Facts *facts; // about the host, where the region at hand runs
   Kernel *kernel;
   Step *step;
   Expr *thread, *warp, *block;

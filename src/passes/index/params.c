@@ -6,14 +6,14 @@
 enum { SMALL_FACTOR = 64 };
 
 Expr *on_host(KernelBuilder *builder, Expr *e) {
-  return simplify_expr(builder->variant->facts, expr_substitute(e, &builder->variant->derived));
+  return simplify_expr(builder->facts, expr_substitute(e, &builder->variant->derived));
 }
 
 // The guard's limits are kept out of the facts, each of which would cost the prover its memos.
 bool fits_32_bits(KernelBuilder *builder, Expr *e) {
   ScheduledVariant *variant = builder->variant;
   e = on_host(builder, e);
-  Interval range = facts_interval(variant->facts, e);
+  Interval range = facts_interval(builder->facts, e);
   if (range.low >= -GUARDED && range.high <= GUARDED) return true;
   if (variant->is_general || range.low > GUARDED || range.high < -GUARDED) return false;
   if (range.high > GUARDED) expr_list_add_once(&variant->guard, expr_with_int(OP_LE, e, GUARDED));
@@ -67,7 +67,9 @@ const char *spelled(Arena *arena, const Expr *e, int room) {
 }
 
 Expr *scalar_param(KernelBuilder *builder, Expr *value, Type type, const char *name) {
-  if (!map_get(&builder->scalars, value)) {
+  // What is narrow under one region's guard need not be under the next one's.
+  const Expr *known = map_get(&builder->scalars, value);
+  if (!known || (known->type == TYPE_INDEX32 && type == TYPE_INDEX)) {
     if (!name) name = map_get(&builder->names, value);
     if (!name) name = spelled(builder->arena, value, 3);
     if (name && *name >= '0' && *name <= '9')
@@ -90,7 +92,7 @@ bool may_be_huge(KernelBuilder *builder, Expr *e) {
     ExprList factors = operands_of(OP_MUL, *term);
     bool is_scaled =
         factors.count == 2 && expr_is_const(factors.items[0]) && llabs(factors.items[0]->integer) <= SMALL_FACTOR;
-    if (factors.count > 1 && !is_scaled) return facts_interval(builder->variant->facts, e).high > GUARDED;
+    if (factors.count > 1 && !is_scaled) return facts_interval(builder->facts, e).high > GUARDED;
   }
   return false;
 }

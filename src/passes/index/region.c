@@ -50,7 +50,7 @@ static const Region *with_settled_bands(KernelBuilder *builder, const Region *re
     for (int i = 0; i < COUNT_OF(counts); i++)
       if (expr_is_const(on_host(builder, *counts[i]))) *counts[i] = on_host(builder, *counts[i]);
     bool is_fixed = expr_is_const(band->threads) && expr_is(band->blocks, 1) && band->is_blocking;
-    int64_t most = is_fixed ? facts_interval(builder->variant->facts, on_host(builder, band->tiles)).high : 0;
+    int64_t most = is_fixed ? facts_interval(builder->facts, on_host(builder, band->tiles)).high : 0;
     while (is_fixed && band->repeat > 1 && (band->repeat - 1) * band->threads->integer >= most) band->repeat--;
     Expr *covered = expr_mul(band->blocks, expr_with_int(OP_MUL, band->threads, band->repeat));
     band->is_looped = band->is_looped && !expr_is(on_host(builder, expr_at_most(band->tiles, covered)), true);
@@ -67,7 +67,7 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
                          .pool = builder->pool,
                          .arena = builder->arena,
                          .region = with_settled_bands(builder, region),
-                         .facts = facts_copy(builder->variant->facts),
+                         .facts = facts_copy(builder->facts),
                          .digit_use = empty,
                          .loop_use = empty,
                          .labels = empty,

@@ -101,6 +101,8 @@ Congruence congruence_of(Knowledge *k, Expr *e) {
   map_put(&k->memos.congruences, e, memo);
   Knowledge *delegate = delegate_for(k, e);
   *memo = delegate ? congruence_of(delegate, e) : operation_congruence(k, e);
+  const Expr *alignment = e->op == OP_VAR ? map_get(&k->alignments, e) : NULL;
+  if (alignment) *memo = congruence(alignment->integer, 0);
   if (k->dividing_depth == MAX_DIVIDING_DEPTH) return *memo;
   k->dividing_depth++;
   EACH(multiple, k->multiples) {

@@ -116,6 +116,7 @@ static Interval arithmetic_interval(Knowledge *k, Expr *e) {
   switch (e->op) {
   case OP_ADD: return sum_interval(k, e);
   case OP_MUL: return product_interval(k, e);
+  case OP_ATOM: return interval_of(k, e->args[0]);
   case OP_ABS: return absolute(interval_of(k, e->args[0]));
   case OP_FLOOR_DIV:
   case OP_PLAIN_DIV: return quotient_interval(k, e);

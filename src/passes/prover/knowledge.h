@@ -11,6 +11,12 @@ typedef struct {
   Expr *quotient; // the atom `value // modulus`, where the value is a monomial; otherwise NULL
 } Multiple;
 
+// A list, newest first, whose tail older knowledge shares.
+typedef struct Assumed {
+  Expr *condition;
+  const struct Assumed *earlier;
+} Assumed;
+
 typedef struct {
   Map rewritten[STAGE_COUNT], intervals, congruences, signs, relations;
 } Memos;
@@ -24,12 +30,14 @@ struct Knowledge {
   Knowledge *same_sizes;   // the earliest one that knows all that this one does about host expressions
   int horizon;             // the depth below which that one's answers stand
   Map successors;          // from a condition to the knowledge that includes it
-  ExprList assumed;        // to be learnt again when something in them is replaced
+  const Assumed *assumed;  // to be learnt again when something in them is replaced
   Map bounds;              // from a polynomial without a constant to its Interval
   Map replacements;        // from an atom, a monomial or a condition to what it equals
   ExprList products;       // the monomials among those
   ExprList relations;      // polynomials that are not negative
   VEC(Multiple) multiples;
+  Map alignments;        // from an address to a constant that divides it. There are too many for that list.
+  ExprList open;         // the `or`s and `!=`s among the assumed
   bool is_contradictory; // only while a fact is being learnt
   bool has_refused;      // it left out an assumption that contradicted the others
   int learning_budget, rewriting_depth, dividing_depth;

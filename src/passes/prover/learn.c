@@ -33,15 +33,30 @@ static bool mentions(Expr *e, const Expr *part) {
   return mentions_unseen(e, part, &(Map){.arena = pool_arena(e->pool)});
 }
 
-// Removes and returns those that mention `part` within reach. Older knowledge may share the list's storage.
+static bool is_about(Expr *e, const Expr *part) { return e->depth <= part->depth + 2 * REACH && mentions(e, part); }
+
+// Removes and returns those that are about `part`. Older knowledge may share the list's storage.
 static ExprList take_mentioning(ExprList *list, const Expr *part) {
   ExprList taken = {0}, kept = {0};
   EACH(e, *list) {
-    ExprList *side = (*e)->depth <= part->depth + 2 * REACH && mentions(*e, part) ? &taken : &kept;
+    ExprList *side = is_about(*e, part) ? &taken : &kept;
     PUSH(pool_arena(part->pool), side, *e);
   }
   *list = kept;
   return taken;
+}
+
+static const Assumed *with_assumed(const Assumed *earlier, Expr *condition) {
+  return arena_copy(pool_arena(condition->pool), &(Assumed){condition, earlier}, sizeof(Assumed));
+}
+
+// The list without the conditions that are about `part`. Those go to `taken`, oldest first.
+static const Assumed *take_assumed(const Assumed *list, const Expr *part, ExprList *taken) {
+  if (!list) return NULL;
+  const Assumed *earlier = take_assumed(list->earlier, part, taken);
+  if (!is_about(list->condition, part)) return earlier == list->earlier ? list : with_assumed(earlier, list->condition);
+  PUSH(pool_arena(part->pool), taken, list->condition);
+  return earlier;
 }
 
 static void learn_within(Knowledge *k, Expr *e, Interval range) {
@@ -58,7 +73,9 @@ static void replace(Knowledge *k, Expr *old, Expr *value) {
   if (old->on_host) k->host = k;
   if (old->on_host && old->depth < k->horizon) k->horizon = old->depth;
   note_news_about(k, old);
-  ExprList stale = take_mentioning(&k->assumed, old);
+  ExprList stale = {0};
+  k->assumed = take_assumed(k->assumed, old, &stale);
+  take_mentioning(&k->open, old);
   if (old->type == TYPE_INDEX) learn_within(k, value, range);
   EACH(condition, stale) learn(k, *condition);
 }
@@ -72,6 +89,11 @@ static void learn_multiple(Knowledge *k, Expr *value, Expr *modulus) {
     }
     int64_t known = divisor_of(k, value);
     if (known) modulus = poly_scale(modulus, known / gcd(known, modulus->integer));
+  }
+  if (value->op == OP_VAR && value->var->kind == VAR_ADDRESS && expr_is_const(modulus) && modulus->integer > 0) {
+    map_put(&k->alignments, value, modulus);
+    note_news_about(k, value);
+    return;
   }
   Expr *quotient = expr_div(value, modulus);
   bool is_monomial = value->op != OP_ADD && term_coefficient(value) == 1;
@@ -298,7 +320,8 @@ static void learn(Knowledge *k, Expr *condition) {
   } else if (condition->op == OP_AND) {
     for (int i = 0; i < condition->count; i++) learn(k, condition->args[i]);
   } else {
-    PUSH(pool_arena(k->pool), &k->assumed, condition);
+    k->assumed = with_assumed(k->assumed, condition);
+    if (condition->op == OP_OR || condition->op == OP_NE) PUSH(pool_arena(k->pool), &k->open, condition);
     if (!is_index_comparison(condition))
       learn_truth(k, condition);
     else if (condition->op == OP_EQ)
@@ -312,9 +335,9 @@ static void learn(Knowledge *k, Expr *condition) {
 
 // A later fact can rule out an alternative of an earlier `or`, or give an earlier `!=` a sign.
 static void revisit_open_facts(Knowledge *k) {
-  ExprList assumed = k->assumed;
-  EACH(fact, assumed) {
-    if (((*fact)->op != OP_OR && (*fact)->op != OP_NE) || !map_get(&k->replacements, *fact)) continue;
+  ExprList facts = k->open;
+  EACH(fact, facts) {
+    if (!map_get(&k->replacements, *fact)) continue;
     if ((*fact)->op == OP_NE) {
       Expr *gap = is_index_comparison(*fact) ? comparison_gap(*fact) : NULL;
       if (gap && interval_of(k, gap).low == 0) learn_nonnegative(k, poly_offset(gap, -1));
@@ -332,7 +355,7 @@ Knowledge *knowledge_new(Pool *pool) {
   Arena *arena = pool_arena(pool);
   Knowledge *k = NEW(arena, Knowledge);
   *k = (Knowledge){.pool = pool, .host = k, .same_sizes = k};
-  k->successors = k->bounds = k->replacements = (Map){.arena = arena};
+  k->successors = k->alignments = k->bounds = k->replacements = (Map){.arena = arena};
   forget_memos(k);
   return k;
 }
@@ -340,10 +363,11 @@ Knowledge *knowledge_new(Pool *pool) {
 static Knowledge *successor_of(const Knowledge *k) {
   Knowledge *next = arena_copy(pool_arena(k->pool), k, sizeof *k);
   next->successors = (Map){.arena = pool_arena(k->pool)};
-  next->bounds = map_copy(&k->bounds);
-  next->replacements = map_copy(&k->replacements);
+  next->bounds = map_extending(&k->bounds);
+  next->replacements = map_extending(&k->replacements);
+  next->alignments = map_extending(&k->alignments);
   // A full list moves before it grows, so the two can share their storage until then.
-  next->assumed.capacity = k->assumed.count;
+  next->open.capacity = k->open.count;
   next->products.capacity = k->products.count;
   next->relations.capacity = k->relations.count;
   next->multiples.capacity = k->multiples.count;

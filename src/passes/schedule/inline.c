@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "passes/schedule/checkpoints.h"
+#include "passes/schedule/fan_in.h"
 #include "passes/schedule/inliner.h"
 #include "passes/schedule/layers.h"
 
@@ -143,8 +144,7 @@ static bool reads_each_once(Space *space, const Tensor *tensor, const ExprList *
 // The operations that so many copies of the tensor add. One that is larger than the space has more to begin with.
 static double repeated_cost(Space *space, const Tensor *tensor, int copies) {
   Planner *planner = space->planner;
-  double elements = 1, taps = 1;
-  for (int d = 0; d < tensor->rank; d++) elements *= estimate(planner, tensor->extents[d]);
+  double elements = estimated_elements(planner, tensor), taps = 1;
   for (int d = 0; d < tensor->inner_rank; d++) taps *= estimate(planner, tensor->extents[tensor->rank + d]);
   double larger = fmax(1, floor(elements / estimate(planner, volume(planner, &space->digits, ~0ULL))));
   double cost = reduces_windows(planner, tensor) ? taps * (expression_cost(planner, tensor->body) + 1)
@@ -167,6 +167,8 @@ static void inline_tensor(Inliner *inliner, Tensor *tensor) {
       repeated_cost(inliner->space, tensor, copies) > MOST_REPEATED_COST &&
       !reads_each_once(inliner->space, tensor, reads) && !holds_all_read(inliner->space, tensor, reads))
     obstruct(inliner, tensor, "would be computed too many times over");
+  else if (gathers_too_much(inliner->space, tensor, copies))
+    obstruct(inliner, tensor, "would make each thread gather too many elements");
   for (int i = 0; i < reads->count; i++) {
     // What planning puts in a tensor's place takes its turn too.
     Expr *body = body_of(inliner, reads->items[i]);
@@ -198,8 +200,10 @@ static void add_store(Inliner *inliner, const Member *member, Buffer *buffer, Ex
   Space *space = inliner->space;
   const Sink *sink = member->sink;
   int first = sink->partial != NULL; // a block's part is always in range
-  Expr *condition = expr_and(in_range(space, kept_rank(sink), member->axes, sink->domain),
-                             in_range(space, buffer->rank - first, member->target + first, buffer->shape + first));
+  Expr *condition = in_range(space, kept_rank(sink), member->axes, sink->domain);
+  if (!sink->is_in_range)
+    condition =
+        expr_and(condition, in_range(space, buffer->rank - first, member->target + first, buffer->shape + first));
   if (sink->condition) condition = expr_and(condition, at_axes(space, sink->condition, sink->rank, member->axes));
   note_layer(space, buffer, member->target);
   Store store = {.buffer = buffer, .digits = member_digits(space, member, 0, kept_rank(sink))};

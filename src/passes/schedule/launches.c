@@ -1,10 +1,10 @@
 #include "passes/schedule/launches.h"
 
+#include "passes/schedule/alternatives.h"
 #include "passes/schedule/crossings.h"
 #include "passes/schedule/products.h"
-#include "passes/schedule/region.h"
 
-enum { WORKSPACE_ALIGNMENT = 256, MOST_REGIONS = 48 };
+enum { WORKSPACE_ALIGNMENT = 256, MOST_REGIONS = 64 };
 
 // Stretches of the workspace. A buffer takes over one whose earlier buffers are dead.
 typedef struct {
@@ -25,7 +25,10 @@ static bool uses(const Group *group, const Buffer *buffer) {
 
 static void lay_out_workspace(Planner *planner, const GroupList *groups) {
   VEC(Slot) slots = {0};
-  Map placed = {.arena = planner->arena};
+  Map placed = {.arena = planner->arena}, at_most = placed;
+  EACH(sink, planner->sinks) {
+    if ((*sink)->parts) map_put(&at_most, (*sink)->parts, (*sink)->most_parts);
+  }
   EACH(group, *groups) {
     EACH(each, planner->buffers) {
       Buffer *buffer = *each;
@@ -35,8 +38,8 @@ static void lay_out_workspace(Planner *planner, const GroupList *groups) {
       while (i < slots.count && slots.items[i].last_level >= group->level) i++;
       if (i == slots.count) PUSH(planner->arena, &slots, (Slot){.bytes = number(planner, 0)});
       Slot *slot = &slots.items[i];
-      slot->bytes = on_sizes(
-          planner, expr_max(slot->bytes, expr_with_int(OP_MUL, buffer->elements, type_bytes(buffer->storage))));
+      Expr *bytes = expr_with_int(OP_MUL, expr_substitute(buffer->elements, &at_most), type_bytes(buffer->storage));
+      slot->bytes = on_sizes(planner, expr_max(slot->bytes, bytes));
       PUSH(planner->arena, &slot->buffers, buffer);
       EACH(user, *groups) slot->last_level = uses(user, buffer) ? user->level : slot->last_level;
     }
@@ -52,15 +55,25 @@ static void lay_out_workspace(Planner *planner, const GroupList *groups) {
   planner->variant.workspace_bytes = used;
 }
 
-static void define_parts(Planner *planner, const Group *group, const Region *region) {
+static Expr *parts_of(Planner *planner, const Region *region) {
   Expr *parts = number(planner, 1);
   EACH(band, region->bands) {
     if (band->set & reduced_digits(&region->reductions, REDUCE_PARTIAL)) parts = expr_mul(parts, band->blocks);
   }
-  parts = on_sizes(planner, expr_with_int(OP_MAX, parts, 1));
+  return expr_substitute(on_sizes(planner, expr_with_int(OP_MAX, parts, 1)), &planner->variant.derived);
+}
+
+static void define_parts(Planner *planner, const Group *group, const RegionList *alternatives) {
+  Expr *parts = parts_of(planner, alternatives->items[alternatives->count - 1]), *most = parts;
+  for (int i = alternatives->count - 2; i >= 0; i--) {
+    const Region *region = alternatives->items[i];
+    parts = expr_select(region->is_chosen, parts_of(planner, region), parts);
+    most = expr_max(most, parts_of(planner, region));
+  }
   EACH(sink, group->sinks) {
-    if ((*sink)->parts)
-      map_put(&planner->variant.derived, (*sink)->parts, expr_substitute(parts, &planner->variant.derived));
+    if (!(*sink)->parts) continue;
+    map_put(&planner->variant.derived, (*sink)->parts, parts);
+    map_put(&planner->variant.derived, (*sink)->most_parts, most);
   }
 }
 
@@ -91,8 +104,35 @@ static bool drains_workspace(const Group *group, const Region *region) {
   return group->level > 0 && reduced;
 }
 
-static bool has_room(const Launch *launch, const Region *region) {
-  if (launch->product || launch->regions.count == MOST_REGIONS || region->shared_bytes > shared_room(launch))
+static void choose_cache_hints(Planner *planner, const GroupList *groups, const Group *group, Region *region) {
+  region->runs_backwards &= !region->cluster;
+  region->evicts_early = knob(planner->options, "evict", region->evicts_early ? 2 : 1) == 2;
+  bool is_read_again = false;
+  EACH(later, *groups)
+  is_read_again |= later->level > group->level && later->space && shares_large_input(planner, group, later);
+  bool passes =
+      region->reductions.count == 1 && (is_read_again || fills_workspace(group) || drains_workspace(group, region));
+  region->loads_pass = knob(planner->options, "pass", passes ? 2 : 1) == 2;
+  region->keeps_last_loads = is_read_again;
+}
+
+static RegionList schedule_group(Planner *planner, const GroupList *groups, const Group *group, const Launch *beside) {
+  Region *region = region_of_space(group->space);
+  EACH(earlier, *groups) {
+    region->runs_backwards |=
+        earlier->level < group->level && !region->part && shares_large_input(planner, earlier, group);
+  }
+  if (planner->has_own_guards) return schedule_alternatives(planner, region, groups->count);
+  bool is_followed = group + 1 < groups->items + groups->count && group[1].level == group->level;
+  schedule_region(planner, region, beside, is_followed);
+  RegionList only = {0};
+  PUSH(planner->arena, &only, region);
+  return only;
+}
+
+static bool has_room(const Launch *launch, const Region *region, int choice) {
+  if (launch->product || launch->choice != choice || launch->regions.count == MOST_REGIONS ||
+      region->shared_bytes > shared_room(launch))
     return false;
   return launch->regions.items[0]->threads == region->threads && launch->regions.items[0]->cluster == region->cluster;
 }
@@ -104,35 +144,26 @@ bool add_launches(Planner *planner, const GroupList *groups) {
   int level_start = 0;
   EACH(group, *groups) {
     if (group > groups->items && group[-1].level < group->level) level_start = variant->launches.count;
-    const char *reason = variant->launches.count == level_start ? group->reason : "its blocks have another shape";
+    const Launch *beside = variant->launches.count > level_start ? &variant->launches.items[level_start] : NULL;
+    const char *reason = beside ? "its blocks have another shape" : group->reason;
     if (!group->space) {
       PUSH(planner->arena, &variant->launches,
            (Launch){.product = product_of_call(planner, group->sinks.items[0]), .reason = reason});
       continue;
     }
-    bool runs_backwards = false;
-    EACH(earlier, *groups)
-    runs_backwards |= earlier->level < group->level && shares_large_input(planner, earlier, group);
-    Region *region = region_of_space(group->space);
-    const Launch *beside = variant->launches.count > level_start ? &variant->launches.items[level_start] : NULL;
-    bool is_followed = group + 1 < groups->items + groups->count && group[1].level == group->level;
-    region->runs_backwards = runs_backwards && !region->part;
-    schedule_region(planner, region, beside, is_followed);
-    if (reenters_a_loop(planner, region)) return false;
-    region->runs_backwards &= !region->cluster;
-    region->evicts_early = knob(planner->options, "evict", region->evicts_early ? 2 : 1) == 2;
-    bool is_read_again = false;
-    EACH(later, *groups)
-    is_read_again |= later->level > group->level && later->space && shares_large_input(planner, group, later);
-    bool passes =
-        region->reductions.count == 1 && (is_read_again || fills_workspace(group) || drains_workspace(group, region));
-    region->loads_pass = knob(planner->options, "pass", passes ? 2 : 1) == 2;
-    region->keeps_last_loads = is_read_again;
-    define_parts(planner, group, region);
-    int i = level_start;
-    while (i < variant->launches.count && !has_room(&variant->launches.items[i], region)) i++;
-    if (i == variant->launches.count) PUSH(planner->arena, &variant->launches, (Launch){.reason = reason});
-    PUSH(planner->arena, &variant->launches.items[i].regions, region);
+    RegionList alternatives = schedule_group(planner, groups, group, beside);
+    for (int choice = 0; choice < alternatives.count; choice++) {
+      Region *region = alternatives.items[choice];
+      if (reenters_a_loop(planner, region)) return false;
+      choose_cache_hints(planner, groups, group, region);
+      int i = level_start;
+      while (i < variant->launches.count && !has_room(&variant->launches.items[i], region, choice)) i++;
+      if (choice) reason = "it takes the tensors that the launch before does not suit";
+      if (i == variant->launches.count)
+        PUSH(planner->arena, &variant->launches, (Launch){.reason = reason, .choice = choice});
+      PUSH(planner->arena, &variant->launches.items[i].regions, region);
+    }
+    define_parts(planner, group, &alternatives);
   }
   finish_products(planner);
   return true;

@@ -344,7 +344,8 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
   }
   draft.results = result_digits(&draft, &all);
   draft.is_lesser = planner->has_major_region && is_lesser_work(planner, &region->digits);
-  if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading && !draft.is_lesser)
+  if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading && !draft.is_lesser &&
+      !planner->has_own_guards)
     draft.is_small = ask(planner, expr_with_int(OP_LE, volume(planner, &region->digits, ~0ULL), SMALL_ELEMENTS));
   for (Region blank = *region;; *region = blank, draft.picks_in_thread = true) {
     choose_tile(&draft);

@@ -86,6 +86,12 @@ bool ask(Planner *planner, Expr *condition) {
   return answer;
 }
 
+bool next_answers(Answers *answers) {
+  while (answers->count && !answers->items[answers->count - 1]) answers->count--;
+  if (answers->count) answers->items[answers->count - 1] = false;
+  return answers->count;
+}
+
 static double guess(Planner *planner, Expr *e, int depth) {
   if (expr_is_const(e)) return (double)e->integer;
   if (e->op == OP_VAR && e->var->kind == VAR_STRIDE) {
@@ -132,15 +138,28 @@ Expr *inner_volume(Planner *planner, const Tensor *tensor) {
   return on_sizes(planner, elements);
 }
 
-bool is_lesser_work(Planner *planner, const DigitList *digits) {
-  double work = estimate(planner, volume(planner, digits, ~0ULL));
+double estimated_elements(Planner *planner, const Tensor *tensor) {
+  double elements = 1;
+  for (int d = 0; d < tensor->rank; d++) elements *= estimate(planner, tensor->extents[d]);
+  return elements;
+}
+
+static const Tensor *largest_input(Planner *planner) {
+  const Tensor *largest = NULL;
+  double most = 0;
   EACH(tensor, planner->graph->tensors) {
-    double elements = 1;
-    if ((*tensor)->kind != TENSOR_INPUT) continue;
-    for (int d = 0; d < (*tensor)->rank; d++) elements *= estimate(planner, (*tensor)->extents[d]);
-    if (elements > LESSER_WORK * work) return true;
+    double elements = (*tensor)->kind == TENSOR_INPUT ? estimated_elements(planner, *tensor) : 0;
+    if (elements <= most) continue;
+    most = elements;
+    largest = *tensor;
   }
-  return false;
+  return largest;
+}
+
+bool is_lesser_work(Planner *planner, const DigitList *digits) {
+  if (!planner->largest_input) planner->largest_input = largest_input(planner);
+  double work = estimate(planner, volume(planner, digits, ~0ULL));
+  return planner->largest_input && estimated_elements(planner, planner->largest_input) > LESSER_WORK * work;
 }
 
 // Of each architecture's largest part. It fixes how sums are split, so it must not come from the device.
@@ -161,9 +180,9 @@ int threads_per_sm(const Planner *planner) {
 }
 
 int largest_cluster(const Planner *planner) {
-  int arch = planner->options->arch, largest = arch < 90                                     ? 1
-                                               : arch < 110 && !planner->variant.is_stand_in ? 2 * PORTABLE_CLUSTER
-                                                                                             : PORTABLE_CLUSTER;
+  int arch = planner->options->arch;
+  bool has_stand_in = !planner->variant.is_stand_in && !planner->has_own_guards;
+  int largest = arch < 90 ? 1 : arch < 110 && has_stand_in ? 2 * PORTABLE_CLUSTER : PORTABLE_CLUSTER;
   int wanted = knob(planner->options, "cluster", largest);
   return wanted < largest ? wanted : largest;
 }

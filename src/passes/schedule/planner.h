@@ -23,13 +23,15 @@ typedef struct {
   Arena *arena;
   Mode mode;
   bool mode_was_used;
-  bool has_major_region; // one that walks about as much as the largest input
+  bool has_own_guards;         // each region has; see alternatives.h
+  bool has_major_region;       // one that walks about as much as the largest input
+  const Tensor *largest_input; // NULL until it is needed
   ScheduledVariant variant;
   // The answers to give to the first open questions. Later ones get "yes", and are appended, up to `most_questions`.
   Answers *answers;
   int asked, most_questions;
   bool is_rare;       // only a misaligned pointer or an unusual size gets this far
-  bool is_second_try; // it cuts between reductions that cross, and copies versions, as the first found no order
+  bool is_second_try; // the first found no order, so this one cuts between reductions that cross, and copies versions
 
   TensorList tensors; // the graph's, then those that planning makes
   VEC(Sink *) sinks;
@@ -43,6 +45,7 @@ typedef struct {
   Map links;         // a chained sum -> its first position and the next, as Expr *[2] over its axes
   Map writer_tables; // indices -> the Tensor that says which slot writes each row
   Map costs;         // Tensor -> int, for the inliner
+  Map fan_ins;       // the memo of fan_in.c
   Map chains;        // Tensor -> the chains of reductions behind it
   Map digit_use;     // memo of `variables_in`
 } Planner;
@@ -50,6 +53,8 @@ typedef struct {
 // Whether to specialise for `condition`, which then joins the guard. Planning runs again for the other answer, as far
 // as the budget of variants goes, so what follows "no" must be right at every size.
 bool ask(Planner *planner, Expr *condition);
+// Turns the last "yes" into "no", and drops the answers after it. False when all were "no".
+bool next_answers(Answers *answers);
 // Adds `condition` to the guard with no alternative in this mode, unless it cannot hold.
 bool assume(Planner *planner, Expr *condition);
 bool is_known(Planner *planner, Expr *condition);
@@ -57,6 +62,7 @@ Expr *on_sizes(Planner *planner, Expr *e);
 Expr *number(const Planner *planner, int64_t value);
 // A guess at a host value's magnitude, to compare amounts of work.
 double estimate(Planner *planner, Expr *e);
+double estimated_elements(Planner *planner, const Tensor *tensor);
 // The product of the extents of those digits that are in `set`.
 Expr *volume(Planner *planner, const DigitList *digits, VarSet set);
 // The number of a tensor's elements, which for a reduction are its results.

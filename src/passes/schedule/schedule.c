@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ir/expr_print.h"
+#include "passes/schedule/alternatives.h"
 #include "passes/schedule/arithmetic.h"
 #include "passes/schedule/invariance.h"
 #include "passes/schedule/launches.h"
@@ -37,7 +38,7 @@ static int questions_within_budget(const Graph *graph) {
 typedef struct {
   Mode mode;
   Answers *answers;
-  bool explores, is_rare, is_second_try;
+  bool explores, is_rare, is_second_try, has_own_guards;
   ScheduledVariant *replaced; // NULL, or the variant with large clusters whose guard this one starts from
 } Attempt;
 
@@ -58,6 +59,7 @@ static bool plan_variant(Program *program, Attempt attempt) {
                          attempt.explores && !attempt.is_rare ? questions_within_budget(concrete->graph) : 0,
                      .is_rare = attempt.is_rare || mode == MODE_GENERAL,
                      .is_second_try = attempt.is_second_try,
+                     .has_own_guards = attempt.has_own_guards,
                      .variant = {.facts = concrete->facts,
                                  .is_general = mode == MODE_GENERAL,
                                  .is_stand_in = attempt.replaced != NULL,
@@ -71,6 +73,7 @@ static bool plan_variant(Program *program, Attempt attempt) {
                      .shortened = empty,
                      .writer_tables = empty,
                      .costs = empty,
+                     .fan_ins = empty,
                      .chains = empty,
                      .digit_use = empty};
   if (attempt.replaced) {
@@ -89,8 +92,8 @@ static bool plan_variant(Program *program, Attempt attempt) {
   return true;
 }
 
-// Gives whether it took a second try, with cuts between the reductions that cross.
-static bool plan_with_cuts_if_needed(Program *program, Attempt attempt) {
+// Gives whether it took a second try.
+static bool plan_until_ordered(Program *program, Attempt attempt) {
   if (plan_variant(program, attempt)) return false;
   attempt.is_second_try = true;
   bool is_planned = plan_variant(program, attempt);
@@ -103,13 +106,6 @@ static bool has_large_clusters(const ScheduledVariant *variant) {
     if (launch->regions.count && launch->regions.items[0]->has_large_clusters) return true;
   }
   return false;
-}
-
-// Turns the last "yes" into "no", and drops the answers after it. False when all were "no".
-static bool next_answers(Answers *answers) {
-  while (answers->count && !answers->items[answers->count - 1]) answers->count--;
-  if (answers->count) answers->items[answers->count - 1] = false;
-  return answers->count;
 }
 
 // Whether every launch that passes the first variant's tests of sizes could pass it whole, given aligned pointers.
@@ -142,10 +138,10 @@ static void dump(const Program *program) {
   }
 }
 
-// Gives whether any variant needed a second try, with cuts between the reductions that cross.
+// Gives whether any variant needed a second try.
 static bool plan_variants(Program *program, bool is_second_try) {
   program->schedules = NEW(pool_arena(program->graph->pool), Schedules);
-  bool has_cut = false;
+  bool has_retried = false;
   int tensors = program->likely.graph->tensors.count;
   for (Mode mode = MODE_VECTOR; mode <= MODE_GENERAL; mode++) {
     bool is_costly = (program->schedules->variants.count + 1) * tensors > MOST_SCHEDULED_TENSORS ||
@@ -162,21 +158,30 @@ static bool plan_variants(Program *program, bool is_second_try) {
       bool explores = !is_costly && planned < VARIANTS_PER_MODE &&
                       count_launches(program->schedules) < MOST_LAUNCHES * (mode == MODE_VECTOR ? 2 : 1);
       int known = program->schedules->variants.count;
-      has_cut |= plan_with_cuts_if_needed(program, (Attempt){mode, &answers, explores, is_rare, is_second_try, NULL});
+      has_retried |=
+          plan_until_ordered(program, (Attempt){mode, &answers, explores, is_rare, is_second_try, false, NULL});
       if (program->schedules->variants.count == known) continue;
       ScheduledVariant *latest = &program->schedules->variants.items[known];
       if (has_large_clusters(latest))
-        plan_with_cuts_if_needed(program, (Attempt){mode, &(Answers){0}, false, is_rare, is_second_try, latest});
+        plan_until_ordered(program, (Attempt){mode, &(Answers){0}, false, is_rare, is_second_try, false, latest});
     } while (next_answers(&answers));
   }
-  return has_cut;
+  return has_retried;
+}
+
+static void plan_with_own_guards(Program *program) {
+  program->schedules = NEW(pool_arena(program->graph->pool), Schedules);
+  plan_until_ordered(program, (Attempt){.mode = MODE_SCALAR, .answers = &(Answers){0}, .has_own_guards = true});
+  plan_until_ordered(program, (Attempt){.mode = MODE_GENERAL, .answers = &(Answers){0}});
 }
 
 void schedule(Program *program) {
   choose_instructions(program->general.graph);
   if (program->likely.graph != program->general.graph) choose_instructions(program->likely.graph);
-  // Sums keep one order only if all variants are cut alike.
-  if (plan_variants(program, false) && program->options->batch_invariant) plan_variants(program, true);
+  if (has_many_unrelated_sizes(program->likely.graph) && !program->options->batch_invariant)
+    plan_with_own_guards(program);
+  else if (plan_variants(program, false) && program->options->batch_invariant)
+    plan_variants(program, true); // sums keep one order only if all variants are cut alike
   if (program->options->batch_invariant) check_invariance(program);
   const char *dump_after = program->options->dump_after;
   if (dump_after && !strcmp(dump_after, "schedule")) dump(program);

@@ -12,9 +12,8 @@
 #include "passes/schedule/repeats.h"
 #include "passes/schedule/residuals.h"
 #include "passes/schedule/split.h"
-#include "passes/schedule/updates.h"
 
-enum { MOST_JOINED_SINKS = 128, DEEPEST_SCAN = 6, MANY_TOTALS = 16, VISITING = -1, UNVISITED = -2 };
+enum { DEEPEST_SCAN = 6, MANY_TOTALS = 16 };
 
 // Has each sink that inlined the tensor planned again.
 static void forget(Planner *planner, const Tensor *tensor) {
@@ -148,176 +147,6 @@ static void plan_each_alone(Planner *planner) {
   }
 }
 
-static BufferList reads_of(const Sink *sink) { return sink->call ? sink->call->reads : sink->space->loaded; }
-
-static bool has_buffer(const BufferList *buffers, const Buffer *buffer) {
-  EACH(each, *buffers) {
-    if (*each == buffer) return true;
-  }
-  return false;
-}
-
-static bool feeds(const Sink *writer, const Group *group) {
-  EACH(buffer, group->reads) {
-    if (sink_writes(writer, *buffer)) return true;
-  }
-  EACH(sink, group->sinks) {
-    if ((*sink)->buffer == writer->buffer && (*sink)->turn == writer->turn + 1) return true;
-    if (writer->buffer && (*sink)->buffer && (*sink)->buffer->follows == writer->buffer) return true;
-  }
-  return false;
-}
-
-// The sink of `earlier` whose result `later` needs, or NULL.
-static const Sink *needed_from(const Group *earlier, const Group *later) {
-  EACH(sink, earlier->sinks) {
-    if (earlier != later && feeds(*sink, later)) return *sink;
-  }
-  return NULL;
-}
-
-static bool reads_what_is_written(const Group *group, const Sink *sink) {
-  const Space *space = group->space;
-  if (!has_buffer(&group->reads, sink->buffer->overwrites)) return false;
-  for (int i = 0; space && i < space->reads.count; i++) {
-    const Expr *read = space->reads.items[i];
-    if (is_overwritten_read(read, sink) && !misses(space->planner, space->facts, sink, read->args)) return true;
-  }
-  return !space;
-}
-
-// The sink of `later` that overwrites what `earlier` reads, or NULL.
-static Sink *overwriter(const Group *earlier, const Group *later) {
-  EACH(sink, later->sinks) {
-    const Buffer *buffer = (*sink)->buffer;
-    if (earlier != later && buffer && buffer->overwrites && reads_what_is_written(earlier, *sink)) return *sink;
-  }
-  return NULL;
-}
-
-static double work_of(Planner *planner, const Sink *sink) {
-  double work = 1;
-  for (int axis = 0; axis < sink->rank; axis++) work *= estimate(planner, sink->domain[axis]);
-  return work;
-}
-
-// The largest first: the others take their digits from it, and make do with its cuts.
-static void sort_by_work(Planner *planner) {
-  Sink **sinks = planner->sinks.items;
-  for (int i = 1; i < planner->sinks.count && i < MOST_JOINED_SINKS; i++) {
-    Sink *sink = sinks[i];
-    int j = i;
-    for (; j && work_of(planner, sinks[j - 1]) < work_of(planner, sink); j--) sinks[j] = sinks[j - 1];
-    sinks[j] = sink;
-  }
-}
-
-// One group for each sink that an output needs.
-static GroupList lone_groups(Planner *planner) {
-  GroupList groups = {0};
-  Map taken = {.arena = planner->arena};
-  for (int checked = -1; checked < groups.count; checked++) {
-    EACH(each, planner->sinks) {
-      Sink *sink = *each;
-      bool is_needed = checked < 0 ? sink->buffer && sink->buffer->param : feeds(sink, &groups.items[checked]);
-      if (!is_needed || map_get(&taken, sink)) continue;
-      map_put(&taken, sink, sink);
-      Group group = {.space = sink->space, .reads = reads_of(sink)};
-      PUSH(planner->arena, &group.sinks, sink);
-      PUSH(planner->arena, &groups, group);
-    }
-  }
-  // Found from the outputs, they are no longer in the sinks' order.
-  GroupList sorted = {0};
-  EACH(sink, planner->sinks) {
-    EACH(group, groups) {
-      if (group->sinks.items[0] == *sink) PUSH(planner->arena, &sorted, *group);
-    }
-  }
-  return sorted;
-}
-
-// Marks the groups that need this one's results, or with `upstream` those whose results it needs, however indirectly.
-static void mark_related(const GroupList *groups, const Group *group, bool upstream, Map *related) {
-  EACH(other, *groups) {
-    if (map_get(related, other) || !(upstream ? needed_from(other, group) : needed_from(group, other))) continue;
-    map_put(related, other, other);
-    mark_related(groups, other, upstream, related);
-  }
-}
-
-static bool can_be_joined(const Group *group) { return group->space && !group->sinks.items[0]->is_staged; }
-
-// Assignments to one tensor keep their own regions. Only the pieces of a concatenated row join again.
-static bool writes_other_part(const Group *group, const Sink *guest) {
-  EACH(sink, group->sinks) {
-    if ((*sink)->buffer == guest->buffer && ((*sink)->pieces || (*sink)->stands_alone)) return true;
-  }
-  return false;
-}
-
-// Over the host's digits the guest may match a tensor that another sink has stored, and which may need the host.
-static bool reads_more(const Space *joined, const Group *host, const Group *guest) {
-  EACH(buffer, joined->loaded) {
-    if (!has_buffer(&host->reads, *buffer) && !has_buffer(&guest->reads, *buffer)) return true;
-  }
-  return false;
-}
-
-static void join_groups(Planner *planner, GroupList *groups) {
-  for (int i = 1; i < groups->count && groups->count <= MOST_JOINED_SINKS; i++) {
-    Group *guest = &groups->items[i];
-    if (!can_be_joined(guest)) continue;
-    Map before = {.arena = planner->arena}, after = before;
-    mark_related(groups, guest, true, &before);
-    mark_related(groups, guest, false, &after);
-    for (Group *host = groups->items; host < guest; host++) {
-      if (!can_be_joined(host) || map_get(&before, host) || map_get(&after, host)) continue;
-      if (writes_other_part(host, guest->sinks.items[0])) continue;
-      Space *space = joined_space(host->space, guest->sinks.items[0]);
-      if (!space || reads_more(space, host, guest)) continue;
-      PUSH(planner->arena, &host->sinks, guest->sinks.items[0]);
-      host->space = space;
-      host->reads = space->loaded;
-      for (int j = i + 1; j < groups->count; j++) groups->items[j - 1] = groups->items[j];
-      groups->count--;
-      i--;
-      break;
-    }
-  }
-}
-
-// False when the group is part of a cycle, or needs one.
-static bool find_level(Planner *planner, GroupList *groups, Group *group) {
-  if (group->level != UNVISITED) return group->level != VISITING;
-  group->level = VISITING;
-  int level = 0;
-  EACH(earlier, *groups) {
-    const Sink *needed = needed_from(earlier, group), *writer = overwriter(earlier, group);
-    if (!needed && !writer) continue;
-    if (!find_level(planner, groups, earlier)) return false;
-    if (earlier->level < level) continue;
-    level = earlier->level + 1;
-    group->reason = needed && needed->reason ? needed->reason
-                                             : arena_printf(planner->arena, "`%s` is read and written in turn",
-                                                            (needed ? needed : writer)->buffer->node.name);
-  }
-  group->level = level;
-  return true;
-}
-
-// Outputs that overwrite each other's inputs cannot be ordered, until one of them goes through the workspace.
-static bool break_cycle(Planner *planner, const GroupList *groups) {
-  EACH(group, *groups) {
-    EACH(sink, group->sinks) {
-      if (group->level != VISITING || !(*sink)->buffer || !(*sink)->buffer->overwrites || (*sink)->is_staged) continue;
-      stage_sink(planner, *sink);
-      return true;
-    }
-  }
-  return false;
-}
-
 bool segment(Planner *planner, GroupList *ordered) {
   EACH(tensor, planner->graph->tensors) {
     if ((*tensor)->cut == CUT_ALWAYS) store_tensor(planner, *tensor, "a long row's `topk` is found in steps");
@@ -330,19 +159,8 @@ bool segment(Planner *planner, GroupList *ordered) {
   for (;;) {
     plan_each_alone(planner);
     sort_by_work(planner);
-    GroupList groups = lone_groups(planner);
-    join_groups(planner, &groups);
-    bool is_ordered = true;
-    EACH(group, groups) group->level = UNVISITED;
-    EACH(group, groups) is_ordered = is_ordered && find_level(planner, &groups, group);
-    if (!is_ordered && !break_cycle(planner, &groups)) return false;
-    // Within a level reductions come first, since the others can take any shape of block.
-    for (int turn = 0; is_ordered && ordered->count < groups.count; turn++) {
-      EACH(group, groups) {
-        if (2 * group->level + !(group->space && group->space->reductions.count) == turn)
-          PUSH(planner->arena, ordered, *group);
-      }
-    }
-    if (is_ordered) return true;
+    GroupList groups = form_groups(planner);
+    if (order_groups(planner, &groups, ordered)) return true;
+    if (!break_cycle(planner, &groups)) return false;
   }
 }

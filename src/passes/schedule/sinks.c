@@ -132,10 +132,12 @@ static Type storage_of(const Expr *value, int depth) {
   if (tensor->kind != TENSOR_UPDATE || tensor->update->adds_along >= 0) return value->type;
   Type written = storage_of(tensor->update->value, depth / 2);
   Expr base = {.op = OP_READ, .type = value->type, .tensor = tensor->update->base};
-  for (; base.tensor->update; base.tensor = base.tensor->update->base)
-    if (base.tensor->update->adds_along >= 0 || storage_of(base.tensor->update->value, depth / 2) != written)
-      return value->type;
-  return written == storage_of(&base, depth - 1) ? written : value->type;
+  const Update *first = tensor->update;
+  for (; base.tensor->update; base.tensor = first->base) {
+    first = base.tensor->update;
+    if (first->adds_along >= 0 || storage_of(first->value, depth / 2) != written) return value->type;
+  }
+  return first->is_piece || written == storage_of(&base, depth - 1) ? written : value->type;
 }
 
 Type exact_storage(const Expr *value) { return storage_of(value, 64); }
@@ -159,16 +161,22 @@ static Sink *write_tensor(Planner *planner, Buffer *buffer, Tensor *tensor, int 
   bool starts_there = buffer->overwrites && first_version(tensor)->param == buffer->param;
   Buffer *const *fields = map_get(&planner->stored, tensor);
   if (starts_there && (tensor->kind == TENSOR_INPUT || (fields && fields[0] && fields[0]->overwrites))) return NULL;
-  if (tensor->kind != TENSOR_UPDATE || (tensor->body && !starts_there))
+  if (tensor->kind != TENSOR_UPDATE || (tensor->body && !starts_there && !tensor->update->is_piece))
     return write_all(planner, buffer, read_in_order(planner, tensor, field), reason);
   const Update *update = tensor->update;
-  Sink *before = write_tensor(planner, buffer, update->base, 0, reason);
+  bool is_first_piece = update->is_piece && !update->base->update;
+  Sink *before = is_first_piece ? NULL : write_tensor(planner, buffer, update->base, 0, reason);
   if (is_empty(planner, update->rank, update->domain)) return before;
   Sink sink = {.rank = update->rank, .buffer = buffer, .value = update->value, .reason = reason};
   sink.condition = update->in_range;
   if (!reason) sink.reason = arena_printf(planner->arena, "`%s` is written in several steps", buffer->node.name);
   memcpy(sink.domain, update->domain, sizeof update->domain);
   memcpy(sink.target, update->target, sizeof update->target);
+  if (update->is_piece) {
+    sink.before = before;
+    sink.stands_alone = sink.is_in_range = true;
+    return add_sink(planner, sink);
+  }
   if (update->adds_along >= 0)
     add_in_order(planner, tensor, &sink);
   else
@@ -186,7 +194,7 @@ Buffer *buffer_holding(Planner *planner, Tensor *tensor, int field) {
   Type storage = exact_storage(read_in_order(planner, tensor, field));
   fields[field] = workspace_buffer(planner, tensor->node.name, storage, tensor->rank, tensor->extents);
   Sink *sink = write_tensor(planner, fields[field], tensor, field, reason);
-  if (sink && tensor->body) sink->defines = tensor;
+  if (sink && tensor->body && !sink->stands_alone) sink->defines = tensor;
   return fields[field];
 }
 

@@ -27,13 +27,14 @@ struct Sink {
   int turn;          // it follows the writes to its buffer that have the turn before
   int pieces;        // the assignments that it stands for, which no index_add counts as
   bool stands_alone; // it is some of the rows of a concatenation, which share nothing with the others
+  bool is_in_range;  // its targets are, though the prover may not see it
   bool is_staged;    // it only copies from the workspace
   const char *reason;
 
   // In place of `buffer`: a reduction, whose axes are the domain, and the states that `parts` blocks leave of it.
   Tensor *partial;
   Buffer *states[MAX_FIELDS];
-  Expr *parts;
+  Expr *parts, *most_parts; // the second is no less, and depends on no address
 
   // In place of the expressions: a library call that fills `buffer`.
   struct LibraryCall *call;

@@ -147,6 +147,7 @@ static void add_partial_sink(Planner *planner, Tensor *whole, Tensor *partial) {
       arena_printf(arena, "%s is reduced by many blocks, whose parts are then merged", describe_tensor(planner, whole));
   sink.parts = expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_DERIVED, .name = "parts"});
 
+  sink.most_parts = expr_variable(planner->pool, TYPE_INDEX, *sink.parts->var);
   Expr *shape[MAX_AXES + 1] = {sink.parts};
   memcpy(shape + 1, partial->extents, sizeof(Expr *) * (size_t)partial->rank);
   const char *name =
