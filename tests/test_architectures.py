@@ -21,6 +21,14 @@ def test_examples_build(arch, toolchain, tmp_path):
             run("nvcc", f"-arch={arch}", "-Werror", "all-warnings", "-cubin", source, "-o", tmp_path / "kernel.cubin")
 
 
+def test_the_host_compiler_takes_every_device_helper(tmp_path):
+    """`-cubin` and `-ptx` never run it, and it sees the helpers' declarations."""
+    source = tmp_path / "helpers.cu"
+    source.write_text("\n".join(path.read_text() for path in sorted((ROOT / "src/backend/device").glob("*.cuh"))))
+    run("nvcc", "-arch=sm_90", "-c", source, "-o", tmp_path / "helpers.o")
+    assert (tmp_path / "helpers.o").stat().st_size
+
+
 @pytest.mark.parametrize("name", ["softmax", "rms_norm_quantize", "gradient_norm"])
 def test_schedules_without_clusters_are_right(name, check):
     check(ROOT / f"examples/kernels/{name}.fus", "--arch", "sm_80")

@@ -113,7 +113,8 @@ typedef struct {
   // Conditions on the host that usually hold and make the program simpler: that two extents are equal, and so do
   // not broadcast. The graph is right whether or not they hold.
   ExprList guesses;
-  TensorList tensors; // each after those that it reads
+  ExprList ordinary_scalars; // conditions that make arithmetic cheaper, and that the fastest variants assume
+  TensorList tensors;        // each after those that it reads
 } Graph;
 
 // Every subexpression of what defines the tensor, operands first, except those in `seen`. An update's base is not one.

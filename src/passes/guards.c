@@ -1,8 +1,8 @@
 // Takes out of each variant's guard what the rest of it implies. The launcher is then quicker to read, build and run.
 #include "passes/pipeline.h"
 
-// Deeper or larger conditions cost the prover more than they are likely to give.
-enum { DEEPEST_ASSUMED = 5, DEEPEST_TESTED = 20, LARGEST_TESTED = 24 };
+// Deeper conditions cost the prover more than they are likely to give, and so do large ones in a long guard.
+enum { DEEPEST_ASSUMED = 5, DEEPEST_TESTED = 20, LARGEST_TESTED = 24, LONG_GUARD = 64 };
 
 // `_query` tests a guard without its parts about addresses and strides, so those must not stand in for others.
 static bool is_about_sizes(Expr *condition) {
@@ -20,7 +20,8 @@ static ExprList sweep(Facts *no_facts, ExprList conditions) {
   Facts *facts = facts_copy(no_facts);
   ExprList kept = {0}, turned = {0};
   EACH(condition, conditions) {
-    bool is_small = (*condition)->depth <= DEEPEST_TESTED && expr_parts(*condition).count <= LARGEST_TESTED;
+    bool is_small = (*condition)->depth <= DEEPEST_TESTED &&
+                    (conditions.count < LONG_GUARD || expr_parts(*condition).count <= LARGEST_TESTED);
     if (is_small && prove(facts, *condition)) continue;
     PUSH(arena, &kept, *condition);
     if (is_small && (*condition)->depth <= DEEPEST_ASSUMED && is_about_sizes(*condition))

@@ -453,8 +453,8 @@ int launch(void (*kernel)(Params...), Grid grid, void *stream, Arguments... argu
 static int window_measure(Size N, Size start, Size stop, int64_t *y_shape, size_t *workspace_bytes) {
   if (!holds(N >= 0)) return -1;
   if (!is_shape({N}, 4)) return -2;
-  const Size t1 = -where(start < 0, max(min(start, 0) + N, 0), min(start, N)) +
-      where(stop < 0, max(min(stop, 0) + N, 0), min(stop, N));
+  const Size t1 = where(stop < 0, max(min(stop, 0) + N, 0), min(stop, N)) - where(start < 0, max(min(start, 0) + N, 0),
+      min(start, N));
   if (!is_shape({max(t1, 0)}, 4)) return -3;
   report_shape(y_shape, {max(t1, 0)});
   if (!workspace_bytes) return 0;
@@ -477,8 +477,8 @@ extern "C" int window_init(void) {
 static int window_dispatch(Size x, Size start, Size stop, Size y, Size N, Size /*workspace*/, void *stream) {
   if (int status = window_measure(N, start, stop, nullptr, nullptr)) return status;
   if (!points_to(x, {N}, 4)) return -5;
-  const Size t1 = -where(start < 0, max(min(start, 0) + N, 0), min(start, N)) +
-      where(stop < 0, max(min(stop, 0) + N, 0), min(stop, N));
+  const Size t1 = where(stop < 0, max(min(stop, 0) + N, 0), min(stop, N)) - where(start < 0, max(min(start, 0) + N, 0),
+      min(start, N));
   if (!points_to(y, {max(t1, 0)}, 4)) return -6;
   int arch;
   if (int status = window_devices.prepare_current(window_init, arch)) return status;

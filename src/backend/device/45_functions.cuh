@@ -74,7 +74,10 @@ __device__ __forceinline__ float error_function(float x) {
 #define LIBRARY(name) name
 #else
 #define LIBRARY(name) __nv_##name
-extern "C" __device__ float __nv_sinf(float), __nv_cosf(float), __nv_tanf(float), __nv_powf(float, float);
+extern "C" __device__ float __nv_sinf(float);
+extern "C" __device__ float __nv_cosf(float);
+extern "C" __device__ float __nv_tanf(float);
+extern "C" __device__ float __nv_powf(float, float);
 #endif
 
 __device__ __forceinline__ float tangent(float x) { return LIBRARY(tanf)(x); }

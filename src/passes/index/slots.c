@@ -2,6 +2,8 @@
 
 #include "passes/index/loads.h"
 
+enum { KEYS_IN_FLIGHT = 4 };
+
 static Expr *declare_scalar(Lowering *lowering, const char *name, Expr *value) {
   Array scalar = {.node.name = name, .kind = ARRAY_VALUES, .type = value->type};
   Expr *element = whole_array(lowering, declare_array(lowering, scalar, 0)->array);
@@ -30,27 +32,39 @@ static Scope *enter_loop(Lowering *lowering, Expr *variable, Expr *start, Expr *
 }
 
 // Enters what runs for each slot in a range that has the key, and gives that slot.
-static Expr *enter_equal_slots(Lowering *lowering, Expr *key, Expr *start, Expr *stop, Expr *step) {
+static Expr *enter_equal_slots(Lowering *lowering, Expr *key, Expr *start, Expr *stop) {
   Expr *other = slot_variable(lowering, "other");
-  enter_loop(lowering, other, start, stop, step, NULL);
+  enter_loop(lowering, other, start, stop, constant(lowering, 1), NULL);
   enter_if(lowering, expr_equal(key_of(lowering, other), key));
   return other;
+}
+
+// Whether another slot has the key. Every block waits for this, so each thread has several keys on their way at once.
+static Expr *find_repeat(Lowering *lowering, Expr *key) {
+  Expr *slots = lowering->region->slot->extent, *threads = lowering->region->threads;
+  Expr *repeats = declare_scalar(lowering, "repeats", expr_bool(lowering->pool, false));
+  Expr *first = slot_variable(lowering, "other"), *last = expr_with_int(OP_SUB, slots, 1), *found = repeats;
+  Expr *step = simplified(lowering, expr_with_int(OP_MUL, threads, KEYS_IN_FLIGHT));
+  Scope *outside = enter_loop(lowering, first, lowering->builder->thread, slots, step, NULL);
+  for (int i = 0; i < KEYS_IN_FLIGHT; i++) {
+    Expr *other = simplified(lowering, expr_min(expr_add(first, expr_with_int(OP_MUL, threads, i)), last));
+    Expr *is_other = simplified(lowering, expr_binary(OP_NE, other, lowering->turns.own));
+    found = expr_or(found, expr_and(expr_equal(key_of(lowering, other), key), is_other));
+    if (other == simplified(lowering, last)) break;
+  }
+  emit_assignment(lowering, repeats, expr_and(found, simplified(lowering, expr_at_most(constant(lowering, 0), key))));
+  lowering->scope = outside;
+  emit_call(lowering, CALL_ANY_IN_BLOCK, repeats, NULL);
+  return repeats;
 }
 
 void enter_slot_turns(Lowering *lowering) {
   SlotTurns *turns = &lowering->turns;
   Scope *outside = lowering->scope;
-  Expr *slots = lowering->region->slot->extent, *zero = constant(lowering, 0), *one = constant(lowering, 1);
-  Expr *key = key_of(lowering, turns->own);
-  turns->repeats = declare_scalar(lowering, "repeats", expr_bool(lowering->pool, false));
-  Expr *other = enter_equal_slots(lowering, key, lowering->builder->thread, slots, lowering->region->threads);
-  Expr *is_in_range = simplified(lowering, expr_at_most(zero, key));
-  enter_if(lowering, expr_and(expr_binary(OP_NE, other, turns->own), is_in_range));
-  emit_assignment(lowering, turns->repeats, expr_bool(lowering->pool, true));
-  lowering->scope = outside;
-  emit_call(lowering, CALL_ANY_IN_BLOCK, turns->repeats, NULL);
+  Expr *slots = lowering->region->slot->extent, *key = key_of(lowering, turns->own);
+  turns->repeats = find_repeat(lowering, key);
   enter_if(lowering, turns->repeats);
-  enter_equal_slots(lowering, key, zero, turns->own, one);
+  enter_equal_slots(lowering, key, constant(lowering, 0), turns->own);
   emit(lowering, (Stmt){.kind = STMT_RETURN});
   lowering->scope = outside;
 
@@ -60,7 +74,7 @@ void enter_slot_turns(Lowering *lowering) {
   Expr *next = declare_scalar(lowering, "next_slot", expr_convert(slots, TYPE_I32));
   turns->next = expr_convert(next, TYPE_INDEX);
   enter_if(lowering, turns->repeats);
-  other = enter_equal_slots(lowering, key, expr_add(turns->slot, one), turns->next, one);
+  Expr *other = enter_equal_slots(lowering, key, expr_with_int(OP_ADD, turns->slot, 1), turns->next);
   emit_assignment(lowering, next, expr_convert(other, TYPE_I32));
   lowering->scope = turn;
 }

@@ -11,6 +11,7 @@ typedef struct {
 
 typedef struct {
   Arena *arena;
+  Graph *graph;
   Map uses; // Tensor -> Use
 } Chooser;
 
@@ -61,7 +62,7 @@ static bool is_moderate_on_host(const Expr *e) {
   return e->op == OP_POW && expr_is_const(e->args[1]) && fabs(e->args[1]->real) <= 1 && is_moderate_on_host(e->args[0]);
 }
 
-static Expr *divide(Expr *e, bool meets_step) {
+static Expr *divide(Chooser *chooser, Expr *e, bool meets_step) {
   if (meets_step || e->type != TYPE_F32) return e;
   Expr *divisor = e->args[1];
   if (!divisor->on_host && is_moderate(divisor))
@@ -75,10 +76,12 @@ static Expr *divide(Expr *e, bool meets_step) {
   Expr *one = expr_real(e->pool, TYPE_F64, 1), *inverse = expr_binary(OP_DIV, one, wide), *dividend = e->args[0];
   if (!is_moderate_on_host(wide)) {
     // Where the reciprocal is no normal f32, a power of two takes a part of it. Otherwise that factor is 1.
-    Expr *size = expr_unary(OP_ABS, wide), *is_tiny = expr_less(size, expr_real(e->pool, TYPE_F64, 0x1p-126));
-    Expr *is_huge = expr_less(expr_real(e->pool, TYPE_F64, 0x1p126), size);
-    Expr *part = expr_select(is_tiny, expr_real(e->pool, TYPE_F64, 0x1p64),
-                             expr_select(is_huge, expr_real(e->pool, TYPE_F64, 0x1p-64), one));
+    Expr *size = expr_unary(OP_ABS, wide), *is_small = expr_less(size, expr_real(e->pool, TYPE_F64, 0x1p-126));
+    Expr *is_extreme = expr_or(expr_and(is_small, expr_less(expr_real(e->pool, TYPE_F64, 0), size)),
+                               expr_less(expr_real(e->pool, TYPE_F64, 0x1p126), size));
+    Expr *power = expr_select(is_small, expr_real(e->pool, TYPE_F64, 0x1p64), expr_real(e->pool, TYPE_F64, 0x1p-64));
+    Expr *part = expr_select(is_extreme, power, one);
+    expr_list_add_once(&chooser->graph->ordinary_scalars, expr_unary(OP_NOT, is_extreme));
     dividend = expr_mul(dividend, expr_convert(part, TYPE_F32));
     inverse = expr_binary(OP_DIV, inverse, part);
   }
@@ -114,7 +117,7 @@ static Expr *rewrite(Chooser *chooser, Expr *e, const Map *steps, Map *done) {
   Expr **args = NEW_ARRAY(chooser->arena, Expr *, e->count);
   for (int i = 0; i < e->count; i++) args[i] = rewrite(chooser, e->args[i], steps, done);
   result = expr_rebuild(e, e->count, args);
-  if (e->op == OP_DIV) result = divide(result, map_get(steps, e));
+  if (e->op == OP_DIV) result = divide(chooser, result, map_get(steps, e));
   if ((e->op == OP_ADD || e->op == OP_SUB) && type_is_float(e->type)) result = add(chooser, result);
   map_put(done, e, result);
   return result;
@@ -144,7 +147,7 @@ static void join_sums(Chooser *chooser, Tensor *total) {
 void choose_instructions(Graph *graph) {
   fuse_entropies(graph);
   Arena *arena = pool_arena(graph->pool);
-  Chooser chooser = {arena, {.arena = arena}};
+  Chooser chooser = {arena, graph, {.arena = arena}};
   Map *steps = NEW_ARRAY(arena, Map, graph->tensors.count);
   EACH(output, graph->outputs) {
     Use *use = use_of(&chooser, output->value);

@@ -67,7 +67,8 @@ static void define_parts(Planner *planner, const Group *group, const RegionList 
   Expr *parts = parts_of(planner, alternatives->items[alternatives->count - 1]), *most = parts;
   for (int i = alternatives->count - 2; i >= 0; i--) {
     const Region *region = alternatives->items[i];
-    parts = expr_select(region->is_chosen, parts_of(planner, region), parts);
+    parts =
+        expr_select(expr_substitute(region->is_chosen, &planner->variant.derived), parts_of(planner, region), parts);
     most = expr_max(most, parts_of(planner, region));
   }
   EACH(sink, group->sinks) {

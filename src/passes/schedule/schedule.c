@@ -20,6 +20,7 @@ enum {
 static void assume_ordinary_arguments(Planner *planner) {
   EACH(size, planner->graph->sizes) assume(planner, expr_at_most(number(planner, 1), *size));
   if (planner->mode == MODE_SCALAR) return;
+  EACH(condition, planner->graph->ordinary_scalars) assume(planner, *condition);
   VEC(const Param *) tensors = {0};
   EACH(param, planner->graph->params) PUSH(planner->arena, &tensors, *param);
   EACH(output, planner->graph->outputs) PUSH(planner->arena, &tensors, output->param);

@@ -6,9 +6,12 @@
 
 enum { MOST_MASKED = 8, MOST_IN_A_TURN = 16, WIDEST_MARGIN = 16, SPARSEST = 16 };
 
+// Digits with one number are one variable. These are apart from those of any real space, and from each other.
+enum { READER_DIGITS = MAX_LOCALS / 2, WRITER_DIGITS = READER_DIGITS + MAX_AXES };
+
 // Fills in what the sink writes at new digits, and gives the facts with those.
-static Facts *any_target(Planner *planner, Facts *facts, const Sink *sink, Expr **target) {
-  Space space = {.planner = planner, .variables_made = MAX_LOCALS / 2}; // apart from any real space's digits
+static Facts *any_target(Planner *planner, Facts *facts, const Sink *sink, int first_digit, Expr **target) {
+  Space space = {.planner = planner, .variables_made = first_digit};
   Map digits = {.arena = planner->arena};
   for (int axis = 0; axis < sink->rank; axis++)
     map_put(&digits, expr_axis(planner->pool, axis), add_digit(&space, sink->domain[axis], false)->variable);
@@ -19,7 +22,7 @@ static Facts *any_target(Planner *planner, Facts *facts, const Sink *sink, Expr 
 bool misses(Planner *planner, Facts *facts, const Sink *sink, Expr *const *indices) {
   if (!sink->pieces) return false;
   Expr *target[MAX_AXES];
-  facts = any_target(planner, facts, sink, target);
+  facts = any_target(planner, facts, sink, WRITER_DIGITS, target);
   for (int d = 0; d < sink->buffer->rank; d++)
     if (prove(facts, expr_binary(OP_NE, indices[d], target[d]))) return true;
   return false;
@@ -27,7 +30,7 @@ bool misses(Planner *planner, Facts *facts, const Sink *sink, Expr *const *indic
 
 static bool can_share_turn(Planner *planner, const Sink *sink, const Sink *before) {
   Expr *target[MAX_AXES] = {0};
-  Facts *facts = any_target(planner, planner->variant.facts, sink, target);
+  Facts *facts = any_target(planner, planner->variant.facts, sink, READER_DIGITS, target);
   int sinks = 0;
   for (const Sink *other = before; other && other->turn == before->turn; other = other->before)
     if (++sinks == MOST_IN_A_TURN || !misses(planner, facts, other, target)) return false;
