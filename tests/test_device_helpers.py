@@ -56,7 +56,7 @@ def kernels():
     """Each kernel's name, its input and output types, and element i of its output."""
     for name in FUNCTIONS:
         yield name, "float", "float", f"{name}(a[i])"
-    for name in [*EXACT, "divide", "fast_divide", "float_floor_div", "fractional_power"]:
+    for name in [*EXACT, "divide", "fast_divide", "float_floor_div", "fast_power", "small_power"]:
         yield name, "float", "float", f"{name}(a[i], b[i])"
     for name in INTEGER_OPERATIONS:
         yield f"{name}32", "int", "int", f"{name}(a[i], b[i])"
@@ -213,11 +213,16 @@ def test_function_is_accurate(apply, name):
     assert_same(got[ends], exact[ends], x[ends])
 
 
-@pytest.mark.parametrize("power", [-3.9, -0.75, 0.01, 1 / 2.4, 1.5, 2.2, 3.9])
-def test_a_fractional_power_is_accurate(apply, power):
-    x = spread_floats()
+FRACTIONS = [-3.9, -0.75, 0.01, 1 / 2.4, 1.5, 2.2, 3.9]
+POWERS = [("small_power", y) for y in FRACTIONS] + [("fast_power", y) for y in [*FRACTIONS, *range(-4, 5), 4.5, 77]]
+
+
+@pytest.mark.parametrize(("helper", "power"), POWERS)
+def test_a_fast_power_is_accurate(apply, helper, power):
+    """C gives NaN for a signalling NaN to the power of 0, so these are quiet ones."""
+    x = spread_floats() * 1
     y = torch.full_like(x, power)
-    got, exact = apply("fractional_power", x, y), x.double() ** y.double()
+    got, exact = apply(helper, x, y), x.double() ** y.double()
     assert_close(got, exact, torch.where(x.abs() < F32.tiny, 64, 10), x)
     ends = (x == 0) | (x == 1) | x.isinf()
     assert_same(got[ends], exact[ends], x[ends])

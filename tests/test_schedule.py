@@ -246,3 +246,28 @@ def test_many_results_that_need_the_row_stay_with_its_reduction(compiled, result
       y = {results}
     }}"""
     assert len(first_variant(compiled(program))["launches"]) == 1
+
+
+def test_a_stencil_of_a_stencil_is_one_launch_over_a_large_image(compiled):
+    source = compiled((ROOT / "tests/cases/stencil_borders.fus").read_text(), *bind(H=2048, W=2048))
+    for fusion in json.loads(source.with_suffix(".json").read_text())["fusions"]:
+        assert len(fusion["variants"][0]["launches"]) == 1
+
+
+def test_an_index_made_of_ranges_keeps_its_vectors(compiled):
+    source = "fusion f(x: f32[4000]) -> (y: f32) { y = x[arange(20)[:, None] * 160 + arange(400)].roll(4, 1) }"
+    assert set(re.findall(r"load<(\d+)>", kernels(compiled(source))[0])) == {"4"}
+
+
+FEW_LONG_ROWS = """
+# check: M=2 N=600000
+# check: M=2 N=5000
+fusion standardize(x: bf16[M, N]) -> (y: bf16) { y = (x - x.mean(1, keepdim=True)) / x.std(1, keepdim=True) }"""
+
+
+def test_a_few_long_rows_are_spread_over_the_gpu(check, compiled):
+    check(FEW_LONG_ROWS)
+    launches = first_variant(compiled(FEW_LONG_ROWS, *bind(M=2, N=2**22)))["launches"]
+    assert int(launches[0]["grid"][0]) >= 132
+    assert int(launches[-1]["grid"][0]) >= 132
+    assert len(first_variant(compiled(FEW_LONG_ROWS, *bind(M=64, N=2**22)))["launches"]) == 1

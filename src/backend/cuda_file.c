@@ -120,8 +120,34 @@ static void print_host_code(Text *out, const Unit *unit) {
   text_line(out, "%s} // namespace " FUSEC_NAMESPACE "::host\n#endif", text_string(&launchers));
 }
 
+static int variant_number(const Plan *plan, const Variant *variant) {
+  return (int)(variant - plan->variants.items) + 1;
+}
+
+static void print_contents(Text *out, const Unit *unit, const Plan *plan) {
+  text_line(out,
+            "// %s, for sm_%d, runs the first variant whose condition holds. Each kernel's comment has its conditions.",
+            plan->graph->name, plan->arch);
+  EACH(kernel, plan->kernels) {
+    Text variants = {.arena = out->arena};
+    EACH(variant, plan->variants) {
+      if (launches(variant, *kernel))
+        text_join(&variants, ", ", arena_printf(out->arena, "%d", variant_number(plan, variant)));
+    }
+    text_wrapped(out, NULL, "//       ",
+                 arena_printf(out->arena, "//   %s: %s (variant %s)", (char *)map_get(&unit->symbols, *kernel),
+                              (*kernel)->summary, text_string(&variants)));
+  }
+  text_printf(out, "\n");
+}
+
 void print_cuda(Text *out, const Unit *unit) {
   print_banner(out, unit);
+  EACH(fusion, unit->fusions) {
+    EACH(plan, fusion->plans) {
+      if ((*plan)->kernels.count) print_contents(out, unit, *plan);
+    }
+  }
   text_line(out, "%s", toolchain_checks);
   print_device_code(out, unit);
   print_host_code(out, unit);

@@ -47,6 +47,7 @@ static const Functions functions[OP_COUNT] = {
     [OP_SHIFT_RIGHT] = {"shift_right", NULL, NULL},
     [OP_PHILOX] = {"philox", NULL, NULL},
     [OP_DIV] = {NULL, "divide", NULL},
+    [OP_FAST_POW] = {NULL, "fast_power", NULL},
     [OP_FAST_DIV] = {NULL, "fast_divide", NULL},
     [OP_FMA] = {NULL, "fmaf", "fma"},
     [OP_EXP] = {NULL, "exponential", "exp"},
@@ -247,7 +248,7 @@ static Code index_sum(const Printer *p, const Expr *e) {
 // Operations
 
 static bool is_fractional_power(const Expr *e) {
-  if (e->op != OP_POW || e->type != TYPE_F32 || !expr_is_const(e->args[1])) return false;
+  if ((e->op != OP_POW && e->op != OP_FAST_POW) || e->type != TYPE_F32 || !expr_is_const(e->args[1])) return false;
   double power = e->args[1]->real;
   return fabs(power) < 4 && power != trunc(power);
 }
@@ -256,7 +257,7 @@ static Code function_call(const Printer *p, const Expr *e) {
   Type type = e->type == TYPE_BOOL ? e->args[0]->type : e->type;
   const Functions *row = &functions[e->op];
   const char *name = type == TYPE_F32 ? row->f32 : type == TYPE_F64 ? row->f64 : row->integer;
-  if (is_fractional_power(e)) name = "fractional_power";
+  if (is_fractional_power(e)) name = "small_power";
   assert(name);
   bool has_mixed_operands = e->op == OP_PHILOX || e->op == OP_QUOTIENT || e->op == OP_BIASED;
   bool folds = e->op >= OP_ADD && e->op <= OP_MAX;

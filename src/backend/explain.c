@@ -51,6 +51,9 @@ static void print_variant(Text *out, const Unit *unit, Outline *outline, const V
     print_step(out, outline, step);
   }
   if (!number) text_line(out, "There is nothing to launch.");
+  if (number > 1)
+    text_wrapped(out, NULL, "    ",
+                 arena_printf(out->arena, "Moves %s bytes in all.", outline_expr(outline, variant->bytes_moved)));
   if (!expr_is(variant->workspace_bytes, 0))
     text_line(out, "Needs a workspace of %s bytes.", outline_expr(outline, variant->workspace_bytes));
 }

@@ -46,6 +46,7 @@ static const struct {
     [OP_ABS] = {.on_integers = "magnitude", .on_floats = "std::fabs"},
     [OP_SIGN] = {.on_integers = "sign", .on_floats = "real_sign"},
     [OP_FMOD] = {.on_integers = "truncated_remainder", .on_floats = "std::fmod"},
+    [OP_FAST_POW] = {.on_floats = "std::pow"},
     [OP_POW] = {.on_integers = "power", .on_floats = "std::pow"},
     [OP_SELECT] = {.on_integers = "where"},
     [OP_BIT_AND] = {.on_integers = "bit_and"},

@@ -198,6 +198,11 @@ bool is_contiguous(Context *c, const Value *tensor) {
 
 bool lie_as_one(const Shape *shape, const Shape *strides, int start, int stop, Expr **stride) {
   *stride = NULL;
+  for (int d = 0; d < shape->rank; d++) {
+    if (!expr_is(shape->at[d], 0)) continue;
+    *stride = expr_index(shape->at[d]->pool, 1); // any stride describes no elements
+    return true;
+  }
   for (int d = stop - 1, inner = -1; d >= start; d--) {
     if (expr_is(shape->at[d], 1)) continue;
     if (inner < 0)

@@ -204,7 +204,8 @@ static double real_step(Op op, double a, double b) {
   case OP_FLOOR_DIV: return real_floor_divide(a, b);
   case OP_MOD: return real_modulo(a, b);
   case OP_FMOD: return fmod(a, b);
-  case OP_POW: return pow(a, b);
+  case OP_POW:
+  case OP_FAST_POW: return pow(a, b);
   case OP_ATAN2: return atan2(a, b);
   case OP_RSQRT: return 1 / sqrt(a);
   case OP_SIGMOID: return 1 / (1 + exp(-a));

@@ -53,6 +53,7 @@ static const struct {
     [OP_PLAIN_MOD] = {"%", LEVEL_PRODUCT},
     [OP_NEG] = {"-", LEVEL_UNARY},
     [OP_BIT_NOT] = {"~", LEVEL_UNARY},
+    [OP_FAST_POW] = {"**", LEVEL_POWER},
     [OP_POW] = {"**", LEVEL_POWER},
 };
 

@@ -66,6 +66,7 @@ typedef struct {
   Expr *when;
   // Sound without `when`'s conjuncts that name an address or a stride, which `_query` does not know.
   Expr *workspace_bytes;
+  Expr *bytes_moved; // by all of its steps
   VEC(Step) steps;
 } Variant;
 

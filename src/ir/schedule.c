@@ -14,6 +14,17 @@ int state_fields(Combiner combiner) {
   return combiner == COMBINE_MOMENTS || combiner == COMBINE_ENTROPY ? 3 : combiner >= COMBINE_ARGMAX ? 2 : 1;
 }
 
+static const struct {
+  const char *name, *description;
+} strategies[] = {
+#define STRATEGY(constant, name, description) {name, description},
+#include "ir/strategies.def"
+#undef STRATEGY
+};
+
+const char *strategy_name(Strategy strategy) { return strategies[strategy].name; }
+const char *strategy_description(Strategy strategy) { return strategies[strategy].description; }
+
 const char *combiner_name(Combiner combiner) {
   static const char *const names[] = {"sum",    "product", "max",      "min",     "argmax",
                                       "argmin", "moments", "variance", "softmax", "entropy"};

@@ -95,6 +95,12 @@ typedef struct {
   const char *name;
 } Label;
 
+typedef enum {
+#define STRATEGY(constant, name, description) STRATEGY_##constant,
+#include "ir/strategies.def"
+#undef STRATEGY
+} Strategy;
+
 typedef VEC(Store) StoreList;
 typedef VEC(Reduction *) ReductionList;
 typedef VEC(Label) LabelList;
@@ -137,6 +143,7 @@ typedef struct {
   bool stays_packed;     // values are unpacked again after each reduction, to save registers
   Expr *rows_ahead; // NULL, or how far on or back along the looped or last band lie the rows that a block asks L2 for
   Expr *bytes_moved;
+  Strategy strategy;
   const char *summary;
 } Region;
 
@@ -162,6 +169,8 @@ static inline bool is_partial(const Store *store) {
 Expr *first_field(const Expr *reduce);
 // The fields that a partial reduction stores.
 int state_fields(Combiner combiner);
+const char *strategy_name(Strategy strategy);
+const char *strategy_description(Strategy strategy);
 const char *combiner_name(Combiner combiner);
 // The numbered variables that `e` depends on. `memo` serves one numbering.
 VarSet variables_in(Map *memo, Expr *e);

@@ -4,6 +4,7 @@
 #include "passes/pipeline.h"
 
 enum {
+  MODEST_SIZE = 1 << 30,
   SHORT_EXTENT = 16,    // up to this, an axis of constant extent can be unrolled
   MAX_GUESSES = 32,     // each is one more test in the launcher, and has the sizes simplified once more
   MAX_GUESS_DEPTH = 24, // past it, a guess costs more to follow up than it is likely to save
@@ -103,6 +104,27 @@ static void guess_interior(Program *program, const Tensor *tensor) {
   }
 }
 
+// An index that is made of ranges is a sum of `i64`s. It is as good as a view's only if that cannot wrap.
+static void guess_modest_sizes(Program *program, const Tensor *tensor) {
+  ExprList parts = tensor->body ? expr_parts(tensor->body) : (ExprList){0};
+  EACH(part, parts) {
+    if ((*part)->op != OP_CONVERT || (*part)->type != TYPE_INDEX || (*part)->on_host) continue;
+    ExprList terms = expr_parts(*part), sources = {0};
+    bool holds_data = false;
+    EACH(term, terms) {
+      holds_data |= (*term)->op == OP_READ;
+      if ((*term)->op != OP_VAR) continue;
+      const Var *var = (*term)->var;
+      PUSH(pool_arena(tensor->body->pool), &sources, var->kind == VAR_AXIS ? tensor->extents[var->dimension] : *term);
+    }
+    sources = holds_data ? (ExprList){0} : expr_parts_of(&sources);
+    EACH(size, sources) {
+      if ((*size)->op == OP_VAR && (*size)->var->kind == VAR_SIZE)
+        guess(program, expr_with_int(OP_LE, *size, MODEST_SIZE));
+    }
+  }
+}
+
 static bool is_same_tensor(const Tensor *a, const Tensor *b) {
   for (int d = 0; d < a->rank + a->inner_rank; d++)
     if (a->extents[d] != b->extents[d]) return false;
@@ -128,6 +150,7 @@ void concretize(Program *program) {
   EACH(condition, program->graph->guesses) guess(program, *condition);
   EACH(tensor, program->graph->tensors) guess_in_divisors(program, *tensor, &seen);
   EACH(tensor, program->graph->tensors) guess_interior(program, *tensor);
+  EACH(tensor, program->graph->tensors) guess_modest_sizes(program, *tensor);
   if (!program->likely.assumptions.count) return;
   program->likely.graph = rewrite_graph(program->graph, program->likely.facts, STAGE_PREDICATES);
   if (is_same_graph(program->likely.graph, program->graph)) program->likely = program->general;

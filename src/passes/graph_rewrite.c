@@ -1,6 +1,7 @@
 #include "passes/graph_rewrite.h"
 
 #include "passes/footprint.h"
+#include "passes/index_formulas.h"
 
 typedef struct {
   Pool *pool;
@@ -10,6 +11,7 @@ typedef struct {
   Map redirected; // from an old expression to the one that reads the new tensors
   Map by_content; // from `content_of` to a new tensor
   Map written;    // the memo of `written_footprint`
+  Map formulas;   // the memo of `with_index_formulas`
 } Rewriter;
 
 Facts *facts_within(Facts *facts, int rank, Expr *const *extents) {
@@ -54,9 +56,11 @@ static Expr *past_missed_updates(Rewriter *r, Facts *facts, Expr *e) {
 
 static void rewrite_each(Rewriter *r, Facts *facts, int count, Expr **expressions) {
   for (int i = 0; i < count; i++) {
-    if (expressions[i]) expressions[i] = simplify_until(facts, r->stage, redirect(r, expressions[i]));
-    if (expressions[i] && !expressions[i]->on_host && r->stage == STAGE_PREDICATES)
-      expressions[i] = past_missed_updates(r, facts, expressions[i]);
+    if (!expressions[i]) continue;
+    Expr *e = redirect(r, expressions[i]);
+    if (!e->on_host && r->stage == STAGE_SIMPLIFY) e = with_index_formulas(e, &r->formulas);
+    e = simplify_until(facts, r->stage, e);
+    expressions[i] = !e->on_host && r->stage == STAGE_PREDICATES ? past_missed_updates(r, facts, e) : e;
   }
 }
 
@@ -133,7 +137,8 @@ static TensorList needed_tensors(const Graph *graph) {
 
 Graph *rewrite_graph(const Graph *graph, Facts *facts, Stage stage) {
   Arena *arena = pool_arena(graph->pool);
-  Rewriter r = {graph->pool, facts, stage, {.arena = arena}, {.arena = arena}, {.arena = arena}, {.arena = arena}};
+  Map empty = {.arena = arena};
+  Rewriter r = {graph->pool, facts, stage, empty, empty, empty, empty, empty};
   Graph *result = arena_copy(arena, graph, sizeof *graph);
   result->tensors = needed_tensors(graph);
   EACH(tensor, result->tensors) {

@@ -67,6 +67,16 @@ __device__ __forceinline__ float lg2(float x) {
   return x;
 }
 
+// The same in one instruction, for an x that is no denormal.
+__device__ __forceinline__ float lg2_of_normal(float x) {
+#ifdef FUSEC_EMULATOR
+  x = log2f(fusec_emulator::flush(x));
+#else
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+#endif
+  return x;
+}
+
 // 2 ** x, denormal results included.
 __device__ __forceinline__ float power_of_two(float x) {
 #ifdef FUSEC_EMULATOR

@@ -31,12 +31,13 @@ __device__ __forceinline__ float binary_logarithm(float x) {
 }
 
 __device__ __forceinline__ float logarithm_of_one_plus(float x) {
-  const float near = logarithm_series(x), far = mul(lg2(1.0f + x), 0.6931472f);
+  const float near = logarithm_series(x), far = mul(lg2_of_normal(1.0f + x), 0.6931472f);
   return fabsf(x) < 0.125f ? near : far;
 }
 
-// x ** y, for a y within 4 of 0 that is no whole number. The exponent of x stays apart, so that no digit is lost to it.
-__device__ __forceinline__ float fractional_power(float x, float y) {
+// x ** y, for a y within 4 of 0 that is no whole number unless x > 0. The exponent of x stays apart, so that no digit
+// is lost to it.
+__device__ __forceinline__ float small_power(float x, float y) {
   const int exponent = max(-126, min((__float_as_int(fabsf(x)) - 0x3f400000) >> 23, 126));
   const float rest = mul(x == -infinity() ? -x : x, __int_as_float((127 - exponent) << 23));
   const float biased = fmaf(fminf(fmaxf(mul((float)exponent, y), -240.0f), 240.0f), 0.5f, 12582912.0f);
@@ -83,6 +84,22 @@ extern "C" __device__ float __nv_powf(float, float);
 __device__ __forceinline__ float tangent(float x) { return LIBRARY(tanf)(x); }
 
 __device__ __forceinline__ float any_power(float x, float y) { return LIBRARY(powf)(x, y); }
+
+inline __device__ __noinline__ float unusual_power(float x, float y) {
+  if (!(fabsf(y) <= 4.0f) || y == 0.0f) return any_power(x, y);
+  const float size = small_power(y == rintf(y) ? fabsf(x) : x, y);
+  return fabsf(y) == 1.0f || fabsf(y) == 3.0f ? copysignf(size, x) : size;
+}
+
+// As `small_power`, with nothing to clamp while x is within 2 ** 30 of 1.
+__device__ __forceinline__ float fast_power(float x, float y) {
+  if (__float_as_uint(x) - (97u << 23) >= (fabsf(y) <= 4.0f ? 60u << 23 : 0u)) return unusual_power(x, y);
+  const int exponent = (__float_as_int(x) - 0x3f400000) >> 23;
+  const float rest = __int_as_float(__float_as_int(x) - exponent * (1 << 23));
+  const float biased = fmaf((float)exponent, y, 12582912.0f), fraction = fmaf((float)exponent, y, 12582912.0f - biased);
+  return __uint_as_float(__float_as_uint(ex2(fmaf(y, lg2_of_normal(rest), fraction))) +
+                         (__float_as_uint(biased) << 23));
+}
 
 // The library's reduction of a huge angle is long, so each kernel has one copy of it.
 inline __device__ __noinline__ float of_huge_angle(float x, bool is_cosine) {

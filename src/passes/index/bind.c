@@ -25,8 +25,8 @@ typedef struct {
   KernelBuilder *builder;
   Map frames;   // Block -> Frame
   Map binders;  // variable or Array -> the Frame that declares it
+  Map pointers; // the set of the pointer parameters
   Frame *floor; // a region's values stay inside it
-  int temporaries;
 } Binder;
 
 static Frame *home_of(Binder *binder, Frame *frame, Expr *e) {
@@ -60,9 +60,50 @@ static bool is_trivial(const Expr *e) {
           !e->args[0]->count);
 }
 
+static void name_terms(Binder *binder, Expr *offset, const char *role) {
+  Map *roles = &binder->builder->roles;
+  if (map_get(roles, offset) || (offset->op != OP_ADD && offset->op != OP_MUL && offset->op != OP_CONVERT)) return;
+  map_put(roles, offset, (void *)role);
+  for (int i = 0; i < offset->count; i++) name_terms(binder, offset->args[i], role);
+}
+
+// The terms of an offset are named for the first pointer that they are added to.
+static void name_offsets(Binder *binder, const Stmt *call) {
+  for (int i = 0; i + 1 < call->operands.count; i++) {
+    if (!map_get(&binder->pointers, call->operands.items[i])) continue;
+    const char *pointer = call->operands.items[i]->var->name;
+    name_terms(binder, call->operands.items[i + 1], arena_printf(binder->builder->arena, "%s_at", pointer));
+  }
+}
+
+static bool is_about_indices(const Expr *condition) {
+  while (condition->type == TYPE_BOOL && condition->count) condition = condition->args[0];
+  return condition->type == TYPE_INDEX || condition->type == TYPE_INDEX32;
+}
+
+static const char *role_by_operation(const Expr *e) {
+  if (e->type == TYPE_BOOL) return is_about_indices(e) ? "inside" : "condition";
+  if (e->type == TYPE_INDEX || e->type == TYPE_INDEX32) return "index";
+  switch (e->op) {
+  case OP_ADD:
+  case OP_FMA: return "total";
+  case OP_SUB: return "difference";
+  case OP_MUL: return "product";
+  case OP_DIV:
+  case OP_FAST_DIV:
+  case OP_FLOOR_DIV: return "quotient";
+  case OP_NEG: return "negated";
+  case OP_SELECT: return "chosen";
+  case OP_CONVERT: return "converted";
+  case OP_SHUFFLE: return "shuffled";
+  default: return type_is_float(e->type) ? "value" : "bits";
+  }
+}
+
 static const char *name_for(Binder *binder, const Expr *e) {
   const char *name = map_get(&binder->builder->names, e);
-  if (!name) return arena_printf(binder->builder->arena, "t%d", binder->temporaries++);
+  if (!name) name = map_get(&binder->builder->roles, e);
+  if (!name) return role_by_operation(e);
   EACH(param, binder->builder->kernel->params) {
     if (!strcmp(param->variable->var->name, name)) return arena_printf(binder->builder->arena, "%s_value", name);
   }
@@ -110,6 +151,7 @@ static void visit_block(Binder *binder, Frame *outer, const Stmt *owner, Block *
   EACH(each, block->statements) {
     Stmt statement = *each;
     if (statement.array) map_put(&binder->binders, statement.array, frame);
+    if (!rewrites && statement.kind == STMT_CALL) name_offsets(binder, &statement);
     Expr *target = statement.target;
     Expr **indices = target ? arena_copy(arena, target->args, sizeof(Expr *) * (size_t)target->count) : NULL;
     for (int i = 0; i < statement.operands.count + (target ? target->count : 0); i++) {
@@ -133,7 +175,11 @@ static void visit_block(Binder *binder, Frame *outer, const Stmt *owner, Block *
 }
 
 void bind_values(KernelBuilder *builder) {
-  Binder binder = {.builder = builder, .frames.arena = builder->arena, .binders.arena = builder->arena};
+  Map empty = {.arena = builder->arena};
+  Binder binder = {.builder = builder, .frames = empty, .binders = empty, .pointers = empty};
+  EACH(param, builder->kernel->params) {
+    if (param->is_pointer) map_put(&binder.pointers, param->variable, param);
+  }
   visit_block(&binder, NULL, NULL, builder->kernel->body, false);
   visit_block(&binder, NULL, NULL, builder->kernel->body, true);
 }

@@ -208,11 +208,16 @@ void place_thread(Lowering *lowering, Expr *block) {
   for (int b = 0; b < count; b++) {
     const Band *band = &region->bands.items[b];
     layout->bands[b].band = *band;
+    name_role(lowering->builder, band->threads, band_name(lowering, b, "threads"));
+    name_role(lowering->builder, band->blocks, band_name(lowering, b, "blocks"));
+    name_role(lowering->builder, band->tiles, band_name(lowering, b, "tiles"));
+    if (band->is_looped) name_role(lowering->builder, chunks_of(lowering, band), band_name(lowering, b, "chunks"));
     // Each divides a block's or a thread's number, unless its band is the last.
     if (b + 1 < count) facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), band->threads));
     if (b + 1 < count || band->is_blocking)
       facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), band->blocks));
   }
+  name_role(lowering->builder, region->threads, "threads");
   assume_below(lowering, lowering->builder->thread, region->threads);
   facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), block));
   if (region->runs_backwards) {

@@ -146,7 +146,7 @@ static Ranged narrow_division(Hoister *hoister, Expr *e) {
   if (is_plain && a.e->type == TYPE_INDEX32 && divisor->on_host && !expr_is_const(on_host(builder, divisor)) &&
       fits_32_bits(builder, divisor)) {
     Expr *safe = on_host(builder, expr_with_int(OP_MAX, divisor, 1));
-    const char *name = spelled(builder->arena, on_host(builder, divisor), 3);
+    const char *name = param_name(builder, on_host(builder, divisor));
     Expr *magic = expr_with_int(OP_ADD, expr_div(expr_index(e->pool, (INT64_C(1) << 62) - 1), safe), 1);
     Expr *param =
         scalar_param(builder, magic, TYPE_INDEX, name ? arena_printf(builder->arena, "per_%s", name) : "reciprocal");

@@ -3,6 +3,8 @@
 
 #include "passes/index/params.h"
 
+enum { MOST_SIMPLIFIED_STEPS = 16 }; // a longer sum of their bytes is left as it is
+
 static void add_roots(Arena *arena, const Block *block, ExprList *roots) {
   EACH(statement, block->statements) {
     EACH(operand, statement->operands) PUSH(arena, roots, *operand);
@@ -116,27 +118,25 @@ static void sort_params(KernelBuilder *builder) {
   builder->step->arguments = arguments;
 }
 
-static const char *kind_of(const Region *region) {
-  if (region->part) return "parts";
-  if (region->reductions.count && region->reductions.items[0]->merges) return "merge";
-  if (region->cluster) return "cluster";
-  if (region->bands.items[0].is_blocking) return "rows";
-  EACH(band, region->bands) {
-    if (band->is_blocking) return "columns";
+static bool is_taken(const Plan *plan, const char *name) {
+  EACH(kernel, plan->kernels) {
+    if (!strcmp((*kernel)->name, name)) return true;
   }
-  return region->bands.count > (region->slot ? 2 : 1) ? "transpose" : "pointwise";
+  return false;
 }
 
 // An earlier kernel that is the same, or else this one, named and added.
-static Kernel *shared_kernel(Plan *plan, Kernel *kernel, const Launch *launch) {
+static Kernel *shared_kernel(Plan *plan, Kernel *kernel, const ScheduledVariant *variant, const Region *first) {
   Arena *arena = pool_arena(plan->graph->pool);
-  const char *name = arena_printf(arena, "%s_%s", plan->graph->name, kind_of(launch->regions.items[0]));
-  int namesakes = 0;
   EACH(other, plan->kernels) {
     if (kernels_are_alike(arena, *other, kernel)) return *other;
-    namesakes += !strncmp((*other)->name, name, strlen(name));
   }
-  kernel->name = namesakes ? arena_printf(arena, "%s%d", name, namesakes + 1) : name;
+  bool merges = first->reductions.count && first->reductions.items[0]->merges && !first->part;
+  const char *name = kernel->name =
+      arena_printf(arena, "%s_%s%s", plan->graph->name, strategy_name(merges ? STRATEGY_MERGE_PARTS : first->strategy),
+                   variant->name_suffix);
+  for (int number = 2; is_taken(plan, kernel->name); number++)
+    kernel->name = arena_printf(arena, "%s_%d", name, number);
   PUSH(arena, &plan->kernels, kernel);
   return kernel;
 }
@@ -171,7 +171,8 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
                            .pointers = empty,
                            .scalars = empty,
                            .definitions = empty,
-                           .names = empty};
+                           .names = empty,
+                           .roles = empty};
 
   Expr *thread, *warp, *block;
   builder.thread = coordinate(&builder, "thread", &thread);
@@ -200,7 +201,7 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   sort_params(&builder);
   // Loads through a restricted pointer to const may move above the wait.
   EACH(param, kernel->params) param->may_alias = step->is_dependent;
-  step->kernel = shared_kernel(plan, kernel, launch);
+  step->kernel = shared_kernel(plan, kernel, variant, launch->regions.items[0]);
 }
 
 static bool starts_early(const Launch *launch, int overlap) {
@@ -238,6 +239,9 @@ static Variant lower_variant(const Program *program, ScheduledVariant *scheduled
       if (*sizes[k]) *sizes[k] = simplify_expr(facts, expr_substitute(*sizes[k], &scheduled->derived));
     PUSH(arena, &variant.steps, step);
   }
+  variant.bytes_moved = expr_index(program->graph->pool, 0);
+  EACH(step, variant.steps) variant.bytes_moved = expr_add(variant.bytes_moved, step->bytes_moved);
+  if (variant.steps.count <= MOST_SIMPLIFIED_STEPS) variant.bytes_moved = simplify_expr(facts, variant.bytes_moved);
   variant.workspace_bytes = simplify_expr(facts, expr_substitute(scheduled->workspace_bytes, &scheduled->derived));
   ExprList guard = {0};
   EACH(condition, scheduled->guard) {

@@ -1,20 +1,9 @@
 #include "passes/index/keep.h"
 
+#include "target/instructions.h"
+
 // In instructions for each element. A value that costs the SM some of its blocks must save more.
 enum { LEAST_COST = 10, LEAST_CROWDING_COST = 12, MANY_USES = 3, MOST_KEPT = 64, WORKING_REGISTERS = 40 };
-
-static int instructions(Op op) {
-  switch (op) {
-  case OP_FAST_DIV: return 2;
-  case OP_EXP:
-  case OP_EXP2:
-  case OP_RSQRT:
-  case OP_SIGMOID: return 5;
-  case OP_DIV:
-  case OP_SQRT: return 7;
-  default: return op == OP_POW || (op >= OP_EXPM1 && op <= OP_ATAN2) ? 11 : 1;
-  }
-}
 
 // The parts of the roots that are computed for each element, short of loads, reductions and what is kept already.
 // A part that is in `stops` is listed, but not entered.
@@ -37,7 +26,7 @@ static ExprList computed_parts(Lowering *lowering, ExprList roots, VarSet loops,
 static int cost_of(Lowering *lowering, Expr *value, VarSet loops) {
   ExprList parts = computed_parts(lowering, (ExprList){&value, 1, 1}, loops, &(Map){.arena = lowering->arena});
   int cost = 0;
-  EACH(part, parts) cost += instructions((*part)->op);
+  EACH(part, parts) cost += instructions_of((*part)->op);
   return cost;
 }
 

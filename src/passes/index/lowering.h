@@ -26,6 +26,7 @@ typedef struct {
   Map scalars;     // host expression -> its parameter's variable
   Map definitions; // variable -> Definition
   Map names;       // expression -> what to call it
+  Map roles;       // the same, for an expression that gets a variable only if it needs one
   Array *scratch;  // shared memory that column merges take turns with
   VEC(Array *) tables;
 } KernelBuilder;

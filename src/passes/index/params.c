@@ -41,14 +41,16 @@ Expr *pointer_to(KernelBuilder *builder, const Buffer *buffer, bool is_written) 
   return variable;
 }
 
-const char *spelled(Arena *arena, const Expr *e, int room) {
+// Spells an expression of up to `room` operands, or gives NULL.
+static const char *spelled(Arena *arena, const Expr *e, int room) {
   if (e->op == OP_CONVERT) return spelled(arena, e->args[0], room);
   if (e->op == OP_VAR && e->var->kind == VAR_STRIDE)
     return arena_printf(arena, "%s_stride%d", e->var->param->name, e->var->dimension);
   if (e->op == OP_VAR) return e->var->name;
   if (expr_is_const(e)) {
     double value = type_is_float(e->type) ? e->real : (double)e->integer;
-    return value >= 0 && value < 1e6 && value == floor(value) ? arena_printf(arena, "%d", (int)value) : NULL;
+    if (!(fabs(value) < 1e6) || value != floor(value)) return NULL;
+    return arena_printf(arena, "%s%d", value < 0 ? "minus_" : "", abs((int)value));
   }
   const char *joint = e->op == OP_MUL                            ? "_x_"
                       : e->op == OP_ADD                          ? "_plus_"
@@ -66,21 +68,37 @@ const char *spelled(Arena *arena, const Expr *e, int room) {
   return text;
 }
 
+void name_role(KernelBuilder *builder, Expr *value, const char *role) {
+  value = on_host(builder, value);
+  if (!map_get(&builder->roles, value)) map_put(&builder->roles, value, (void *)role);
+}
+
+const char *param_name(KernelBuilder *builder, Expr *value) {
+  const char *name = spelled(builder->arena, value, 3);
+  return name ? name : map_get(&builder->roles, value);
+}
+
+// As `size_from_M_N`, after the first arguments that it is worked out from.
+static const char *name_by_arguments(Arena *arena, Expr *value, Type type) {
+  const char *name = type_is_float(type) ? "factor_from" : type == TYPE_BOOL ? "flag_from" : "size_from";
+  ExprList parts = expr_parts(value);
+  int named = 0;
+  EACH(part, parts) {
+    if ((*part)->op == OP_VAR && named++ < 2) name = arena_printf(arena, "%s_%s", name, spelled(arena, *part, 1));
+  }
+  return name;
+}
+
 Expr *scalar_param(KernelBuilder *builder, Expr *value, Type type, const char *name) {
   // What is narrow under one region's guard need not be under the next one's.
   const Expr *known = map_get(&builder->scalars, value);
   if (!known || (known->type == TYPE_INDEX32 && type == TYPE_INDEX)) {
     if (!name) name = map_get(&builder->names, value);
-    if (!name) name = spelled(builder->arena, value, 3);
+    if (!name) name = param_name(builder, value);
     if (name && *name >= '0' && *name <= '9')
       name = arena_printf(builder->arena, "%s%s", name[0] == '1' && name[1] == '_' ? "one" : "n",
                           name + (name[0] == '1' && name[1] == '_'));
-    if (!name)
-      name = arena_printf(builder->arena, "%s%d",
-                          type_is_float(type) ? "factor"
-                          : type == TYPE_BOOL ? "flag"
-                                              : "size",
-                          builder->scalars.count);
+    if (!name) name = name_by_arguments(builder->arena, value, type);
     map_put(&builder->scalars, value, add_param(builder, name, type, value, (KernelParam){0}));
   }
   return map_get(&builder->scalars, value);

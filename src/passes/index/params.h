@@ -15,5 +15,7 @@ bool may_be_huge(KernelBuilder *builder, Expr *e);
 Expr *pointer_to(KernelBuilder *builder, const Buffer *buffer, bool is_written);
 // `name` may be NULL.
 Expr *scalar_param(KernelBuilder *builder, Expr *value, Type type, const char *name);
-// Spells an expression of up to `room` operands, as `N_over_8` for `N // 8`; or gives NULL.
-const char *spelled(Arena *arena, const Expr *e, int room);
+// Gives a host value the name that its parameter gets unless a short formula spells it.
+void name_role(KernelBuilder *builder, Expr *value, const char *role);
+// That formula, as `N_over_8` for `N // 8`, or else the role, or NULL.
+const char *param_name(KernelBuilder *builder, Expr *value);

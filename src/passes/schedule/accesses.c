@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "target/instructions.h"
+
 enum { LONGEST_STEP = 4, MAJOR_SHARE = 8 };
 
 static void insert_by_stride(Planner *planner, Access *access, Digit *digit) {
@@ -63,6 +65,26 @@ Accesses list_accesses(Planner *planner, const DigitList *digits, const StoreLis
   EACH(access, accesses) most = access->bytes > most ? access->bytes : most;
   EACH(access, accesses) access->is_major = access->digits && access->bytes * MAJOR_SHARE >= most;
   return accesses;
+}
+
+bool is_bound_by_instructions(Planner *planner, const DigitList *digits, const StoreList *stores) {
+  double instructions = 0, bytes = 0;
+  ExprList all = store_expressions(planner->arena, stores);
+  EACH(e, all) {
+    if ((*e)->on_host || !(*e)->count || (*e)->type == TYPE_INDEX || (*e)->type == TYPE_BOOL) continue;
+    double elements = 1;
+    EACH(digit, *digits) {
+      if ((*digit)->bit & variables_in(&planner->digit_use, *e)) elements *= estimate(planner, (*digit)->extent);
+    }
+    instructions += elements * instructions_of((*e)->op);
+  }
+  Accesses accesses = list_accesses(planner, digits, stores);
+  Map counted = {.arena = planner->arena};
+  EACH(access, accesses) {
+    if (!map_get(&counted, access->buffer)) bytes += access->bytes;
+    map_put(&counted, access->buffer, access);
+  }
+  return instructions > INSTRUCTIONS_PER_BYTE * bytes;
 }
 
 bool holds_a_load(Expr *index) {

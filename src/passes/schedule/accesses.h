@@ -18,6 +18,8 @@ typedef struct {
 typedef VEC(Access) Accesses;
 
 Accesses list_accesses(Planner *planner, const DigitList *digits, const StoreList *stores);
+// Whether the stores take longer to compute than their tensors take to move.
+bool is_bound_by_instructions(Planner *planner, const DigitList *digits, const StoreList *stores);
 bool holds_a_load(Expr *index);
 // The one that threads should follow; NULL when there is none.
 const Access *leading_access(const Accesses *accesses);

@@ -76,12 +76,12 @@ static Expr *divide(Chooser *chooser, Expr *e, bool meets_step) {
   Expr *one = expr_real(e->pool, TYPE_F64, 1), *inverse = expr_binary(OP_DIV, one, wide), *dividend = e->args[0];
   if (!is_moderate_on_host(wide)) {
     // Where the reciprocal is no normal f32, a power of two takes a part of it. Otherwise that factor is 1.
-    Expr *size = expr_unary(OP_ABS, wide), *is_small = expr_less(size, expr_real(e->pool, TYPE_F64, 0x1p-126));
-    Expr *is_extreme = expr_or(expr_and(is_small, expr_less(expr_real(e->pool, TYPE_F64, 0), size)),
-                               expr_less(expr_real(e->pool, TYPE_F64, 0x1p126), size));
-    Expr *power = expr_select(is_small, expr_real(e->pool, TYPE_F64, 0x1p64), expr_real(e->pool, TYPE_F64, 0x1p-64));
-    Expr *part = expr_select(is_extreme, power, one);
-    expr_list_add_once(&chooser->graph->ordinary_scalars, expr_unary(OP_NOT, is_extreme));
+    Expr *size = expr_unary(OP_ABS, wide), *is_large = expr_at_most(expr_real(e->pool, TYPE_F64, 0x1p-126), size);
+    Expr *is_ordinary = expr_or(expr_equal(wide, expr_real(e->pool, TYPE_F64, 0)),
+                                expr_and(is_large, expr_at_most(size, expr_real(e->pool, TYPE_F64, 0x1p126))));
+    Expr *power = expr_select(is_large, expr_real(e->pool, TYPE_F64, 0x1p-64), expr_real(e->pool, TYPE_F64, 0x1p64));
+    Expr *part = expr_select(is_ordinary, one, power);
+    expr_list_add_once(&chooser->graph->ordinary_scalars, is_ordinary);
     dividend = expr_mul(dividend, expr_convert(part, TYPE_F32));
     inverse = expr_binary(OP_DIV, inverse, part);
   }
@@ -118,6 +118,7 @@ static Expr *rewrite(Chooser *chooser, Expr *e, const Map *steps, Map *done) {
   for (int i = 0; i < e->count; i++) args[i] = rewrite(chooser, e->args[i], steps, done);
   result = expr_rebuild(e, e->count, args);
   if (e->op == OP_DIV) result = divide(chooser, result, map_get(steps, e));
+  if (e->op == OP_POW && e->type == TYPE_F32 && !map_get(steps, e)) result = expr_op(OP_FAST_POW, 2, args);
   if ((e->op == OP_ADD || e->op == OP_SUB) && type_is_float(e->type)) result = add(chooser, result);
   map_put(done, e, result);
   return result;

@@ -1,5 +1,5 @@
-// Chooses fused multiply-adds and fast divisions, once and on the graph, so that a value has the same bits wherever
-// it is inlined.
+// Chooses fused multiply-adds, fast divisions and fast powers, once and on the graph, so that a value has the same bits
+// wherever it is inlined.
 #pragma once
 
 #include "ir/graph.h"

@@ -26,10 +26,10 @@ static void assign(const Columns *c, Expr *threads, int lanes) {
   spread(c->planner, c->first, expr_with_int(OP_MAX, expr_div(number(c->planner, USUAL_THREADS), threads), lanes), 1);
 }
 
-static void give_each_a_thread(const Columns *c, int repeat, int threads, const char *summary) {
+static void give_each_a_thread(const Columns *c, int repeat, int threads, Strategy strategy) {
   walk(c->planner, c->column, number(c->planner, 1), repeat, number(c->planner, 1));
   spread(c->planner, c->first, number(c->planner, threads), 1);
-  c->region->summary = summary;
+  c->region->strategy = strategy;
 }
 
 static Expr *threads_for(const Columns *c, int tiles_each, int most) {
@@ -44,7 +44,7 @@ static void merge_parts(const Columns *c) {
   assign(c, is_narrow ? number(c->planner, most) : threads_for(c, c->repeat / 2 + 1, most), lanes);
   c->region->threads = number(c->planner, USUAL_THREADS);
   c->region->is_brief = true;
-  c->region->summary = "parts merged";
+  c->region->strategy = STRATEGY_MERGE_PARTS;
 }
 
 static bool hold(const Columns *c, int lanes, bool has_vectors) {
@@ -55,9 +55,11 @@ static bool hold(const Columns *c, int lanes, bool has_vectors) {
   c->column->is_looped = false;
   c->region->stays_packed = c->region->loads_late = true;
   // Left alone, the assembler spills to fit a fourth block. Only a plain region is sure to fit three.
-  if (!is_fixed && has_vectors && c->region->reductions.count == 1 && c->draft->accesses.count == 2)
-    c->region->min_blocks = 3;
-  c->region->summary = "columns held by a block";
+  int streams = 0;
+  EACH(access, c->draft->accesses) streams += access->is_major;
+  if (!is_fixed && has_vectors && c->region->reductions.count == 1 && streams == 2)
+    c->region->min_blocks = knob(c->planner->options, "waves", 3);
+  c->region->strategy = STRATEGY_HELD_COLUMNS;
   return true;
 }
 
@@ -65,7 +67,7 @@ static void stream(const Columns *c, Expr *threads, int lanes) {
   assign(c, threads, lanes);
   // Many sums per thread leave the assembler no room for loads in flight, unless it is told to take it.
   if (tile_elements(c->region, ~0ULL) > COLUMN_REPEAT) c->region->registers = MOST_REGISTERS;
-  c->region->summary = "columns streamed by a block";
+  c->region->strategy = STRATEGY_STREAMED_COLUMNS;
 }
 
 static void reduce(const Columns *c) {
@@ -76,11 +78,11 @@ static void reduce(const Columns *c) {
   } else if (c->draft->has_whole_columns) {
     bool is_held = is_needed_again(c->draft, c->column->set);
     give_each_a_thread(c, is_held ? (int)c->column->tiles->integer : c->repeat, flexible_threads(c->draft),
-                       "short columns, a thread each");
+                       STRATEGY_COLUMN_PER_THREAD);
     c->region->stays_packed = is_held;
   } else if (ask(planner, expr_with_int(OP_LE, c->column->tiles, is_fixed ? c->repeat : SHORT_COLUMN))) {
     give_each_a_thread(c, is_fixed ? c->repeat : (c->repeat + 1) / 2, flexible_threads(c->draft),
-                       "short columns, a thread each");
+                       STRATEGY_COLUMN_PER_THREAD);
   } else {
     int lanes = at_most_tiles(planner, c->first, knob(planner->options, "lanes", has_vectors ? 8 : WARP));
     // Merging costs about as much for each sum as a few of its elements do.
@@ -109,7 +111,7 @@ void lay_out_columns(Draft *draft) {
                                    : COLUMN_REPEAT);
   region->max_threads = USUAL_THREADS;
   if (reduced_digits(&region->reductions, REDUCE_SCAN))
-    give_each_a_thread(&c, c.repeat, USUAL_THREADS / 4, "threads scan down columns");
+    give_each_a_thread(&c, c.repeat, USUAL_THREADS / 4, STRATEGY_COLUMN_SCAN);
   else if (region->reductions.items[0]->merges)
     merge_parts(&c);
   else

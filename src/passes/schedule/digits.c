@@ -182,6 +182,15 @@ static void own_stack(Space *space, const Expr *choice) {
   if (expr_is(volume(space->planner, &space->digits, set), pieces)) own(space, set);
 }
 
+// Whether the later pieces of a concatenation also end at multiples of `edge`.
+static bool has_equal_pieces(const Space *space, const Expr *choice, const Expr *compared, Expr *edge) {
+  for (choice = choice->args[2]; choice->op == OP_SELECT; choice = choice->args[2]) {
+    Expr *variable = NULL, *next = edge_of(space, choice->args[0], &variable);
+    if (next && variable == compared && !exact_quotient(space->planner->variant.facts, next, edge)) return false;
+  }
+  return true;
+}
+
 // A concatenation of equal pieces is one more short digit. A thread takes all of them, so the selection folds.
 static bool refine_comparison(Space *space, const Expr *choice) {
   Planner *planner = space->planner;
@@ -200,6 +209,7 @@ static bool refine_comparison(Space *space, const Expr *choice) {
   if (!pieces || !expr_is_const(pieces) || pieces->integer < 2 || pieces->integer > MOST_EQUAL_PIECES) return false;
   // Padding shares nothing with what it pads.
   if (pieces->integer > 2 && (choice->args[1]->on_host || choice->args[2]->on_host)) return false;
+  if (!has_equal_pieces(space, choice, compared, edge)) return false;
   split(space, position, pieces, edge);
   return true;
 }

@@ -44,5 +44,7 @@ bool gathers_too_much(Space *space, const Tensor *tensor, int copies) {
   if (!multiplies && !has_many_sources) return false;
   double own = estimated_elements(planner, tensor);
   double readers = estimate(planner, volume(planner, &space->digits, ~inner_digits(space)));
-  return (multiplies && own >= copies * readers) || (has_many_sources && readers >= MANY_READERS * own);
+  // Storing computes every element, which is a waste where few of them are read.
+  bool reads_all_once = own >= copies * readers && own <= FEW_COPIES * copies * readers;
+  return (multiplies && reads_all_once) || (has_many_sources && readers >= MANY_READERS * own);
 }

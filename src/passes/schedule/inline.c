@@ -6,7 +6,7 @@
 #include "passes/schedule/inliner.h"
 #include "passes/schedule/layers.h"
 
-enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400, MOST_HELD = 16 };
+enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400, MOST_BORDER_COST = 4000, MOST_HELD = 16 };
 
 Expr *at_axes(Space *space, Expr *e, int rank, Expr *const *axes) {
   Map replacements = {.arena = space->planner->arena};
@@ -163,11 +163,12 @@ static void inline_tensor(Inliner *inliner, Tensor *tensor) {
   if (!is_loaded(inliner, tensor)) pick_pairs(inliner, tensor, reads);
   int copies = 0;
   EACH(read, *reads) copies += !map_get(&inliner->bodies, *read);
+  bool is_border = inliner->space->members.items[0].sink->is_border;
   if (copies > CHEAP_COPIES && !is_loaded(inliner, tensor) && !is_stored(inliner->planner, tensor) &&
-      repeated_cost(inliner->space, tensor, copies) > MOST_REPEATED_COST &&
+      repeated_cost(inliner->space, tensor, copies) > (is_border ? MOST_BORDER_COST : MOST_REPEATED_COST) &&
       !reads_each_once(inliner->space, tensor, reads) && !holds_all_read(inliner->space, tensor, reads))
     obstruct(inliner, tensor, "would be computed too many times over");
-  else if (gathers_too_much(inliner->space, tensor, copies))
+  else if (!is_border && gathers_too_much(inliner->space, tensor, copies))
     obstruct(inliner, tensor, "would make each thread gather too many elements");
   for (int i = 0; i < reads->count; i++) {
     // What planning puts in a tensor's place takes its turn too.

@@ -86,13 +86,14 @@ static void form_bands(Draft *draft) {
 void lay_out_pointwise(Draft *draft, Band *band) {
   const PassOptions *options = draft->planner->options;
   int repeat = draft->is_small ? 1 : tiles_for_bytes(draft, tile_elements(draft->region, ~0ULL) > 1 ? 32 : 16);
+  if (draft->region->slot && !draft->is_small) repeat *= 2; // each block first compares all of the slots' keys
   repeat = draft->chained ? 1 : knob(options, "repeat", repeat);
   const Region *neighbour = draft->neighbour && !draft->neighbour->cluster ? draft->neighbour : NULL;
   spread(draft->planner, band, neighbour ? neighbour->threads : number(draft->planner, flexible_threads(draft)),
          repeat);
   if (neighbour) draft->region->max_threads = neighbour->max_threads;
   draft->region->is_brief = draft->is_small;
-  draft->region->summary = "pointwise";
+  draft->region->strategy = STRATEGY_POINTWISE;
   // A second pass has nothing to read from memory at first. It uses that time to get ahead.
   int pages = knob(options, "ahead", PAGES_AHEAD);
   if (pages > 1 && draft->region->runs_backwards && draft->region->bands.count == 1 && !draft->is_lesser &&
@@ -113,7 +114,7 @@ static void lay_out_chains(Draft *draft) {
       other = band;
   }
   if (other) lay_out_pointwise(draft, other);
-  draft->region->summary = "slices with one target added in order";
+  draft->region->strategy = STRATEGY_ORDERED_SCATTER;
 }
 
 static void lay_out(Draft *draft) {
@@ -237,8 +238,8 @@ static void add_up(Draft *draft) {
   if (region->reductions.count && !region->staged.count)
     region->shared_bytes +=
         (region->reductions.count > 4 ? 4 : region->reductions.count) * EXCHANGE_BYTES * (region->cluster ? 4 : 1);
-  region->summary =
-      arena_printf(planner->arena, "%s, %d element%s per thread", region->summary, held, held == 1 ? "" : "s");
+  region->summary = arena_printf(planner->arena, "%s, %d element%s per thread", strategy_description(region->strategy),
+                                 held, held == 1 ? "" : "s");
 }
 
 int shared_room(const Launch *launch) {

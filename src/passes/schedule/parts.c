@@ -1,7 +1,7 @@
 // Lays out a region whose blocks each leave a part of a reduction.
 #include "passes/schedule/bands.h"
 
-enum { FEW_STRIPS = 12, STENCIL_REGISTERS = 24 };
+enum { FEW_STRIPS = 12, STENCIL_REGISTERS = 24, BUSY_REGISTERS = 8 };
 
 static bool has_full_store(const Draft *draft) {
   EACH(store, draft->region->stores) {
@@ -40,13 +40,21 @@ void lay_out_partial(Draft *draft) {
   // A small stencil has few loads from memory in each thread, and registers to spare for more threads.
   bool is_stencil = has_full_store(draft) && reduced == first && tile_elements(region, ~0ULL) <= 4 &&
                     tiles_for_bytes(draft, 64) == 1 && registers_per_tile(draft, ~0ULL) <= STENCIL_REGISTERS;
-  region->min_blocks = knob(planner->options, "waves", is_stencil ? 3 : is_scalar_columns || is_heavy ? 2 : 4);
+  // Long chains of instructions need more warps to hide their latency, and few loads in flight.
+  bool is_busy = reduced == first && region->reductions.count == 1 &&
+                 registers_per_tile(draft, ~0ULL) <= BUSY_REGISTERS &&
+                 is_bound_by_instructions(planner, &region->digits, &region->stores);
+  region->min_blocks = knob(planner->options, "waves",
+                            is_busy                         ? 4
+                            : is_stencil                    ? 3
+                            : is_scalar_columns || is_heavy ? 2
+                                                            : 4);
   Expr *threads = number(planner, region->max_threads), *blocks_per_sm = number(planner, region->min_blocks);
-  region->summary = "blocks reduce parts of a row";
+  region->strategy = STRATEGY_ROW_PARTS;
   if (reduced != first) {
     spread(planner, first, column_lanes(draft, first), 1);
     threads = expr_div(threads, first->threads);
-    region->summary = "blocks reduce parts of columns";
+    region->strategy = STRATEGY_COLUMN_PARTS;
   }
   if (is_scalar_columns && region->min_blocks == 2) {
     region->min_blocks = 3;
@@ -57,7 +65,8 @@ void lay_out_partial(Draft *draft) {
   if (finds_moments(region->reductions.items[0]->combiner) && region->min_blocks == 4)
     blocks_per_sm =
         expr_select(expr_with_int(OP_LE, other_blocks(region, reduced), FEW_STRIPS), number(planner, 3), blocks_per_sm);
-  walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, 64)), blocks_per_sm);
+  walk_in_parts(draft, reduced, threads, knob(planner->options, "repeat", tiles_for_bytes(draft, is_busy ? 32 : 64)),
+                blocks_per_sm);
   // A window's loads fill the registers, though few of them come from memory.
   if (has_full_store(draft) && reduced->repeat == 1 && reduced->is_looped && planner->mode == MODE_VECTOR &&
       reduced + 1 == first + region->bands.count)

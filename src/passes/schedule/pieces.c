@@ -15,12 +15,7 @@ static bool holds_a_reduction(Expr *e) {
 
 static void cut(Planner *planner, Sink *sink, int axis, Expr *edge) {
   sink->stands_alone |= axis < sink->rank - 1;
-  Sink *rest = add_sink(planner, *sink);
-  Map shifted = {.arena = planner->arena};
-  map_put(&shifted, expr_axis(planner->pool, axis), expr_add(expr_axis(planner->pool, axis), edge));
-  rest->value = expr_substitute(sink->value, &shifted);
-  for (int d = 0; d < sink->buffer->rank; d++) rest->target[d] = expr_substitute(sink->target[d], &shifted);
-  rest->domain[axis] = on_sizes(planner, expr_sub(sink->domain[axis], edge));
+  add_sink(planner, slice_of_sink(planner, sink, axis, edge, expr_sub(sink->domain[axis], edge)));
   sink->domain[axis] = edge;
 }
 
@@ -31,9 +26,9 @@ static bool cut_at(const Space *space, const Expr *comparison, int first_axis, i
   Expr *variable = NULL, *edge = edge_of(space, comparison, &variable);
   for (int axis = first_axis; edge && axis < end_axis; axis++) {
     Expr *extent = on_sizes(planner, member->sink->domain[axis]);
-    if (variable != member->axes[axis] ||
-        !is_known(planner, expr_and(expr_less(number(planner, 0), edge), expr_less(edge, extent))))
-      continue;
+    // Padding up to a length may turn out to be none.
+    Expr *is_inside = expr_and(expr_less(number(planner, 0), edge), expr_at_most(edge, extent));
+    if (variable != member->axes[axis] || !is_known(planner, is_inside)) continue;
     Expr *pieces = exact_quotient(planner->variant.facts, extent, edge);
     if (pieces && expr_is_const(pieces) && pieces->integer <= MOST_EQUAL_PIECES) return false;
     cut(planner, member->sink, axis, edge);
@@ -74,9 +69,7 @@ static bool cut_before_transposed(Space *space) {
 bool cut_between_pieces(Space *space) {
   Planner *planner = space->planner;
   Sink *sink = space->members.items[0].sink;
-  if (sink->partial || sink->condition || sink->defines || sink->buffer->overwrites || sink->pieces ||
-      planner->sinks.count >= MOST_SINKS)
-    return false;
+  if (!is_plain_sink(sink) || planner->sinks.count >= MOST_SINKS) return false;
   bool is_unmatched = space->obstacle && space->obstacle->kind == TENSOR_REDUCE;
   EACH(digit, space->digits) is_unmatched |= (*digit)->is_inner;
   bool is_owned = sink->rank && !(member_digits(space, space->members.items, sink->rank - 1, sink->rank) &

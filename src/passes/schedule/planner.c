@@ -86,6 +86,16 @@ bool ask(Planner *planner, Expr *condition) {
   return answer;
 }
 
+bool ask_if_unusual(Planner *planner, Expr *condition) {
+  int asked = planner->asked;
+  if (!ask(planner, condition)) return false;
+  if (planner->asked > asked && !planner->has_own_guards) {
+    planner->variant.is_unusual = true;
+    planner->most_questions = planner->asked;
+  }
+  return true;
+}
+
 bool next_answers(Answers *answers) {
   while (answers->count && !answers->items[answers->count - 1]) answers->count--;
   if (answers->count) answers->items[answers->count - 1] = false;

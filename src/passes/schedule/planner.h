@@ -53,6 +53,8 @@ typedef struct {
 // Whether to specialise for `condition`, which then joins the guard. Planning runs again for the other answer, as far
 // as the budget of variants goes, so what follows "no" must be right at every size.
 bool ask(Planner *planner, Expr *condition);
+// The same for a condition that seldom holds. "Yes" gets one variant, which takes nothing from the others' budget.
+bool ask_if_unusual(Planner *planner, Expr *condition);
 // Turns the last "yes" into "no", and drops the answers after it. False when all were "no".
 bool next_answers(Answers *answers);
 // Adds `condition` to the guard with no alternative in this mode, unless it cannot hold.

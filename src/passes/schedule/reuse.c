@@ -2,10 +2,12 @@
 #include <limits.h>
 
 #include "passes/schedule/tile.h"
+#include "target/instructions.h"
 
 enum {
   SCALAR_ROWS = 8,
   MOST_ROWS = 9,
+  MOST_COMPARED = 32,
   LONG_RUN_BYTES = 512,    // DRAM does not care what comes next
   MOST_REUSED_BYTES = 192, // that a thread loads
 };
@@ -13,7 +15,9 @@ enum {
 // Instructions, or their equal in bytes loaded.
 static double cost_of(const Expr *e) {
   if (e->op == OP_LOAD) return type_bytes(buffer_of_load(e)->storage);
-  if (e->op == OP_SIN || e->op == OP_COS || e->op == OP_TAN || e->op == OP_POW || e->op == OP_ATAN2) return 4;
+  if (e->op == OP_SIN || e->op == OP_COS || e->op == OP_TAN || e->op == OP_POW || e->op == OP_FAST_POW ||
+      e->op == OP_ATAN2)
+    return 4;
   if (e->op == OP_CONVERT && e->type == TYPE_INDEX && !e->on_host) return 3; // it is wrapped, checked and scaled
   if (e->type == TYPE_I64 && e->count && !e->on_host) return 0.5; // mostly an index that is computed from data
   return e->op >= OP_DIV && e->op <= OP_SIGMOID && e->op != OP_FMA && !e->on_host ? 0.5 : 0;
@@ -96,6 +100,25 @@ static Reuse reuse_along(Draft *draft, const ExprList *all, Digit *digit) {
   return reuse;
 }
 
+// Whether instructions are what is short, and neighbours along the digit compute some of the same functions.
+static bool shares_costly_values(Draft *draft, const ExprList *all, const Digit *digit) {
+  const Region *region = draft->region;
+  if (!is_bound_by_instructions(draft->planner, &region->digits, &region->stores)) return false;
+  Shift shift = {.digit = digit, .replacements.arena = draft->planner->arena};
+  ExprList costly = {0};
+  EACH(e, *all) {
+    bool varies = variables_in(&draft->planner->digit_use, *e) & digit->bit;
+    if (varies && instructions_of((*e)->op) > 1 && costly.count < MOST_COMPARED)
+      PUSH(draft->planner->arena, &costly, *e);
+  }
+  EACH(first, costly) {
+    EACH(second, costly) {
+      if (shifts_to(draft, &shift, *first, *second)) return true;
+    }
+  }
+  return false;
+}
+
 static double bytes_per_element(Draft *draft) {
   double bytes = 0, elements = 1;
   Map counted = {.arena = draft->planner->arena};
@@ -139,6 +162,7 @@ static bool tile_for_reuse(Draft *draft) {
   int rows = best.is_from_memory || ratio >= 3 ? 4 : ratio >= (best.is_window ? 0.7 : 1.2) ? 2 : 1;
   // With no vectors, the rows are all that a thread has in flight.
   if (best.is_window && tile_elements(draft->region, ~0ULL) == 1) rows = SCALAR_ROWS;
+  if (best.is_window && rows < 4 && shares_costly_values(draft, &all, best.digit)) rows = 4;
   if (draft->blocking) rows = ratio >= 3 ? 4 : ratio >= 1.2 && runs_along_rows(draft) ? 2 : 1;
   if (rows > 1 && expr_is(best.digit->extent, 3) && !draft->blocking) rows = 3;
   while (rows > 1 && rows * best.growing > (draft->blocking ? MOST_REUSED_BYTES / 2 : MOST_REUSED_BYTES)) rows /= 2;

@@ -87,7 +87,7 @@ static void hold_in_warp(Rows *rows, int repeat) {
   if (rows->outer && !rows->sums_columns && rows->row->repeat * rows->registers <= 4 &&
       rows->planner->mode != MODE_RAGGED)
     spread(planner, rows->outer, rows->outer->threads, 2);
-  rows->region->summary = "rows held by lanes of a warp";
+  rows->region->strategy = STRATEGY_ROW_PER_WARP;
 }
 
 // The repeat, near the usual one, that leaves the fewest threads idle.
@@ -115,7 +115,7 @@ static void hold_in_block(Rows *rows, int repeat) {
                           expr_with_int(OP_MIN, whole_warps(planner, rows->width), WIDEST_BLOCK), threads);
   assign(rows, threads, repeat, number(planner, 1), rows->sums_columns ? USUAL_THREADS : 1, true);
   rows->region->max_threads = WIDEST_BLOCK;
-  rows->region->summary = "a row held by a block";
+  rows->region->strategy = STRATEGY_ROW_PER_BLOCK;
 }
 
 typedef struct {
@@ -159,7 +159,7 @@ static void hold_in_cluster(Rows *rows, Portion portion) {
   if (pages > 1 && rows->outer && rows->outer + 1 == region->bands.items + region->bands.count)
     rows->region->rows_ahead =
         divide_up(planner, number(planner, (int64_t)pages * sm_count(planner) * 1024 / rows->registers), rows->width);
-  rows->region->summary = "a row held by a cluster";
+  rows->region->strategy = STRATEGY_ROW_PER_CLUSTER;
 }
 
 // With few rows latency rules, so each is spread as thin as it goes.
@@ -178,7 +178,7 @@ static bool hold_thinly(Rows *rows, int repeat) {
   if (!ask(planner, is_few(rows, blocks == 1 ? FEW_ROWS : 2 * sm_count(planner) / largest))) return false;
   assign(rows, whole_warps(planner, share(rows, (int)needed * blocks)), (int)needed, number(planner, blocks), 1, true);
   rows->region->loads_early = rows->region->is_brief = true;
-  rows->region->summary = blocks == 1 ? "a few rows, each held by a block" : "a few rows, each held by a cluster";
+  rows->region->strategy = blocks == 1 ? STRATEGY_FEW_ROWS_IN_BLOCKS : STRATEGY_FEW_ROWS_IN_CLUSTERS;
   return true;
 }
 
@@ -261,7 +261,7 @@ static void stream(Rows *rows, bool is_read_again) {
         expr_min(share(rows, block), divide_up(planner, number(planner, 3LL * sm_count(planner)), rows->count));
     Expr *cluster = is_read_again ? number(planner, largest) : power_of_two_for(planner, wanted, 2, largest);
     assign(rows, number(planner, is_read_again ? WIDEST_BLOCK : block), repeat, cluster, 1, false);
-    rows->region->summary = "a row streamed by a cluster";
+    rows->region->strategy = STRATEGY_ROW_STREAMED_BY_CLUSTER;
     return;
   }
   int turns = planner->mode == MODE_RAGGED ? 4 : 2;
@@ -272,7 +272,7 @@ static void stream(Rows *rows, bool is_read_again) {
                   : number(planner, block);
   assign(rows, threads, repeat, number(planner, 1), block, false);
   rows->region->is_brief = merges || !rows->outer;
-  rows->region->summary = is_read_again ? "rows streamed once per reduction" : "rows streamed";
+  rows->region->strategy = is_read_again ? STRATEGY_REREAD_ROWS : STRATEGY_STREAMED_ROWS;
 }
 
 static void lay_out_fenced(Rows *rows) {
@@ -282,14 +282,14 @@ static void lay_out_fenced(Rows *rows) {
   Expr *threads = power_of_two_for(rows->planner, share(rows, wanted < repeat ? wanted : repeat), least_threads(rows),
                                    USUAL_THREADS);
   assign(rows, threads, repeat, number(rows->planner, 1), USUAL_THREADS, true);
-  rows->region->summary = "rows read whole, then overwritten";
+  rows->region->strategy = STRATEGY_ROWS_IN_PLACE;
 }
 
 static void lay_out_staged(Rows *rows) {
   Planner *planner = rows->planner;
   Expr *threads = power_of_two_for(planner, share(rows, STAGED_PER_THREAD), 1, WARP / 2);
   assign(rows, threads, 4, number(planner, 1), STAGING_THREADS, false);
-  rows->region->summary = "short rows, moved through shared memory";
+  rows->region->strategy = STRATEGY_SHORT_ROWS;
 }
 
 // The threads per row depend on its width alone. Held or streamed, each then adds the same elements in the same order.
@@ -300,7 +300,7 @@ static void lay_out_invariantly(Rows *rows, bool is_read_again) {
       is_read_again && planner->mode == MODE_VECTOR && ask(planner, fits(rows, WIDEST_BLOCK * INVARIANT_REPEAT));
   assign(rows, threads, INVARIANT_REPEAT, number(planner, 1), USUAL_THREADS, is_held);
   rows->region->max_threads = WIDEST_BLOCK;
-  rows->region->summary = is_held ? "rows held, in a fixed order" : "rows streamed, in a fixed order";
+  rows->region->strategy = is_held ? STRATEGY_INVARIANT_HELD_ROWS : STRATEGY_INVARIANT_STREAMED_ROWS;
 }
 
 // A cluster merges one state per warp, so the lanes of a warp must not keep different results.
@@ -410,5 +410,5 @@ void lay_out_rows(Draft *draft) {
   region->rows_ahead =
       on_sizes(planner, expr_with_int(OP_MUL, expr_mul(rows.outer->blocks, rows.outer->threads), rows.outer->repeat));
   region->evicts_early = true;
-  region->summary = "blocks loop over rows, and keep column sums";
+  region->strategy = STRATEGY_ROWS_AND_COLUMN_SUMS;
 }

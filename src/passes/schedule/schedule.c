@@ -44,6 +44,8 @@ typedef struct {
 } Attempt;
 
 static bool plan_variant(Program *program, Attempt attempt) {
+  static const char *const suffixes[] = {
+      [MODE_VECTOR] = "", [MODE_RAGGED] = "_ragged", [MODE_SCALAR] = "_scalar", [MODE_GENERAL] = "_general"};
   Mode mode = attempt.mode;
   Answers *answers = attempt.answers;
   const Concretization *concrete = mode == MODE_GENERAL ? &program->general : &program->likely;
@@ -64,6 +66,7 @@ static bool plan_variant(Program *program, Attempt attempt) {
                      .variant = {.facts = concrete->facts,
                                  .is_general = mode == MODE_GENERAL,
                                  .is_stand_in = attempt.replaced != NULL,
+                                 .name_suffix = attempt.has_own_guards ? "" : suffixes[mode],
                                  .derived = empty},
                      .stored = empty,
                      .reasons = empty,
@@ -124,7 +127,7 @@ static bool only_pointers_can_fail(const Schedules *schedules) {
 
 static int count_launches(const Schedules *schedules) {
   int count = 0;
-  EACH(variant, schedules->variants) count += variant->is_stand_in ? 0 : variant->launches.count;
+  EACH(variant, schedules->variants) count += variant->is_stand_in || variant->is_unusual ? 0 : variant->launches.count;
   return count;
 }
 
@@ -163,6 +166,7 @@ static bool plan_variants(Program *program, bool is_second_try) {
           plan_until_ordered(program, (Attempt){mode, &answers, explores, is_rare, is_second_try, false, NULL});
       if (program->schedules->variants.count == known) continue;
       ScheduledVariant *latest = &program->schedules->variants.items[known];
+      planned -= latest->is_unusual;
       if (has_large_clusters(latest))
         plan_until_ordered(program, (Attempt){mode, &(Answers){0}, false, is_rare, is_second_try, false, latest});
     } while (next_answers(&answers));

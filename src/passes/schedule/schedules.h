@@ -6,11 +6,13 @@
 
 typedef struct {
   ExprList guard;
-  Facts *facts;     // the requirements and the guard
-  bool is_general;  // the last variant, which may assume nothing
-  bool is_stand_in; // for the variant before, where the device has no room for its clusters
+  Facts *facts;            // the requirements and the guard
+  bool is_general;         // the last variant, which may assume nothing
+  bool is_stand_in;        // for the variant before, where the device has no room for its clusters
+  const char *name_suffix; // of its kernels
   VEC(Launch) launches;
-  Map derived; // from each VAR_DERIVED to its definition, for `expr_substitute`
+  bool is_unusual; // see `ask_if_unusual`
+  Map derived;     // from each VAR_DERIVED to its definition, for `expr_substitute`
   Expr *workspace_bytes;
 } ScheduledVariant;
 

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 
+#include "passes/schedule/borders.h"
 #include "passes/schedule/checkpoints.h"
 #include "passes/schedule/crossings.h"
 #include "passes/schedule/in_place.h"
@@ -114,7 +115,7 @@ static void plan_alone(Planner *planner, Sink *sink) {
       write_slice_by_slice(planner, sink);
       return;
     }
-    if (cut_between_pieces(space)) continue;
+    if (cut_between_pieces(space) || cut_off_borders(space)) continue;
     Tensor *changed = space->obstacle ? best_cut(space) : split_reduction(space, cuts.count > 0);
     if (space->obstacle) {
       assert(!is_stored(planner, changed));

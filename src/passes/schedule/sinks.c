@@ -15,6 +15,20 @@ Sink *add_sink(Planner *planner, Sink sink) {
   return added;
 }
 
+Sink slice_of_sink(Planner *planner, const Sink *sink, int axis, Expr *start, Expr *length) {
+  Sink slice = *sink;
+  Map shifted = {.arena = planner->arena};
+  map_put(&shifted, expr_axis(planner->pool, axis), expr_add(expr_axis(planner->pool, axis), start));
+  slice.value = expr_substitute(sink->value, &shifted);
+  for (int d = 0; d < sink->buffer->rank; d++) slice.target[d] = expr_substitute(sink->target[d], &shifted);
+  slice.domain[axis] = on_sizes(planner, length);
+  return slice;
+}
+
+bool is_plain_sink(const Sink *sink) {
+  return !sink->partial && !sink->condition && !sink->defines && !sink->buffer->overwrites && !sink->pieces;
+}
+
 static void remove_sink(Planner *planner, const Sink *removed) {
   int kept = 0;
   EACH(sink, planner->sinks) {

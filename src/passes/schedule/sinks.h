@@ -27,6 +27,7 @@ struct Sink {
   int turn;          // it follows the writes to its buffer that have the turn before
   int pieces;        // the assignments that it stands for, which no index_add counts as
   bool stands_alone; // it is some of the rows of a concatenation, which share nothing with the others
+  bool is_border;    // it is little of a stencil's work, so it may compute its inputs many times over
   bool is_in_range;  // its targets are, though the prover may not see it
   bool is_staged;    // it only copies from the workspace
   const char *reason;
@@ -46,6 +47,10 @@ void add_output_sinks(Planner *planner);
 // Replaces a sink that has `masked` with one for each assignment.
 void write_slice_by_slice(Planner *planner, const Sink *sink);
 Sink *add_sink(Planner *planner, Sink sink);
+// The same sink over `length` values of an axis, from `start`.
+Sink slice_of_sink(Planner *planner, const Sink *sink, int axis, Expr *start, Expr *length);
+// Whether it only fills new memory, so that it may be cut into slices.
+bool is_plain_sink(const Sink *sink);
 bool sink_writes(const Sink *sink, const Buffer *buffer);
 
 Tensor *add_tensor(Planner *planner, Tensor tensor);

@@ -12,6 +12,7 @@ enum {
   MANY_ROWS = 1024,
   BUSY_ROW = 8192,
   SHORT_DIGIT = 8,
+  MOST_SPLIT_TOGETHER = 4, // reductions of a row that is needed again; each may cost two launches
   MOST_PICKS_IN_A_THREAD = 5,
   SHARED_COLUMN = 128,  // enough to be worth a merge, if that lets the rows' reductions share the pass
   SHORT_COLUMN = 512,   // what a block holds in registers
@@ -23,6 +24,7 @@ enum {
 typedef struct {
   Reduction *reduction;
   Expr *rows, *width;
+  int companions; // the other reductions of its space
   bool is_along_columns;
   bool is_plain;  // nothing else is reduced with it, and its result is not broadcast back
   bool is_lesser; // it reads little, beside the rest of the fusion
@@ -112,10 +114,13 @@ static bool pays(Planner *planner, const Candidate *c) {
   if (c->is_lesser) return false;
   if (expr_is(c->rows, 1)) return !c->is_alone || !ask(planner, is_short);
   if (c->holds_long_rows && c->is_final) return !is_known(planner, expr_at_most(number(planner, MANY_ROWS), c->rows));
-  if (!c->is_plain) return false;
-  int long_row = largest_cluster(planner) > 1 ? LONG_ROW : SHORT_ROW;
-  return ask(planner,
-             expr_and(expr_with_int(OP_LT, c->rows, FEW_ROWS), expr_less(number(planner, long_row), c->width)));
+  int cluster = largest_cluster(planner);
+  Expr *is_long = expr_less(number(planner, cluster > 1 || !c->is_plain ? LONG_ROW : SHORT_ROW), c->width);
+  if (c->is_plain) return ask(planner, expr_and(expr_with_int(OP_LT, c->rows, FEW_ROWS), is_long));
+  // A row that is needed again stays with its cluster, unless the clusters would leave most of the GPU idle.
+  bool is_plausible = planner->mode == MODE_VECTOR && estimate(planner, c->rows) <= estimate(planner, c->width);
+  if (c->companions >= MOST_SPLIT_TOGETHER || !(is_plausible || expr_is_const(c->width))) return false;
+  return ask_if_unusual(planner, expr_and(expr_with_int(OP_LT, c->rows, 2 * sm_count(planner) / cluster), is_long));
 }
 
 // The same reduction, with one of its digits kept as a last axis and the others as its inner axes.
@@ -253,7 +258,8 @@ Tensor *split_reduction(Space *space, bool saves_a_pass) {
   candidate.rows = volume(planner, &space->digits, ~blocking & ~owned);
   candidate.width = volume(planner, &space->digits, blocking);
   candidate.is_final = !(stored & blocking);
-  candidate.is_plain = space->reductions.count == 1 && candidate.is_final;
+  candidate.companions = space->reductions.count - 1;
+  candidate.is_plain = !candidate.companions && candidate.is_final;
   candidate.is_lesser = is_lesser_work(planner, &space->digits);
   // A value for each of an earlier launch's rows can still be too much for one block.
   EACH(buffer, space->loaded) candidate.is_lesser &= (*buffer)->param || !expr_is(candidate.rows, 1);

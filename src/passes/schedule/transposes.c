@@ -80,8 +80,7 @@ static bool transpose_in_shared_memory(Draft *draft, Band *along, Band *across) 
   else
     lay_out_square(draft, along, across, side);
   region->shared_bytes += offsets.count * span_of(across) * (region->transposed_width + 1) * bytes;
-  region->summary =
-      region->is_strip ? "short rows transposed through shared memory" : "tiles transposed through shared memory";
+  region->strategy = region->is_strip ? STRATEGY_STRIP_TRANSPOSE : STRATEGY_TILE_TRANSPOSE;
   return true;
 }
 
@@ -97,7 +96,7 @@ static void transpose_in_registers(Draft *draft, Band *along, Band *across) {
   if (tile_elements(draft->region, ~0ULL) > LEAST_HELD_REGISTERS) draft->region->registers += WORKING_REGISTERS;
   int sums = draft->region->reductions.count;
   if (sums > 1 || (!sums && draft->accesses.count > MOST_TRANSPOSED)) draft->region->registers += WORKING_REGISTERS;
-  draft->region->summary = "tiles transposed in registers";
+  draft->region->strategy = STRATEGY_REGISTER_TRANSPOSE;
 }
 
 void lay_out_transposed(Draft *draft) {

@@ -1,0 +1,11 @@
+// Writes an index tensor that holds no data into the subscript that uses it, so that its range can be proved.
+//
+//   starts = arange(F)[:, None] * 160;  frames = wave[starts + arange(400)]
+//
+// becomes the view `wave[160 * i0 + i1]`, with no test for a negative index or one out of range.
+#pragma once
+
+#include "ir/graph.h"
+
+// `formulas` is a memo for one graph.
+Expr *with_index_formulas(Expr *e, Map *formulas);
