@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import threading
 from collections.abc import Sequence
@@ -50,6 +51,12 @@ def calls_library(source: Path) -> bool:
     return "cublasLt" in source.read_text()
 
 
+def copy_manifest(source: Path, library: Path) -> None:
+    """A hand-written source has none."""
+    if source.with_suffix(".json").exists():
+        shutil.copyfile(source.with_suffix(".json"), library.with_suffix(".json"))
+
+
 @dataclass
 class Toolchain:
     fusec: Path
@@ -80,6 +87,7 @@ class Toolchain:
         library = source.with_name(f"emulated-{digest(*self.compiler_flags)}.so")
         flags = ["-std=c++17", "-O0", "-shared", "-fPIC", *self.cpu_flags, *self.compiler_flags]
         run(self.cxx, *flags, "-x", "c++", source, "-o", library)
+        copy_manifest(source, library)
         return library
 
     def build_for_gpu(self, source: Path) -> Path:
@@ -90,5 +98,6 @@ class Toolchain:
             flags = [f"-arch={os.environ.get('CUDA_ARCH', 'sm_90')}", "-O3", "-shared", "-Xcompiler", "-fPIC"]
             libraries = ["-lcublasLt"] if calls_library(source) else []
             run("nvcc", *flags, *self.compiler_flags, source, "-o", partial, *libraries)
+            copy_manifest(source, library)
             partial.replace(library)
         return library

@@ -1,8 +1,13 @@
 """Large programs compile into little: caches are not copied, and like tensors and layers share their kernels."""
 
 import json
+import subprocess
 
+import fusec
 import pytest
+import torch
+
+from harness.toolchain import default_fusec
 
 
 def manifest_of(source):
@@ -146,3 +151,23 @@ fusion pyramid(x: f32[2, H, W]) -> (y: f32) {
 }"""
     check(source)
     assert compiled(source).read_text().count("\n") < 10000
+
+
+def test_python_calls_a_fusion_with_more_arguments_than_ctypes_passes(tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSEC", str(default_fusec()))
+    monkeypatch.setenv("FUSEC_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("CXXFLAGS", "-O0")
+    params = ", ".join(f"x{i}: f32[3]" for i in range(1100))
+    (tmp_path / "model.fus").write_text(f"fusion ends({params}) -> (y: f32) {{ y = x1 + 2 * x1099 }}")
+    inputs = [torch.full((3,), float(i)) for i in range(1100)]
+    assert fusec.load(tmp_path / "model.fus").ends(*inputs).tolist() == [2199.0] * 3
+
+
+def test_memory_is_freed_between_fusions(tmp_path):
+    def peak_kibibytes(count):
+        fusion = "fusion f{}(x: bf16[M, N]) -> (y: bf16, z: f32) {{ y = softmax(x, -1); z = y.sum(0) }}\n"
+        (tmp_path / "model.fus").write_text("".join(fusion.format(i) for i in range(count)))
+        command = ["time", "-f%M", default_fusec(), tmp_path / "model.fus", "--explain"]
+        return int(subprocess.run(command, capture_output=True, text=True, check=True).stderr)
+
+    assert peak_kibibytes(20) < 4 * peak_kibibytes(1)

@@ -2,17 +2,14 @@
 
 import math
 import re
-import sys
 import textwrap
 
+import fusec
 import numpy as np
 import pytest
 import torch
 
-from harness.toolchain import ROOT, default_fusec
-
-sys.path.insert(0, str(ROOT / "python"))
-import fusec
+from harness.toolchain import default_fusec
 
 TYPES = {"f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16, "i8": torch.int8, "u8": torch.uint8}
 TYPES |= {"i16": torch.int16, "i32": torch.int32, "i64": torch.int64, "f8e4m3": torch.float8_e4m3fn}

@@ -4,16 +4,14 @@ import pickle
 import subprocess
 import sys
 
+import fusec
 import numpy as np
 import pytest
 import torch
-
-from harness.toolchain import ROOT, default_fusec
-
-sys.path.insert(0, str(ROOT / "python"))
-import fusec
 from fusec.signature import Signature
 from fusec.sizes import infer_sizes
+
+from harness.toolchain import ROOT, default_fusec
 
 X = np.random.default_rng(0).standard_normal((3, 8), np.float32)
 W = np.linspace(1, 2, 8, dtype=np.float32)

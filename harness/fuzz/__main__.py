@@ -34,9 +34,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def symptom(faults: list[str]) -> str:
     """The kind of failure, which shrinking must preserve."""
-    found = re.search(
-        r"internal error|exited with -?\d+|ended by \w+|returned|Traceback|wrong|shape|outside", faults[0]
-    )
+    found = re.search(r"internal error|exited with -?\d+|ended by \w+|failed:|Traceback|wrong|shape|outside", faults[0])
     return found[0] if found else ""
 
 

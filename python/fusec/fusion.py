@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from fusec import arguments
+from fusec import arguments, driver
 from fusec.build import Program
 from fusec.launcher import Launcher, Plan
 from fusec.signature import Signature
@@ -24,7 +24,7 @@ class Fusion:
     def __init__(self, program: Program, signature: Signature) -> None:
         self.signature = signature
         self._program = program
-        self._launcher = functools.cache(functools.partial(Launcher, program, signature))
+        self._launcher = functools.cache(self._make_launcher)
         self._plan = functools.lru_cache(maxsize=1024)(self._make_plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,6 +68,10 @@ class Fusion:
         from fusec.torch_op import register
 
         return register(self, self.signature, name or f"fusec::{self.signature.name}")
+
+    def _make_launcher(self, device: Device) -> Launcher:
+        library = self._program.library(None if device is None else driver.architecture(device))
+        return Launcher(library, self.signature, device)
 
     def _make_plan(self, device: Device, shapes: Items, integers: Items) -> Plan:
         scope = infer_sizes(self.signature, dict(shapes), dict(integers))

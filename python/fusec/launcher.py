@@ -2,13 +2,12 @@
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from fusec import driver
-from fusec.build import Program
 from fusec.errors import LaunchError
 from fusec.signature import Signature
-from fusec.view import Device, View
+from fusec.view import Device
 
 SCALAR_TYPES: dict[str, Any] = {
     "bool": ctypes.c_bool,
@@ -17,24 +16,47 @@ SCALAR_TYPES: dict[str, Any] = {
     "f32": ctypes.c_float,
     "f64": ctypes.c_double,
 }
+STRIDES = ctypes.POINTER(ctypes.c_int64)
 LIBRARY_FAILURES = -1_000_000  # statuses between this and 0 are refusals
+
+
+class Memory(Protocol):
+    """Where a tensor is."""
+
+    @property
+    def address(self) -> int: ...
+
+    @property
+    def strides(self) -> Sequence[int]: ...
 
 
 class Plan(NamedTuple):
     """What follows from the shapes and the integer scalars of a call."""
 
-    sizes: Sequence[ctypes.c_int64]
+    sizes: Sequence[int]
     output_shapes: Mapping[str, tuple[int, ...]]
     workspace_bytes: int
 
 
+def arguments_struct(signature: Signature) -> type[ctypes.Structure]:
+    """What `_run` takes. `_launch` would not do, because ctypes passes at most 1,024 arguments."""
+    types: list[Any] = []
+    for param in (*signature.params, *signature.new_outputs):
+        types.append(SCALAR_TYPES[param.dtype] if param.shape is None else ctypes.c_void_p)
+        types += [STRIDES] * param.strided
+    types += [ctypes.c_int64] * len(signature.sizes) + [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p]
+    return type("Arguments", (ctypes.Structure,), {"_fields_": [(f"f{i}", kind) for i, kind in enumerate(types)]})
+
+
 class Launcher:
-    def __init__(self, program: Program, signature: Signature, device: Device) -> None:
-        library = program.library(None if device is None else driver.architecture(device))
+    """`device` is made current for each call. With None, the caller sees to that, or the library is the emulator's."""
+
+    def __init__(self, library: ctypes.CDLL, signature: Signature, device: Device) -> None:
         self._signature = signature
         self._device = device
-        self._query, self._launch, self._error, initialise = (
-            library[f"{signature.name}_{suffix}"] for suffix in ("query", "launch", "error", "init")
+        self._arguments = arguments_struct(signature)
+        self._query, self._run, self._error, initialise = (
+            library[f"{signature.name}_{suffix}"] for suffix in ("query", "run", "error", "init")
         )
         self._error.restype = ctypes.c_char_p
         with driver.current(device):
@@ -42,27 +64,29 @@ class Launcher:
 
     def plan(self, values: Mapping[str, int]) -> Plan:
         signature = self._signature
-        sizes = [ctypes.c_int64(values[size]) for size in signature.sizes]
+        sizes = [values[size] for size in signature.sizes]
         integers = [SCALAR_TYPES[param.dtype](values[param.name]) for param in signature.integers]
         shapes = {output.name: (ctypes.c_int64 * len(output.shape or ()))() for output in signature.new_outputs}
         workspace_bytes = ctypes.c_size_t()
-        self._check(self._query(*sizes, *integers, *shapes.values(), ctypes.byref(workspace_bytes)))
+        arguments = [*map(ctypes.c_int64, sizes), *integers, *shapes.values(), ctypes.byref(workspace_bytes)]
+        self._check(self._query(*arguments))
         return Plan(sizes, {name: tuple(shape) for name, shape in shapes.items()}, workspace_bytes.value)
 
     def launch(
-        self, plan: Plan, views: Mapping[str, View], scalars: Mapping[str, Any], workspace: int, stream: int
+        self, plan: Plan, tensors: Mapping[str, Memory], scalars: Mapping[str, Any], workspace: int, stream: int
     ) -> None:
-        arguments: list[Any] = []
+        fields: list[Any] = []
         for param in (*self._signature.params, *self._signature.new_outputs):
             if param.shape is None:
-                arguments.append(SCALAR_TYPES[param.dtype](scalars[param.name]))
+                fields.append(scalars[param.name])
                 continue
-            view = views[param.name]
-            arguments.append(ctypes.c_void_p(view.address))
+            tensor = tensors[param.name]
+            fields.append(tensor.address)
             if param.strided:
-                arguments.append((ctypes.c_int64 * len(view.strides))(*view.strides))
+                fields.append((ctypes.c_int64 * len(tensor.strides))(*tensor.strides))
+        arguments = self._arguments(*fields, *plan.sizes, workspace, plan.workspace_bytes, stream)
         with driver.current(self._device):
-            self._check(self._launch(*arguments, *plan.sizes, ctypes.c_void_p(workspace), ctypes.c_void_p(stream)))
+            self._check(self._run(ctypes.byref(arguments)))
 
     def _check(self, status: int) -> None:
         if status:

@@ -37,6 +37,22 @@ Pool *pool_new(Arena *arena) {
 Arena *pool_arena(const Pool *pool) { return pool->arena; }
 int pool_next_id(Pool *pool) { return ++pool->last_id; }
 
+const Pool *pool_enter_scratch(Pool *pool, Arena *scratch) {
+  const Pool *before = arena_copy(scratch, pool, sizeof *pool);
+  pool->arena = scratch;
+  pool->table = arena_copy(scratch, pool->table, sizeof(Slot) * pool->capacity);
+  pool->locals = (Map){.arena = scratch, .base = &before->locals};
+  return before;
+}
+
+void pool_leave_scratch(Pool *pool, const Pool *before) {
+  Pool restored = *before;
+  restored.last_id = pool->last_id;
+  restored.first_local_id = pool->first_local_id;
+  restored.walks = pool->walks;
+  *pool = restored;
+}
+
 const char *op_name(Op op) {
   static const char *const names[] = {
 #define OP(enumerator, name, operands) name,

@@ -75,6 +75,10 @@ struct Expr {
 // Owns the expressions of one fusion.
 Pool *pool_new(Arena *arena);
 Arena *pool_arena(const Pool *pool);
+// Has the pool allocate from `scratch` for a while. What it gives goes to `pool_leave_scratch`, which forgets every
+// expression made since.
+const Pool *pool_enter_scratch(Pool *pool, Arena *scratch);
+void pool_leave_scratch(Pool *pool, const Pool *before);
 // C leaves the order of a call's arguments open, so take ids, and make variables, in statements of their own.
 int pool_next_id(Pool *pool);
 

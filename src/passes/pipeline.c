@@ -4,6 +4,7 @@
 
 #include "ir/expr_print.h"
 #include "ir/graph_print.h"
+#include "ir/plan_copy.h"
 
 // For one fusion; docs/language.md lists it.
 static int most_mebibytes(const Graph *graph) { return 768 + graph->params.count / 2; }
@@ -48,7 +49,8 @@ static void refuse_as_too_large(const void *context) {
 }
 
 Plan *run_passes(const Graph *graph, const PassOptions *options) {
-  Arena *arena = pool_arena(graph->pool);
+  Arena *arena = arena_new();
+  const Pool *before = pool_enter_scratch(graph->pool, arena);
   arena_limit(arena, (size_t)most_mebibytes(graph) << 20, refuse_as_too_large, graph);
   Program program = {.options = options, .graph = arena_copy(arena, graph, sizeof *graph)};
   program.no_facts = facts_new(graph->pool);
@@ -58,6 +60,8 @@ Plan *run_passes(const Graph *graph, const PassOptions *options) {
       passes[i].dump(&program);
   }
   shorten_guards(&program);
-  arena_limit(arena, 0, NULL, NULL);
-  return program.plan;
+  pool_leave_scratch(graph->pool, before);
+  Plan *plan = copy_plan(program.plan, arena);
+  arena_free(arena);
+  return plan;
 }

@@ -2,6 +2,7 @@
 
 #include <stdalign.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -50,6 +51,12 @@ void arena_free(Arena *arena) {
     munmap(chunk, chunk->size);
   }
   free(arena);
+}
+
+bool arena_holds(const Arena *arena, const void *pointer) {
+  for (const Chunk *chunk = arena->last; chunk; chunk = chunk->previous)
+    if ((uintptr_t)pointer - (uintptr_t)chunk < chunk->size) return true;
+  return false;
 }
 
 void arena_limit(Arena *arena, size_t bytes, void (*refuse)(const void *context), const void *context) {

@@ -1,6 +1,7 @@
 // Memory that is freed all at once, and the growable arrays that live in it.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct Arena Arena;
@@ -10,7 +11,8 @@ void arena_free(Arena *arena);
 // Zeroed, and aligned for any type.
 void *arena_alloc(Arena *arena, size_t size);
 void *arena_copy(Arena *arena, const void *bytes, size_t size);
-// Once `bytes` more have been allocated, lifts the limit and calls `refuse`, which must not return. NULL lifts it now.
+bool arena_holds(const Arena *arena, const void *pointer);
+// Once `bytes` more have been allocated, lifts the limit and calls `refuse`, which must not return.
 void arena_limit(Arena *arena, size_t bytes, void (*refuse)(const void *context), const void *context);
 char *arena_printf(Arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

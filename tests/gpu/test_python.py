@@ -1,7 +1,6 @@
 """The Python package with PyTorch, CuPy and JAX on a GPU."""
 
 import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +10,6 @@ import torch
 from harness.toolchain import ROOT, default_fusec
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-sys.path.insert(0, str(ROOT / "python"))
 import fusec
 
 X = np.random.default_rng(0).standard_normal((33, 520), np.float32)

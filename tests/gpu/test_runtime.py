@@ -2,16 +2,13 @@
 
 import ctypes
 import math
-import sys
 import time
 
+import fusec
 import pytest
 import torch
 
-from harness.toolchain import ROOT, Toolchain, default_fusec
-
-sys.path.insert(0, str(ROOT / "python"))
-import fusec
+from harness.toolchain import Toolchain, default_fusec
 
 SM_RESOURCE, DEFAULT_STREAM, NON_BLOCKING = 1, 1, 1  # from cuda.h
 NORM = "fusion norm(x: f32[M, N]) -> (y: f32) { y = x * rsqrt(mean(x * x, -1, keepdim=True)) }"

@@ -107,7 +107,6 @@ def test_a_captured_graph_replays_on_new_data(library, name):
     fusion = FUSIONS[name]
     inputs = make_inputs(fusion, MODEST, "cuda")
     y, launch = prepare(library, name, MODEST, inputs)
-    Launcher(fusion, library, MODEST).call("init")
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         launch()
