@@ -5,7 +5,7 @@ _fusec() {
   case $previous in
   --arch) words="sm_80 sm_86 sm_89 sm_90 sm_100 sm_120" ;;
   --device) words="gpu cpu" ;;
-  --dump-after) words="flatten simplify predicates concretize schedule index" ;;
+  --dump-after) words="flatten simplify predicates concretize rewrite fuse schedule index" ;;
   --schedule)
     words=$("$program" --schedule help | sed 's/=.*/=/')
     compopt -o nospace 2>/dev/null

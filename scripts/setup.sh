@@ -62,7 +62,7 @@ need_python() {
 
 need_test_tools() {
   need_compiler_packages
-  need_debian clang libclang-rt-dev cmake meson ninja-build pkgconf git dpkg-dev
+  need_debian clang libclang-rt-dev cmake meson ninja-build pkgconf git dpkg-dev time
   need_cuda
   need_python
 }

@@ -28,7 +28,7 @@ static const char help[] = "Usage: fusec model.fus -o kernel.cu [options]   writ
                            "  --tuning FILE          use the schedules that fusec tune found\n"
                            "  --explain[=dot]        print the kernels, when each runs, and why they split\n"
                            "  --dump-after PASS      print the program after flatten, simplify, predicates,\n"
-                           "                         concretize, schedule or index\n"
+                           "                         concretize, rewrite, fuse, schedule or index\n"
                            "  --check                write nothing; fail with a diff if the files differ\n"
                            "  -I DIR                 look for imports in DIR\n"
                            "  -MD, -MF FILE, -MT TARGET, -MQ TARGET, -MP\n"
@@ -272,7 +272,9 @@ static int apply_flag(Options *options, int flag, const Invocation *invocation) 
   case FLAG_DUMP_AFTER:
     options->passes.dump_after = optarg;
     if (is_pass_name(optarg)) return GO_ON;
-    return REFUSE("--dump-after takes flatten, simplify, predicates, concretize, schedule or index, not '%s'", optarg);
+    return REFUSE(
+        "--dump-after takes flatten, simplify, predicates, concretize, rewrite, fuse, schedule or index, not '%s'",
+        optarg);
   case FLAG_EXPLAIN:
     options->explanation = optarg ? EXPLAIN_DOT : EXPLAIN_TEXT;
     return optarg && strcmp(optarg, "dot") != 0 ? REFUSE("--explain takes =dot or nothing, not '%s'", optarg) : GO_ON;

@@ -20,11 +20,11 @@ typedef struct {
 // `$t` is the target, `$0` an operand, `$*` all of them, and `$T` the type that the first operand points at.
 static const char *const calls[CALL_COUNT] = {
     [CALL_LOAD] = "load<$0>($t, $1, &$2[$3]);",
-    [CALL_LOAD_PASSING] = "load_passing<$0>($t, $1, &$2[$3], $4);",
+    [CALL_LOAD_EVICT_FIRST] = "load_evict_first<$0>($t, $1, &$2[$3], $4);",
     [CALL_LOAD_WITHIN] = "load_within<$0>($t, $1, $2, $3, $4);",
     [CALL_LOAD_UNALIGNED] = "load_unaligned($t, $*);",
     [CALL_STORE] = "store<$0>(&$2[$3], $t, $1);",
-    [CALL_STORE_PASSING] = "store_passing<$0>(&$2[$3], $t, $1);",
+    [CALL_STORE_EVICT_FIRST] = "store_evict_first<$0>(&$2[$3], $t, $1);",
     [CALL_STORE_BETWEEN] = "store_between<$0>($2, $3, $t, $1, $4, $5);",
     [CALL_STORE_BY_WARP] = "store_by_warp<$0>(&$1[$2], $t, $3);",
     [CALL_STORE_ONE] = "$0[$1] = narrow<$T>($2);",

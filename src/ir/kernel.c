@@ -67,11 +67,11 @@ static const char *statement_name(const Stmt *statement) {
   static const char *const kinds[] = {"let",  "declare", "assign", "call", "for",  "if",
                                       "else", "return",  "thread", "warp", "block"};
   static const char *const calls[CALL_COUNT] = {"load",
-                                                "load_passing",
+                                                "load_evict_first",
                                                 "load_within",
                                                 "load_unaligned",
                                                 "store",
-                                                "store_passing",
+                                                "store_evict_first",
                                                 "store_between",
                                                 "store_by_warp",
                                                 "store_one",

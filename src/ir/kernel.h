@@ -25,16 +25,16 @@ typedef struct {
 
 // What a call's target and operands are. A pointer is a parameter's variable, and an offset follows it.
 typedef enum {
-  CALL_LOAD,           // vector; width, place, pointer, offset
-  CALL_LOAD_PASSING,   // the same for a whole vector, then whether L2 need not keep it
-  CALL_LOAD_WITHIN,    // the same, then the tensor's size: elements past its ends are left out
-  CALL_LOAD_UNALIGNED, // vector; pointer, offset, the tensor's size
-  CALL_STORE,          // values; width, place, pointer, offset
-  CALL_STORE_PASSING,  // the same for a whole vector that L2 need not keep
-  CALL_STORE_BETWEEN,  // the same, then the first element to write and the one after the last
-  CALL_STORE_BY_WARP,  // values; vectors, pointer, offset, shared memory
-  CALL_STORE_ONE,      // none; pointer, offset, value
-  CALL_COPY_IN,        // shared memory; pointer, offset, count
+  CALL_LOAD,              // vector; width, place, pointer, offset
+  CALL_LOAD_EVICT_FIRST,  // the same for a whole vector, then whether L2 need not keep it
+  CALL_LOAD_WITHIN,       // the same, then the tensor's size: elements past its ends are left out
+  CALL_LOAD_UNALIGNED,    // vector; pointer, offset, the tensor's size
+  CALL_STORE,             // values; width, place, pointer, offset
+  CALL_STORE_EVICT_FIRST, // the same for a whole vector that L2 need not keep
+  CALL_STORE_BETWEEN,     // the same, then the first element to write and the one after the last
+  CALL_STORE_BY_WARP,     // values; vectors, pointer, offset, shared memory
+  CALL_STORE_ONE,         // none; pointer, offset, value
+  CALL_COPY_IN,           // shared memory; pointer, offset, count
   CALL_AWAIT_COPIES,
   CALL_COPY_OUT,             // shared memory; pointer, offset, count
   CALL_PREFETCH,             // none; pointer, offset

@@ -94,6 +94,19 @@ static const char *digit_names(Arena *arena, const DigitList *digits, VarSet set
   return text_string(&names);
 }
 
+void print_work(Text *out, const DigitList *digits, const ReductionList *reductions, const StoreList *stores) {
+  static const char *const kinds[] = {"reduce", "reduce in parts", "scan", "follow"};
+  EACH(each, *reductions) {
+    text_line(out, "%s %s over (%s)", kinds[(*each)->kind], combiner_name((*each)->combiner),
+              digit_names(out->arena, digits, (*each)->over));
+  }
+  ExprList all = store_expressions(out->arena, stores);
+  EACH(e, all) {
+    if ((*e)->op == OP_LOAD) text_line(out, "load %s[%s]", (*e)->node->name, expr_string((*e)->args[0]));
+  }
+  EACH(store, *stores) text_line(out, "store %s[%s]", store->buffer->node.name, expr_string(store->offset));
+}
+
 static void print_region(Text *out, const Region *region) {
   text_line(out, "region: %s", region->summary);
   out->depth++;
@@ -102,16 +115,7 @@ static void print_region(Text *out, const Region *region) {
     text_line(out, "band (%s): %s threads, repeat %d, %s blocks%s", digit_names(out->arena, &band->digits, band->set),
               expr_string(band->threads), band->repeat, expr_string(band->blocks), band->is_looped ? ", looped" : "");
   }
-  static const char *const kinds[] = {"reduce", "reduce in parts", "scan", "follow"};
-  EACH(each, region->reductions) {
-    text_line(out, "%s %s over (%s)", kinds[(*each)->kind], combiner_name((*each)->combiner),
-              digit_names(out->arena, &region->digits, (*each)->over));
-  }
-  ExprList all = store_expressions(out->arena, &region->stores);
-  EACH(e, all) {
-    if ((*e)->op == OP_LOAD) text_line(out, "load %s[%s]", (*e)->node->name, expr_string((*e)->args[0]));
-  }
-  EACH(store, region->stores) text_line(out, "store %s[%s]", store->buffer->node.name, expr_string(store->offset));
+  print_work(out, &region->digits, &region->reductions, &region->stores);
   out->depth--;
 }
 

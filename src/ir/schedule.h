@@ -125,22 +125,22 @@ typedef struct {
   Expr *cluster; // NULL for none
   bool has_large_clusters;
   int max_threads, min_blocks;
-  int registers;         // that a thread should make do with, or 0
-  bool is_brief;         // latency rules it, so it starts before the kernel ahead of it ends
-  bool loads_pass;       // its large inputs must not push what it stores out of L2
-  bool keeps_last_loads; // except the last of them, which the next launch reads first
-  bool evicts_early;     // what it stores must not push its input out of L2
-  int shared_bytes;      // at most
-  int kept_values;       // costly ones that a thread has room to keep across a reduction
-  int traded_vectors;    // the longest stretch of a thread that its warp stores together, or 0
-  ExprList transposed;   // the offsets of accesses that run along the second band, and go through shared memory
-  int transposed_width;  // of their tiles, at most
-  bool is_strip;         // both layouts of a transposition have the same bands, and only number their threads otherwise
-  ExprList staged;       // the offsets of accesses whose rows, back to back, a block moves through shared memory
-  bool runs_backwards;   // to meet what the launch before left in L2
-  bool loads_early;      // every load is issued before the first reduction
-  bool loads_late;       // a load that only the stores need waits until its tile's turn
-  bool stays_packed;     // values are unpacked again after each reduction, to save registers
+  int registers;           // that a thread should make do with, or 0
+  bool is_latency_bound;   // latency rules it, so it starts before the kernel ahead of it ends
+  bool loads_evict_first;  // its large inputs must not push what it stores out of L2
+  bool keeps_last_loads;   // except the last of them, which the next launch reads first
+  bool stores_evict_first; // what it stores must not push its input out of L2
+  int shared_bytes;        // at most
+  int kept_values;         // costly ones that a thread has room to keep across a reduction
+  int coalesced_vectors;   // the longest stretch of a thread that its warp stores together, or 0
+  ExprList transposed;     // the offsets of accesses that run along the second band, and go through shared memory
+  int transposed_width;    // of their tiles, at most
+  bool is_strip;       // both layouts of a transposition have the same bands, and only number their threads otherwise
+  ExprList staged;     // the offsets of accesses whose rows, back to back, a block moves through shared memory
+  bool runs_backwards; // to meet what the launch before left in L2
+  bool loads_early;    // every load is issued before the first reduction
+  bool loads_late;     // a load that only the stores need waits until its tile's turn
+  bool stays_packed;   // values are unpacked again after each reduction, to save registers
   Expr *rows_ahead; // NULL, or how far on or back along the looped or last band lie the rows that a block asks L2 for
   Expr *bytes_moved;
   Strategy strategy;
@@ -187,4 +187,6 @@ Expr *tiles_of(const Digit *digit);
 // How far apart in a warp the lanes are that hold a picked digit's two values; 0 when they are not in one warp.
 int lane_distance(const Region *region, const Digit *digit);
 
+// A line for each reduction, load and store.
+void print_work(Text *out, const DigitList *digits, const ReductionList *reductions, const StoreList *stores);
 void print_launch(Text *out, const Launch *launch);

@@ -37,7 +37,11 @@ static const struct {
 bool is_pass_name(const char *name) {
   for (int i = 0; i < COUNT_OF(passes); i++)
     if (strcmp(passes[i].name, name) == 0) return true;
-  return false;
+  return !strcmp(name, "rewrite") || !strcmp(name, "fuse");
+}
+
+bool dumps_after(const PassOptions *options, const char *name) {
+  return options->dump_after && !strcmp(options->dump_after, name);
 }
 
 static void refuse_as_too_large(const void *context) {
@@ -56,8 +60,7 @@ Plan *run_passes(const Graph *graph, const PassOptions *options) {
   program.no_facts = facts_new(graph->pool);
   for (int i = 0; i < COUNT_OF(passes); i++) {
     passes[i].run(&program);
-    if (passes[i].dump && options->dump_after && strcmp(options->dump_after, passes[i].name) == 0)
-      passes[i].dump(&program);
+    if (passes[i].dump && dumps_after(options, passes[i].name)) passes[i].dump(&program);
   }
   shorten_guards(&program);
   pool_leave_scratch(graph->pool, before);

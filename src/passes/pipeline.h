@@ -55,6 +55,8 @@ void schedule(Program *program);
 void lower_indices(Program *program);
 void shorten_guards(Program *program);
 
+// The steps of `schedule` that have a dump count too.
 bool is_pass_name(const char *name);
+bool dumps_after(const PassOptions *options, const char *name);
 // Leaves `graph` as it was, so that it can be compiled for another architecture.
 Plan *run_passes(const Graph *graph, const PassOptions *options);

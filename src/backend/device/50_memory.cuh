@@ -45,8 +45,8 @@ __device__ __forceinline__ void load(Vector<T, Length> &vector, int place, const
 
 // Loads 16 bytes that L2 should evict first, if `passes`.
 template <int Width, class T, int Length>
-__device__ __forceinline__ void load_passing(Vector<T, Length> &vector, int place, const T *address,
-                                             [[maybe_unused]] bool passes) {
+__device__ __forceinline__ void load_evict_first(Vector<T, Length> &vector, int place, const T *address,
+                                                 [[maybe_unused]] bool passes) {
 #ifdef FUSEC_EMULATOR
   load<Width>(vector, place, address);
 #else
@@ -133,7 +133,7 @@ template <int Width, class T> __device__ __forceinline__ void store(T *address, 
 
 // Stores 16 bytes that L2 should evict first.
 template <int Width, class T>
-__device__ __forceinline__ void store_passing(T *address, const Computed<T> *values, int place) {
+__device__ __forceinline__ void store_evict_first(T *address, const Computed<T> *values, int place) {
   const Piece<16> piece = narrowed<Width, T>(values, place);
 #ifdef FUSEC_EMULATOR
   *piece_at<Width>(address) = piece;
@@ -144,7 +144,7 @@ __device__ __forceinline__ void store_passing(T *address, const Computed<T> *val
 #endif
 }
 
-// Stores `Count` vectors that lie side by side. A whole warp first trades them, so that each instruction fills its
+// Stores `Count` vectors that lie side by side. A whole warp first exchanges them, so that each instruction fills its
 // sectors: L2 fetches a sector that is written in part.
 template <int Count, class T, int Warps, int Words>
 __device__ __forceinline__ void store_by_warp(T *address, const Computed<T> *values,

@@ -205,9 +205,9 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
 }
 
 static bool starts_early(const Launch *launch, int overlap) {
-  bool is_brief = true;
-  EACH(region, launch->regions) is_brief &= (*region)->is_brief;
-  return !launch->product && overlap >= (is_brief ? 2 : 3);
+  bool is_latency_bound = true;
+  EACH(region, launch->regions) is_latency_bound &= (*region)->is_latency_bound;
+  return !launch->product && overlap >= (is_latency_bound ? 2 : 3);
 }
 
 static bool has_no_blocks(ScheduledVariant *variant, const Launch *launch) {
@@ -262,7 +262,6 @@ void lower_indices(Program *program) {
     const Variant *last = &plan->variants.items[plan->variants.count - 1];
     if (expr_is(last->when, true) && !variant_has_large_clusters(last)) break;
   }
-  const char *dump_after = program->options->dump_after;
-  if (dump_after && !strcmp(dump_after, "index"))
+  if (dumps_after(program->options, "index"))
     EACH(kernel, plan->kernels) print_kernel_ir(program->options->dump, *kernel);
 }

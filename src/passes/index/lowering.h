@@ -98,7 +98,7 @@ typedef struct {
   bool has_wide_stores_left;    // that run along a reduced row
   const struct Held *mailboxes; // in a cluster
   int mail_rounds;              // so far
-  Array *traded;                // shared memory in which warps trade what they store, once one does
+  Array *store_buffer;          // shared memory in which warps exchange what they store, once one does
   Scope *scope;
 } Lowering;
 

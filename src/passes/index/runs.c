@@ -105,8 +105,8 @@ Run *add_to_runs(Lowering *lowering, RunList *runs, Buffer *buffer, Expr *offset
     const Run *other = *each;
     bool is_alike = other->buffer == buffer && other->base == own.base && other->outer == own.outer &&
                     other->is_unaligned == own.is_unaligned;
-    // Stores that only touch are one run too, for a warp to trade.
-    int reach = !use.is_load && lowering->region->traded_vectors;
+    // Stores that only touch are one run too, for a warp to coalesce.
+    int reach = !use.is_load && lowering->region->coalesced_vectors;
     if (is_alike && other->start < own.stop + reach && own.start < other->stop + reach) run = *each;
   }
   if (!run) PUSH(lowering->arena, runs, run = arena_copy(lowering->arena, &own, sizeof own));

@@ -1,4 +1,4 @@
-// Has one block run, in turn, all slots that have the same key. schedule/repeats.h says why.
+// Has one block run, in turn, all slots that have the same key. schedule/fuse/repeats.h says why.
 //
 //   repeats = any_in_block(key(other) == key(own) for each other slot)
 //   if (repeats && an earlier slot has this key) return;

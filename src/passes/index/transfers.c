@@ -75,9 +75,9 @@ Expr *first_kept(Expr *count) {
 }
 
 // When L2 need not keep what the run loads; NULL for never.
-static Expr *when_passing(Lowering *lowering, const Run *run) {
+static Expr *when_evicted_first(Lowering *lowering, const Run *run) {
   const Region *region = lowering->region;
-  if (!region->loads_pass || !run->is_major || !run->buffer->param) return NULL;
+  if (!region->loads_evict_first || !run->is_major || !run->buffer->param) return NULL;
   if (!region->keeps_last_loads) return expr_bool(lowering->pool, true);
   VarSet chunks = run->outer & lowering->chunk_loops;
   if (!chunks) return NULL;
@@ -105,15 +105,15 @@ static void load_stretch(const Transfer *transfer, int place, int width) {
   Expr *mask = is_safe ? joined(lowering->pool, OP_OR, &distinct) : for_some_use(lowering, run);
   Scope *before =
       enter_if(lowering, simplified(lowering, expr_and(mask, joined(lowering->pool, OP_AND, &run->wanted))));
-  Expr *passing =
-      is_safe && width * type_bytes(run->buffer->storage) == VECTOR_BYTES ? when_passing(lowering, run) : NULL;
+  Expr *evicts =
+      is_safe && width * type_bytes(run->buffer->storage) == VECTOR_BYTES ? when_evicted_first(lowering, run) : NULL;
   emit_call(lowering,
-            passing   ? CALL_LOAD_PASSING
+            evicts    ? CALL_LOAD_EVICT_FIRST
             : is_safe ? CALL_LOAD
                       : CALL_LOAD_WITHIN,
             held_element(lowering, transfer->held, NULL), constant(lowering, width), constant(lowering, place),
             pointer_to(lowering->builder, run->buffer, false), unwrapped(lowering, offset_at(transfer, place), mask),
-            is_safe ? passing : elements, NULL);
+            is_safe ? evicts : elements, NULL);
   lowering->scope = before;
 }
 
@@ -193,8 +193,9 @@ static void store_stretch(const Transfer *transfer, int place, int width) {
   if (!used) return;
   if (used == width && distinct.count == 1) {
     Scope *before = enter_if(lowering, distinct.items[0]);
-    bool passes = lowering->region->evicts_early && width * type_bytes(transfer->run->buffer->storage) == VECTOR_BYTES;
-    emit_call(lowering, passes ? CALL_STORE_PASSING : CALL_STORE, held_element(lowering, transfer->held, NULL),
+    bool passes =
+        lowering->region->stores_evict_first && width * type_bytes(transfer->run->buffer->storage) == VECTOR_BYTES;
+    emit_call(lowering, passes ? CALL_STORE_EVICT_FIRST : CALL_STORE, held_element(lowering, transfer->held, NULL),
               constant(lowering, width), constant(lowering, place),
               pointer_to(lowering->builder, transfer->run->buffer, true), offset_at(transfer, place), NULL);
     lowering->scope = before;
@@ -204,24 +205,24 @@ static void store_stretch(const Transfer *transfer, int place, int width) {
   }
 }
 
-static Array *traded_vectors(Lowering *lowering) {
-  if (lowering->traded) return lowering->traded;
+static Array *coalesced_vectors(Lowering *lowering) {
+  if (lowering->store_buffer) return lowering->store_buffer;
   const Region *region = lowering->region;
-  Array array = {.node = {pool_next_id(lowering->pool), "traded"},
+  Array array = {.node = {pool_next_id(lowering->pool), "store_buffer"},
                  .kind = ARRAY_VALUES,
                  .type = TYPE_I64,
                  .is_shared = true,
                  .rank = 2,
-                 .extents = {region->max_threads / WARP, WARP * (region->traded_vectors | 1) * VECTOR_BYTES / 8}};
-  lowering->traded = arena_copy(lowering->arena, &array, sizeof array);
+                 .extents = {region->max_threads / WARP, WARP * (region->coalesced_vectors | 1) * VECTOR_BYTES / 8}};
+  lowering->store_buffer = arena_copy(lowering->arena, &array, sizeof array);
   // The statement that holds this store is in the region's block already.
   Scope *outermost = lowering->scope;
   while (outermost->outer) outermost = outermost->outer;
   Block *block = outermost->block;
   PUSH(lowering->arena, &block->statements, (Stmt){0});
   memmove(block->statements.items + 1, block->statements.items, sizeof(Stmt) * (size_t)(block->statements.count - 1));
-  block->statements.items[0] = (Stmt){.kind = STMT_DECLARE, .array = lowering->traded};
-  return lowering->traded;
+  block->statements.items[0] = (Stmt){.kind = STMT_DECLARE, .array = lowering->store_buffer};
+  return lowering->store_buffer;
 }
 
 // False when the run is not a few whole vectors under one mask.
@@ -230,13 +231,13 @@ static bool store_by_warp(const Transfer *transfer) {
   const Run *run = transfer->run;
   int length = run->stop - run->start, vectors = length / run->width, used;
   ExprList distinct = conditions_in(transfer, 0, length, &used);
-  if (vectors < 2 || vectors > lowering->region->traded_vectors || used < length || distinct.count != 1 ||
+  if (vectors < 2 || vectors > lowering->region->coalesced_vectors || used < length || distinct.count != 1 ||
       run->width * type_bytes(run->buffer->storage) != VECTOR_BYTES)
     return false;
   Scope *before = enter_if(lowering, distinct.items[0]);
   emit_call(lowering, CALL_STORE_BY_WARP, held_element(lowering, transfer->held, NULL), constant(lowering, vectors),
             pointer_to(lowering->builder, run->buffer, true), offset_at(transfer, 0),
-            whole_array(lowering, traded_vectors(lowering)), NULL);
+            whole_array(lowering, coalesced_vectors(lowering)), NULL);
   lowering->scope = before;
   return true;
 }

@@ -21,8 +21,8 @@ const Knob knobs[] = {
     {"pass", "2 marks what is loaded as the first to leave L2", {1, 2}},
     {"evict", "2 marks what is stored as the first to leave L2", {1, 2}},
     {"keep", "2 keeps a row's costly values across a reduction, instead of computing them again", {1, 2}},
-    {"trade", "2 lets a warp trade the vectors that it stores, to fill whole sectors", {1, 2}},
-    {"overlap", "kernels that start before the last has ended: 1 none, 2 brief ones, 3 all", {1, 2, 3}},
+    {"trade", "2 lets a warp exchange the vectors that it stores, to fill whole sectors", {1, 2}},
+    {"overlap", "kernels that start before the last has ended: 1 none, 2 short ones, 3 all", {1, 2, 3}},
     {0},
 };
 

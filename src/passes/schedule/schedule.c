@@ -1,12 +1,12 @@
 // The schedule pass. It plans the fusion once for each mode and each class of sizes that planning asks about.
 #include <assert.h>
-#include <string.h>
 
 #include "ir/expr_print.h"
-#include "passes/schedule/alternatives.h"
-#include "passes/schedule/arithmetic.h"
-#include "passes/schedule/invariance.h"
-#include "passes/schedule/launches.h"
+#include "ir/graph_print.h"
+#include "passes/schedule/layout/alternatives.h"
+#include "passes/schedule/layout/invariance.h"
+#include "passes/schedule/layout/launches.h"
+#include "passes/schedule/rewrite/arithmetic.h"
 
 // Once a mode has this many variants, or the fusion this much code, open questions get the answer that always works.
 enum {
@@ -90,7 +90,13 @@ static bool plan_variant(Program *program, Attempt attempt) {
   EACH(tensor, concrete->graph->tensors) PUSH(arena, &planner.tensors, *tensor);
   if (mode != MODE_GENERAL) assume_ordinary_arguments(&planner);
   GroupList groups = {0};
-  if (!segment(&planner, &groups) || !add_launches(&planner, &groups)) return false;
+  if (!segment(&planner, &groups)) return false;
+  if (dumps_after(program->options, "fuse")) {
+    Text text = {.arena = arena, .depth = 1};
+    print_groups(&text, &groups);
+    planner.variant.groups = text_string(&text);
+  }
+  if (!add_launches(&planner, &groups)) return false;
   answers->count = planner.asked; // a second try may ask less
   if (planner.mode_was_used) PUSH(arena, &program->schedules->variants, planner.variant);
   return true;
@@ -136,6 +142,10 @@ static void dump(const Program *program) {
   text_line(out, "fusion %s", program->graph->name);
   EACH(variant, program->schedules->variants) {
     text_line(out, "when %s", expr_string(joined(program->graph->pool, OP_AND, &variant->guard)));
+    if (variant->groups) {
+      text_printf(out, "%s", variant->groups);
+      continue;
+    }
     out->depth++;
     EACH(launch, variant->launches) print_launch(out, launch);
     out->depth--;
@@ -183,11 +193,11 @@ static void plan_with_own_guards(Program *program) {
 void schedule(Program *program) {
   choose_instructions(program->general.graph);
   if (program->likely.graph != program->general.graph) choose_instructions(program->likely.graph);
+  if (dumps_after(program->options, "rewrite")) print_graph(program->options->dump, program->likely.graph);
   if (has_many_unrelated_sizes(program->likely.graph) && !program->options->batch_invariant)
     plan_with_own_guards(program);
   else if (plan_variants(program, false) && program->options->batch_invariant)
     plan_variants(program, true); // sums keep one order only if all variants are cut alike
   if (program->options->batch_invariant) check_invariance(program);
-  const char *dump_after = program->options->dump_after;
-  if (dump_after && !strcmp(dump_after, "schedule")) dump(program);
+  if (dumps_after(program->options, "fuse") || dumps_after(program->options, "schedule")) dump(program);
 }

@@ -10,6 +10,7 @@ typedef struct {
   bool is_general;         // the last variant, which may assume nothing
   bool is_stand_in;        // for the variant before, where the device has no room for its clusters
   const char *name_suffix; // of its kernels
+  const char *groups;      // as `--dump-after fuse` prints them, or NULL
   VEC(Launch) launches;
   bool is_unusual; // see `ask_if_unusual`
   Map derived;     // from each VAR_DERIVED to its definition, for `expr_substitute`

@@ -1,0 +1,47 @@
+#include "passes/schedule/fuse/residuals.h"
+
+#include "passes/schedule/fuse/checkpoints.h"
+#include "passes/schedule/fuse/product_epilogue.h"
+
+// What a tensor is elementwise in, through tensors that nothing else reads.
+typedef struct {
+  const Tensor *reduction; // the deepest, or NULL
+  Tensor *stream;          // the deepest of the others, or NULL
+} Sources;
+
+static bool is_deeper(Planner *planner, const Tensor *a, const Tensor *b) {
+  return a && (!b || chained_reductions(planner, a) > chained_reductions(planner, b));
+}
+
+static Sources find_sources(Planner *planner, const Readers *readers, const Tensor *tensor, const Map *known) {
+  Sources sources = {0};
+  Expr *elements = on_sizes(planner, outer_volume(planner, tensor));
+  EACH(read, *(ExprList *)map_get(&readers->reads, tensor)) {
+    Tensor *operand = (*read)->tensor;
+    if (on_sizes(planner, outer_volume(planner, operand)) != elements) continue;
+    Sources own = operand->kind == TENSOR_REDUCE ? (Sources){.reduction = operand} : (Sources){.stream = operand};
+    if (use_count(readers, operand) == 1 && map_get(known, operand)) own = *(Sources *)map_get(known, operand);
+    if (is_deeper(planner, own.reduction, sources.reduction)) sources.reduction = own.reduction;
+    if (is_deeper(planner, own.stream, sources.stream)) sources.stream = own.stream;
+  }
+  return sources;
+}
+
+void store_residuals(Planner *planner) {
+  Readers readers = find_readers(planner);
+  Map known = {.arena = planner->arena}, steps = known;
+  EACH(each, planner->graph->tensors) {
+    Tensor *tensor = *each;
+    if (tensor->kind != TENSOR_MAP || !use_count(&readers, tensor) || is_stored(planner, tensor)) continue;
+    Sources sources = find_sources(planner, &readers, tensor, &known);
+    map_put(&known, tensor, arena_copy(planner->arena, &sources, sizeof sources));
+    if (!sources.stream || !sources.reduction || !sources.reduction->is_product ||
+        !is_deeper(planner, sources.reduction, sources.stream))
+      continue;
+    map_put(&steps, tensor, tensor);
+    if (map_get(&steps, sources.stream))
+      store_tensor(planner, sources.stream,
+                   arena_printf(planner->arena, "%s is a residual, which every later layer needs",
+                                describe_tensor(planner, sources.stream)));
+  }
+}

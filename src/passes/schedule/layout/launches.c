@@ -1,0 +1,171 @@
+#include "passes/schedule/layout/launches.h"
+
+#include "passes/schedule/fuse/products.h"
+#include "passes/schedule/layout/alternatives.h"
+#include "passes/schedule/layout/loop_nests.h"
+
+enum { WORKSPACE_ALIGNMENT = 256, MOST_REGIONS = 64 };
+
+// Stretches of the workspace. A buffer takes over one whose earlier buffers are dead.
+typedef struct {
+  Expr *bytes;
+  int last_level;
+  BufferList buffers;
+} Slot;
+
+static bool uses(const Group *group, const Buffer *buffer) {
+  EACH(read, group->reads) {
+    if (*read == buffer) return true;
+  }
+  EACH(sink, group->sinks) {
+    if (sink_writes(*sink, buffer)) return true;
+  }
+  return false;
+}
+
+static void lay_out_workspace(Planner *planner, const GroupList *groups) {
+  VEC(Slot) slots = {0};
+  Map placed = {.arena = planner->arena}, at_most = placed;
+  EACH(sink, planner->sinks) {
+    if ((*sink)->parts) map_put(&at_most, (*sink)->parts, (*sink)->most_parts);
+  }
+  EACH(group, *groups) {
+    EACH(each, planner->buffers) {
+      Buffer *buffer = *each;
+      if (map_get(&placed, buffer) || !uses(group, buffer)) continue;
+      map_put(&placed, buffer, buffer);
+      int i = 0;
+      while (i < slots.count && slots.items[i].last_level >= group->level) i++;
+      if (i == slots.count) PUSH(planner->arena, &slots, (Slot){.bytes = number(planner, 0)});
+      Slot *slot = &slots.items[i];
+      Expr *bytes = expr_with_int(OP_MUL, expr_substitute(buffer->elements, &at_most), type_bytes(buffer->storage));
+      slot->bytes = on_sizes(planner, expr_max(slot->bytes, bytes));
+      PUSH(planner->arena, &slot->buffers, buffer);
+      EACH(user, *groups) slot->last_level = uses(user, buffer) ? user->level : slot->last_level;
+    }
+  }
+  Expr *start = expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_WORKSPACE, .name = "workspace"});
+  Expr *used = number(planner, 0);
+  EACH(slot, slots) {
+    used = on_sizes(
+        planner, expr_with_int(OP_MUL, expr_ceil_div(used, number(planner, WORKSPACE_ALIGNMENT)), WORKSPACE_ALIGNMENT));
+    EACH(buffer, slot->buffers)(*buffer)->address = expr_is(used, 0) ? start : expr_add(start, used);
+    used = on_sizes(planner, expr_add(used, slot->bytes));
+  }
+  planner->variant.workspace_bytes = used;
+}
+
+static Expr *parts_of(Planner *planner, const Region *region) {
+  Expr *parts = number(planner, 1);
+  EACH(band, region->bands) {
+    if (band->set & reduced_digits(&region->reductions, REDUCE_PARTIAL)) parts = expr_mul(parts, band->blocks);
+  }
+  return expr_substitute(on_sizes(planner, expr_with_int(OP_MAX, parts, 1)), &planner->variant.derived);
+}
+
+static void define_parts(Planner *planner, const Group *group, const RegionList *alternatives) {
+  Expr *parts = parts_of(planner, alternatives->items[alternatives->count - 1]), *most = parts;
+  for (int i = alternatives->count - 2; i >= 0; i--) {
+    const Region *region = alternatives->items[i];
+    parts =
+        expr_select(expr_substitute(region->is_chosen, &planner->variant.derived), parts_of(planner, region), parts);
+    most = expr_max(most, parts_of(planner, region));
+  }
+  EACH(sink, group->sinks) {
+    if (!(*sink)->parts) continue;
+    map_put(&planner->variant.derived, (*sink)->parts, parts);
+    map_put(&planner->variant.derived, (*sink)->most_parts, most);
+  }
+}
+
+// Whether the later group reads a large input of the earlier one again.
+static bool shares_large_input(Planner *planner, const Group *earlier, const Group *later) {
+  EACH(buffer, later->reads) {
+    if (!(*buffer)->param || !(*buffer)->elements || !uses(earlier, *buffer)) continue;
+    double work = estimate(planner, volume(planner, &later->space->digits, ~0ULL));
+    if (2 * estimate(planner, (*buffer)->elements) >= work) return true;
+  }
+  return false;
+}
+
+// Whether all that it writes is a tensor for a later launch.
+static bool fills_workspace(const Group *group) {
+  EACH(sink, group->sinks) {
+    if (!(*sink)->buffer || (*sink)->buffer->param) return false;
+  }
+  return true;
+}
+
+// Whether it only reduces, and what earlier launches wrote for it had better stay in L2.
+static bool drains_workspace(const Group *group, const Region *region) {
+  VarSet reduced = reduced_digits(&region->reductions, REDUCE_BLOCKING);
+  EACH(store, region->stores) {
+    if (store->digits & reduced) return false;
+  }
+  return group->level > 0 && reduced;
+}
+
+static void choose_cache_hints(Planner *planner, const GroupList *groups, const Group *group, Region *region) {
+  region->runs_backwards &= !region->cluster;
+  region->stores_evict_first = knob(planner->options, "evict", region->stores_evict_first ? 2 : 1) == 2;
+  bool is_read_again = false;
+  EACH(later, *groups)
+  is_read_again |= later->level > group->level && later->space && shares_large_input(planner, group, later);
+  bool passes =
+      region->reductions.count == 1 && (is_read_again || fills_workspace(group) || drains_workspace(group, region));
+  region->loads_evict_first = knob(planner->options, "pass", passes ? 2 : 1) == 2;
+  region->keeps_last_loads = is_read_again;
+}
+
+static RegionList schedule_group(Planner *planner, const GroupList *groups, const Group *group, const Launch *beside) {
+  Region *region = region_of_space(group->space);
+  EACH(earlier, *groups) {
+    region->runs_backwards |=
+        earlier->level < group->level && !region->part && shares_large_input(planner, earlier, group);
+  }
+  if (planner->has_own_guards) return schedule_alternatives(planner, region, groups->count);
+  bool is_followed = group + 1 < groups->items + groups->count && group[1].level == group->level;
+  schedule_region(planner, region, beside, is_followed);
+  RegionList only = {0};
+  PUSH(planner->arena, &only, region);
+  return only;
+}
+
+static bool has_room(const Launch *launch, const Region *region, int choice) {
+  if (launch->product || launch->choice != choice || launch->regions.count == MOST_REGIONS ||
+      region->shared_bytes > shared_room(launch))
+    return false;
+  return launch->regions.items[0]->threads == region->threads && launch->regions.items[0]->cluster == region->cluster;
+}
+
+bool add_launches(Planner *planner, const GroupList *groups) {
+  ScheduledVariant *variant = &planner->variant;
+  lay_out_workspace(planner, groups);
+  EACH(group, *groups) planner->has_major_region |= !group->space || !is_lesser_work(planner, &group->space->digits);
+  int level_start = 0;
+  EACH(group, *groups) {
+    if (group > groups->items && group[-1].level < group->level) level_start = variant->launches.count;
+    const Launch *beside = variant->launches.count > level_start ? &variant->launches.items[level_start] : NULL;
+    const char *reason = beside ? "its blocks have another shape" : group->reason;
+    if (!group->space) {
+      PUSH(planner->arena, &variant->launches,
+           (Launch){.product = product_of_call(planner, group->sinks.items[0]), .reason = reason});
+      continue;
+    }
+    RegionList alternatives = schedule_group(planner, groups, group, beside);
+    for (int choice = 0; choice < alternatives.count; choice++) {
+      Region *region = alternatives.items[choice];
+      if (reenters_a_loop(planner, region)) return false;
+      choose_cache_hints(planner, groups, group, region);
+      int i = level_start;
+      while (i < variant->launches.count && !has_room(&variant->launches.items[i], region, choice)) i++;
+      if (choice) reason = "it takes the tensors that the launch before does not suit";
+      if (i == variant->launches.count)
+        PUSH(planner->arena, &variant->launches, (Launch){.reason = reason, .choice = choice});
+      PUSH(planner->arena, &variant->launches.items[i].regions, region);
+    }
+    define_parts(planner, group, &alternatives);
+  }
+  finish_products(planner);
+  return true;
+}

@@ -1,0 +1,98 @@
+// Keeps vectors where rows have odd widths, and so start at any alignment.
+#include "passes/schedule/layout/tile.h"
+
+enum {
+  LONGEST_STAGED = 512,   // elements per row
+  LONGEST_RECORD = 4,     // elements
+  MOST_STAGED_BYTES = 10, // per element, over all staged tensors
+};
+
+// What depends on a shifted digit must also depend on what shifts it: a column's sum needs one column in every row.
+static bool keeps_shift(Draft *draft, const Digit *digit, VarSet shifters) {
+  EACH(store, draft->region->stores) {
+    if (store->digits & digit->bit && shifters & ~store->digits) return false;
+    ExprList parts = expr_parts(store->value);
+    EACH(part, parts) {
+      if ((*part)->op != OP_REDUCE || !(reduction_of(*part)->over & digit->bit)) continue;
+      VarSet walked = store->digits | reduction_of(*part)->over | variables_in(&draft->planner->digit_use, *part);
+      if (shifters & ~walked) return false;
+    }
+  }
+  EACH(reduction, draft->region->reductions) {
+    if ((*reduction)->over & shifters && !((*reduction)->over & digit->bit) && (*reduction)->kind != REDUCE_PARTIAL)
+      return false;
+  }
+  return true;
+}
+
+// Short rows are never aligned, but a block's rows together are. Those go through shared memory as one stretch.
+static bool stage_rows(Draft *draft) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  const Access *leading = draft->leading;
+  if (region->digits.count != 2 || leading->run != 2 || draft->partial ||
+      draft->blocking != leading->order.items[0]->bit)
+    return false;
+  const Digit *column = leading->order.items[0], *row = leading->order.items[1];
+  Expr *offset = on_sizes(planner, expr_add(expr_mul(row->variable, column->extent), column->variable));
+  int bytes = 0, longest = LONGEST_STAGED;
+  EACH(access, draft->accesses) {
+    if (access->offset != offset) continue;
+    bytes += type_bytes(access->buffer->storage);
+    if (type_bytes(access->buffer->storage) == 1) longest = LONGEST_STAGED / 2;
+  }
+  EACH(store, region->stores) {
+    if (store->offset == offset && !expr_is(store->condition, true)) return false;
+  }
+  if (leading->offset != offset || column->tile > 1 || row->tile > 1 || column->is_picked || row->is_picked ||
+      bytes > MOST_STAGED_BYTES)
+    return false;
+  if (!ask(planner, expr_with_int(OP_LE, column->extent, longest))) return false;
+  EACH(access, draft->accesses) {
+    if (access->offset == offset) align_pointer(draft, access, VECTOR_BYTES / type_bytes(access->buffer->storage));
+  }
+  PUSH(planner->arena, &region->staged, offset);
+  region->shared_bytes += bytes * (STAGED_PER_THREAD + 1) * STAGING_THREADS;
+  return true;
+}
+
+// Starts each row at the aligned address below it, and masks what lies outside.
+static bool shift_rows(Draft *draft) {
+  Planner *planner = draft->planner;
+  const Access *leading = draft->leading;
+  find_crossed(draft);
+  if (!leading->run || draft->crossed) return false;
+  Digit *digit = leading->order.items[0];
+  int width = common_width(draft);
+  Expr *start = with_value(planner->variant.facts, leading->offset, digit->variable, number(planner, 0));
+  bool is_reduced = digit->bit & (draft->blocking | draft->partial);
+  bool pays = draft->region->reductions.count ? is_reduced : type_bytes(leading->buffer->storage) < 4;
+  pays = pays && keeps_shift(draft, digit, variables_in(&planner->digit_use, start));
+  EACH(other, draft->region->digits) pays &= !(*other)->is_picked;
+  pays &= tile_elements(draft->region, ~draft->results) == 1;
+  if (!pays || width == 1 || !expr_is(stride_along(leading, digit), 1) || start->depth > 4 || holds_a_load(start))
+    return false;
+  if (!assume_if_major(draft, expr_at_most(number(planner, SHORTEST_RAGGED), digit->extent))) return false;
+  digit->tile = width;
+  digit->shift = on_sizes(planner, expr_with_int(OP_MOD, start, width));
+  EACH(access, draft->accesses) {
+    if (access->run && access->order.items[0] == digit)
+      align_pointer(draft, access, (int)gcd(width, widest_vector(draft, access)));
+  }
+  return true;
+}
+
+// Short records that start anywhere, as the pixels of a crop do, are loaded one element at a time and stored in
+// vectors.
+static bool unpack_records(Draft *draft) {
+  const Digit *field = draft->crossed && !draft->crossed->is_store ? fastest_digit(draft->crossed) : NULL;
+  if (!field || draft->region->reductions.count || !expr_is_const(field->extent) ||
+      field->extent->integer > LONGEST_RECORD)
+    return false;
+  draft->aligns_only_stores = true;
+  return tile_vectors(draft);
+}
+
+bool tile_ragged(Draft *draft) {
+  return !draft->region->fenced && (stage_rows(draft) || shift_rows(draft) || unpack_records(draft));
+}

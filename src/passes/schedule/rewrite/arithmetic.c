@@ -1,0 +1,177 @@
+#include "passes/schedule/rewrite/arithmetic.h"
+
+#include <math.h>
+
+#include "passes/schedule/rewrite/entropy.h"
+
+typedef struct {
+  int reads;
+  bool meets_step; // its value reaches a rounding or a comparison, where 6 / 3 had better be 2
+} Use;
+
+typedef struct {
+  Arena *arena;
+  Graph *graph;
+  Map uses; // Tensor -> Use
+} Chooser;
+
+static Use *use_of(Chooser *chooser, const Tensor *tensor) {
+  if (!map_get(&chooser->uses, tensor)) map_put(&chooser->uses, tensor, NEW(chooser->arena, Use));
+  return map_get(&chooser->uses, tensor);
+}
+
+static bool is_step(const Expr *e) {
+  if (!e->count || e->op == OP_READ || (e->op >= OP_SELECT && e->op <= OP_IS_INF) || !type_is_float(e->args[0]->type))
+    return false;
+  return !type_is_float(e->type) || (e->op >= OP_SIGN && e->op <= OP_FMOD) || (e->op >= OP_FLOOR && e->op <= OP_TRUNC);
+}
+
+// Past these no result is exact, so a quotient before them need not be.
+static bool blurs(const Expr *e) { return e->op == OP_EXP || (e->op >= OP_SIN && e->op <= OP_ATAN2); }
+
+// Notes the reads in `e`. `steps` gets each subexpression whose value reaches a step.
+static void note_uses(Chooser *chooser, Expr *e, bool meets_step, Map *steps) {
+  ExprList all = expr_parts(e);
+  if (meets_step) map_put(steps, e, e);
+  if (e->op == OP_READ) use_of(chooser, e->tensor)->reads++;
+  for (int i = all.count - 1; i >= 0; i--) {
+    Expr *node = all.items[i];
+    bool reaches = map_get(steps, node);
+    if (node->op == OP_READ) use_of(chooser, node->tensor)->meets_step |= reaches;
+    for (int k = 0; k < node->count; k++) {
+      if ((reaches && !blurs(node)) || is_step(node)) map_put(steps, node->args[k], node);
+      if (node->args[k]->op == OP_READ) use_of(chooser, node->args[k]->tensor)->reads++;
+    }
+  }
+}
+
+// Whether the reciprocal of `e` is never so small or large that it loses digits: that of a count or a softmax's total.
+static bool is_moderate(const Expr *e) {
+  while (e->op == OP_READ && e->tensor->kind == TENSOR_MAP) e = e->tensor->body;
+  if (e->op == OP_READ)
+    return e->tensor->kind == TENSOR_REDUCE && sums_exponentials(e->tensor->combiner) && e->field == 1;
+  return e->op == OP_CONVERT && e->storage == TYPE_F32 && !type_is_float(e->args[0]->type);
+}
+
+// Whether a float is sure to be 0, infinite, or within 2 ** 64 of 1, as one made of a size is.
+static bool is_moderate_on_host(const Expr *e) {
+  while (e->op == OP_CONVERT || e->op == OP_SQRT || e->op == OP_RSQRT) {
+    if (!type_is_float(e->args[0]->type)) return true;
+    e = e->args[0];
+  }
+  return e->op == OP_POW && expr_is_const(e->args[1]) && fabs(e->args[1]->real) <= 1 && is_moderate_on_host(e->args[0]);
+}
+
+static Expr *divide(Chooser *chooser, Expr *e, bool meets_step) {
+  if (meets_step || e->type != TYPE_F32) return e;
+  Expr *divisor = e->args[1];
+  if (!divisor->on_host && is_moderate(divisor))
+    return expr_mul(e->args[0], expr_binary(OP_FAST_DIV, expr_real(e->pool, TYPE_F32, 1), divisor));
+  if (!divisor->on_host) return expr_binary(OP_FAST_DIV, e->args[0], divisor);
+  if (expr_is_const(divisor))
+    return isnormal((float)(1 / divisor->real)) ? expr_mul(e->args[0], expr_real(e->pool, TYPE_F32, 1 / divisor->real))
+                                                : e;
+  Expr *wide =
+      expr_convert(divisor->op == OP_CONVERT && divisor->storage == TYPE_F32 ? divisor->args[0] : divisor, TYPE_F64);
+  Expr *one = expr_real(e->pool, TYPE_F64, 1), *inverse = expr_binary(OP_DIV, one, wide), *dividend = e->args[0];
+  if (!is_moderate_on_host(wide)) {
+    // Where the reciprocal is no normal f32, a power of two takes a part of it. Otherwise that factor is 1.
+    Expr *size = expr_unary(OP_ABS, wide), *is_large = expr_at_most(expr_real(e->pool, TYPE_F64, 0x1p-126), size);
+    Expr *is_ordinary = expr_or(expr_equal(wide, expr_real(e->pool, TYPE_F64, 0)),
+                                expr_and(is_large, expr_at_most(size, expr_real(e->pool, TYPE_F64, 0x1p126))));
+    Expr *power = expr_select(is_large, expr_real(e->pool, TYPE_F64, 0x1p-64), expr_real(e->pool, TYPE_F64, 0x1p64));
+    Expr *part = expr_select(is_ordinary, one, power);
+    expr_list_add_once(&chooser->graph->ordinary_scalars, is_ordinary);
+    dividend = expr_mul(dividend, expr_convert(part, TYPE_F32));
+    inverse = expr_binary(OP_DIV, inverse, part);
+  }
+  return expr_mul(dividend, expr_convert(inverse, TYPE_F32));
+}
+
+// The product that `e` reads, where nothing else sees it rounded; otherwise NULL.
+static Expr *lone_product(Chooser *chooser, Expr *e) {
+  if (e->op != OP_READ) return NULL;
+  const Tensor *tensor = e->tensor;
+  if (tensor->kind != TENSOR_MAP || tensor->body->op != OP_MUL || tensor->body->on_host ||
+      use_of(chooser, tensor)->reads != 1)
+    return NULL;
+  return body_at(e, 0);
+}
+
+static Expr *add(Chooser *chooser, Expr *e) {
+  for (int side = 1; side >= 0; side--) {
+    Expr *product = lone_product(chooser, e->args[side]);
+    if (!product) continue;
+    Expr *operands[] = {product->args[0], product->args[1], e->args[1 - side]};
+    int negated = side ? 0 : 2;
+    if (e->op == OP_SUB) operands[negated] = expr_unary(OP_NEG, operands[negated]);
+    return expr_op(OP_FMA, 3, operands);
+  }
+  return e;
+}
+
+static Expr *rewrite(Chooser *chooser, Expr *e, const Map *steps, Map *done) {
+  if (e->on_host || !e->count) return e;
+  Expr *result = map_get(done, e);
+  if (result) return result;
+  Expr **args = NEW_ARRAY(chooser->arena, Expr *, e->count);
+  for (int i = 0; i < e->count; i++) args[i] = rewrite(chooser, e->args[i], steps, done);
+  result = expr_rebuild(e, e->count, args);
+  if (e->op == OP_DIV) result = divide(chooser, result, map_get(steps, e));
+  if (e->op == OP_POW && e->type == TYPE_F32 && !map_get(steps, e)) result = expr_op(OP_FAST_POW, 2, args);
+  if ((e->op == OP_ADD || e->op == OP_SUB) && type_is_float(e->type)) result = add(chooser, result);
+  map_put(done, e, result);
+  return result;
+}
+
+static bool is_plain_sum(const Tensor *tensor) {
+  return tensor->kind == TENSOR_REDUCE && tensor->combiner == COMBINE_SUM && !tensor->counts_if && !tensor->is_product;
+}
+
+// The total of some rows' sums, as in a masked loss, is one sum: no row's blocks then have to meet for their own.
+static void join_sums(Chooser *chooser, Tensor *total) {
+  Expr *e = total->body, *mask = NULL;
+  while (e->op == OP_READ && e->tensor->kind == TENSOR_MAP && use_of(chooser, e->tensor)->reads == 1) {
+    e = body_at(e, 0);
+    if (e->op != OP_SELECT || mask || !expr_is_const(e->args[2]) || e->args[2]->integer) continue;
+    mask = e->args[0];
+    e = e->args[1];
+  }
+  if (e->op != OP_READ || !is_plain_sum(e->tensor) || use_of(chooser, e->tensor)->reads != 1) return;
+  if (total->inner_rank + e->tensor->inner_rank > MAX_RANK) return;
+  total->body = body_at(e, total->inner_rank);
+  total->counts_if = mask;
+  for (int d = 0; d < e->tensor->inner_rank; d++)
+    total->extents[total->inner_rank++] = e->tensor->extents[e->tensor->rank + d];
+}
+
+void choose_instructions(Graph *graph) {
+  fuse_entropies(graph);
+  Arena *arena = pool_arena(graph->pool);
+  Chooser chooser = {arena, graph, {.arena = arena}};
+  Map *steps = NEW_ARRAY(arena, Map, graph->tensors.count);
+  EACH(output, graph->outputs) {
+    Use *use = use_of(&chooser, output->value);
+    use->reads++;
+    use->meets_step |= !type_is_float(output->param->storage);
+  }
+  for (int i = graph->tensors.count - 1; i >= 0; i--) {
+    const Tensor *tensor = graph->tensors.items[i];
+    bool is_sum =
+        tensor->kind == TENSOR_SCAN ||
+        (tensor->kind == TENSOR_REDUCE && (tensor->combiner == COMBINE_SUM || tensor->combiner >= COMBINE_MOMENTS));
+    bool meets_step = use_of(&chooser, tensor)->meets_step && !is_sum;
+    steps[i].arena = arena;
+    if (tensor->body) note_uses(&chooser, tensor->body, meets_step, &steps[i]);
+    if (tensor->counts_if) note_uses(&chooser, tensor->counts_if, false, &steps[i]);
+    if (!tensor->update) continue;
+    note_uses(&chooser, tensor->update->value, meets_step, &steps[i]);
+    use_of(&chooser, tensor->update->base)->reads++;
+  }
+  for (int i = 0; i < graph->tensors.count; i++) {
+    Tensor *tensor = graph->tensors.items[i];
+    if (tensor->body && !tensor->update)
+      tensor->body = rewrite(&chooser, tensor->body, &steps[i], &(Map){.arena = arena});
+    if (is_plain_sum(tensor) && !tensor->rank) join_sums(&chooser, tensor);
+  }
+}
