@@ -28,3 +28,12 @@ def test_tutorial(tmp_path, request):
             script = 'python() { "$0" "$@"; }\n' + re.sub(r"^\$ ", "", text, flags=re.M)
             output = shell("bash", "-ec", script, sys.executable, cwd=project)
     assert outputs_checked == 3
+
+
+def test_the_architecture_page_shows_real_dumps(run_fusec, tmp_path):
+    page = (ROOT / "docs/architecture.md").read_text()
+    (tmp_path / "model.fus").write_text(re.search(r"```\n(fusion .*?)```", page, re.S)[1])
+    stages = re.findall(r"^After `(\w+)`.*?```\n(.*?)```", page, re.S | re.M)
+    assert len(stages) == 6
+    for name, shown in stages:
+        assert shown in run_fusec(tmp_path / "model.fus", "--bind", "M=4096", "--dump-after", name).stdout
