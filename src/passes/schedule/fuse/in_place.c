@@ -87,10 +87,12 @@ static bool has_false_writers(Space *space, const Member *member) {
   return false;
 }
 
-// Whether the read runs along a row that the member's store lacks, and another store may walk that row after it.
+// Whether another store walks digits that the member's store lacks, and may load the element again as it does. A read
+// that is the same all along the reductions is loaded once, before them.
 static bool is_read_in_a_later_pass(Space *space, Expr *read, const Member *member) {
-  VarSet row =
-      digits_in(space, read) & ~member_digits(space, member, 0, member->sink->rank) & ~owned_digits(&space->digits);
+  VarSet shared = ~owned_digits(&space->digits), reduced = reduced_digits(&space->reductions, REDUCE_BLOCKING) & shared;
+  VarSet walked = digits_in(space, read) | (digits_in(space, read) & reduced ? reduced : 0);
+  VarSet row = walked & shared & ~member_digits(space, member, 0, member->sink->rank);
   EACH(store, space->stores) {
     if (store->digits & row) return true;
   }

@@ -197,6 +197,12 @@ static void tile_for_longer_runs(Draft *draft) {
 void tile_for_sharing(Draft *draft) {
   if (draft->crossed || draft->is_small || draft->chained || (draft->blocking && draft->partial)) return;
   if (reduced_digits(&draft->region->reductions, REDUCE_SCAN) || draft->accesses.count > MOST_PAIRED_ACCESSES) return;
+  // Written out, a vector's elements compute each shared value once. nvcc cannot see that past a branch, as in a sine.
+  Digit *fastest = fastest_digit(draft->leading);
+  if (fastest && fastest->tile > 1 && !draft->region->reductions.count) {
+    ExprList all = store_expressions(draft->planner->arena, &draft->region->stores);
+    fastest->is_expanded |= shares_costly_values(draft, &all, fastest);
+  }
   bool is_reused = tile_for_reuse(draft);
   // In a product each operand is shared along a digit of its own.
   if (is_reused && runs_along_rows(draft)) tile_for_reuse(draft);
