@@ -271,3 +271,15 @@ def test_a_few_long_rows_are_spread_over_the_gpu(check, compiled):
     assert int(launches[0]["grid"][0]) >= 132
     assert int(launches[-1]["grid"][0]) >= 132
     assert len(first_variant(compiled(FEW_LONG_ROWS, *bind(M=64, N=2**22)))["launches"]) == 1
+
+
+@pytest.mark.parametrize("flags", [[], bind(S=2**16)])
+def test_a_masked_row_is_read_only_as_far_as_its_length(compiled, flags):
+    source = """fusion f(x: bf16[4096, S], length: i32[4096, 1]) -> (y: f32) {
+      y = sum(where(arange(S) < length, x, 0.0), -1)
+    }"""
+    [kernel, *_] = kernels(compiled(source, *flags))
+    bound = re.search(r"const [\w ]+ (\w+) = .*length_in\[0\];", kernel)[1]
+    turn, load = re.findall(rf"if \(.* < {bound}\)[^{{;]*({{\s*\S+)?", kernel)[:2]
+    assert "Vector" in turn
+    assert "Vector" not in load

@@ -69,6 +69,25 @@ def mask(g: Builder) -> None:
         g.add(MOVES, f"where({keep}, {a}, {fill if g.chance(0.5) else g.partner(a, [a.kind])})")
 
 
+def mask_by_length(g: Builder) -> None:
+    """Keeps a stretch whose ends come from memory, and mostly reduces along it."""
+    a = g.pick(FLOATS, 1)
+    dim = g.choice([a.rank - 1, g.randrange(a.rank)])
+    ends = g.input([1 if d == dim or g.chance(0.3) else extent for d, extent in enumerate(a.shape)], "int")
+    end = f"({ends}.{g.choice(['int', 'long'])}() * 37 % ({a}.size({dim}) + 3) - 1)"
+    place = f"arange({a}.size({dim}))[:{', None' * (a.rank - 1 - dim)}]"
+    keep = g.choice([f"{place} < {end}", f"{place} >= {end}", f"({place} <= {end}) & ({place} + 9 > {end})"])
+    fill, then = g.choice([("0", "sum"), ("-inf", "amax"), ("inf", "amin"), ("-inf", "logsumexp"), ("1.5", "sum")])
+    g.add(ROUNDS, f"where({keep}, {a}, {fill})" + f".{then}({dim})" * g.chance(0.8))
+
+
+def index_by_ranges(g: Builder) -> None:
+    a = g.pick(min_rank=1)
+    dim = g.randrange(a.rank)
+    starts = f"arange(({a}.size({dim}) + 2) // 3)[:, None] * {g.scalar(g.randint(-3, 4))}"
+    g.add(MOVES, f"{a}[{':, ' * dim}{starts} + arange({g.randint(1, 8)}) - {g.randint(0, 2)}]")
+
+
 def poison(g: Builder) -> None:
     a = g.pick(FLOATS, 1)
     places = f"arange({a}.numel()).view({a}.shape)"
@@ -320,5 +339,6 @@ WEIGHTS: dict[Callable[[Builder], None], int] = {
     smooth: 18, select: 3, step: 2, integer: 6, mask: 5, convert: 3, reinterpret: 1, reduce: 12, rank: 3, normalize: 6,
     reduce_both_ways: 3, scan: 2, take_slice: 8, reshape: 8, permute: 7,
     rearrange: 8, pad: 4, join: 4, butterfly: 2, make: 2, gather: 2, noise: 1, product: 3, poison: 2,
-    entropy: 1, look_up: 1, stack_many: 1, reduce_windows: 1, normalize_sums: 1,
+    entropy: 1, look_up: 1, stack_many: 1, reduce_windows: 1, normalize_sums: 1, mask_by_length: 4,
+    index_by_ranges: 2,
 }  # fmt: skip

@@ -120,6 +120,9 @@ typedef struct {
 // Every subexpression of what defines the tensor, operands first, except those in `seen`. An update's base is not one.
 void collect_definition(const Tensor *tensor, Map *seen, ExprList *found);
 
+// A bit for each axis that `e` depends on.
+unsigned axes_in(Expr *e);
+
 static inline bool sums_exponentials(Combiner combiner) { return combiner >= COMBINE_SOFTMAX; }
 
 static inline bool finds_moments(Combiner combiner) {

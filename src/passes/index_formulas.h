@@ -2,7 +2,8 @@
 //
 //   starts = arange(F)[:, None] * 160;  frames = wave[starts + arange(400)]
 //
-// becomes the view `wave[160 * i0 + i1]`, with no test for a negative index or one out of range.
+// becomes the view `wave[160 * i0 + i1]`, with no test for a negative index or one out of range. Likewise
+// `arange(S) < length[:, None]` becomes a comparison of indices, which can mask loads and skip turns of a loop.
 #pragma once
 
 #include "ir/graph.h"

@@ -45,6 +45,7 @@ static ExprList indices_of(Lowering *lowering, const Run *run) {
   EACH(use, run->uses) {
     for (int i = 0; i < 2; i++) PUSH(lowering->arena, &indices, use->value->args[i]);
   }
+  EACH(condition, run->wanted) PUSH(lowering->arena, &indices, *condition);
   return indices;
 }
 

@@ -1,6 +1,10 @@
 #include "passes/index/nests.h"
 
+#include <stdlib.h>
+
 #include "passes/index/accumulate.h"
+
+enum { DEEPEST_MASK = 8 }; // not counting what the host works out
 
 static void add_roots(Lowering *lowering, const Task *task, ExprList *roots) {
   if (task->write) PUSH(lowering->arena, roots, task->write->value);
@@ -33,12 +37,14 @@ static ExprList conditions_of(Lowering *lowering, const TaskList *tasks) {
   return conditions;
 }
 
-static bool is_loaded(Lowering *lowering, const Expr *e) {
-  if (e->op == OP_LOAD) return find_held(lowering, map_get(&lowering->runs, e));
+static bool is_loaded(Lowering *lowering, const Expr *e, int depth) {
+  if (e->op == OP_LOAD) return map_get(&lowering->runs, e) && find_held(lowering, map_get(&lowering->runs, e));
   for (int i = 0; i < e->count && e->op != OP_REDUCE && !e->on_host; i++)
-    if (e->depth > 8 || !is_loaded(lowering, e->args[i])) return false;
+    if (!depth || !is_loaded(lowering, e->args[i], depth - 1)) return false;
   return true;
 }
+
+bool is_in_registers(Lowering *lowering, const Expr *e) { return is_loaded(lowering, e, DEEPEST_MASK); }
 
 // Skips the rest of the nest where none of its tasks has anything to do.
 static void enter_shared_masks(Lowering *lowering, const TaskList *tasks) {
@@ -49,7 +55,8 @@ static void enter_shared_masks(Lowering *lowering, const TaskList *tasks) {
     ExprList parts = operands_of(OP_AND, hull), kept = {0};
     EACH(part, parts) {
       bool is_shared = condition == conditions.items || expr_list_find(&shared, *part) >= 0;
-      if (is_shared && !(loops_in(lowering, *part) & ~lowering->scope->open) && is_loaded(lowering, *part))
+      if (is_shared && !(loops_in(lowering, *part) & ~lowering->scope->open) && is_in_registers(lowering, *part) &&
+          (!getenv("OLD") || (*part)->depth <= 8))
         PUSH(lowering->arena, &kept, *part);
     }
     shared = kept;

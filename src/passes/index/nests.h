@@ -16,5 +16,7 @@ typedef VEC(Task) TaskList;
 
 // Everything that the tasks compute or test.
 ExprList roots_of(Lowering *lowering, const TaskList *tasks);
+// Whether a mask can be tested here: it is short, and its loads have been made.
+bool is_in_registers(Lowering *lowering, const Expr *e);
 // All loops over chunks are open, and all reductions that the tasks need are done.
 void emit_nests(Lowering *lowering, const TaskList *tasks);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "ir/evaluate.h"
+#include "passes/schedule/accesses.h"
 
 enum { LONGEST_STEP = 16, MOST_WANTED = 4 };
 
@@ -124,9 +125,11 @@ static Expr *at_extreme(Lowering *lowering, Expr *part, VarSet loops, bool is_ea
   for (VarSet rest = loops & loops_in(lowering, part); rest; rest &= rest - 1) {
     const Loop *loop = &lowering->loops[first_loop(rest)];
     Expr *slope = difference ? coefficient_of(lowering->facts, &lowering->loop_use, difference, loop->variable) : NULL;
-    if (!slope || !expr_is_const(slope) || !loop->extent) return NULL;
+    if (!slope || !slope->on_host || !loop->extent) return NULL;
+    bool rises = prove(lowering->facts, expr_at_most(constant(lowering, 0), slope));
+    if (!rises && !prove(lowering->facts, expr_at_most(slope, constant(lowering, 0)))) return NULL;
     part = with_value(lowering->facts, part, loop->variable,
-                      constant(lowering, (slope->integer > 0) == is_easiest ? 0 : loop->extent - 1));
+                      constant(lowering, rises == is_easiest ? 0 : loop->extent - 1));
   }
   return part;
 }
@@ -155,11 +158,36 @@ static ExprList *in_common(Arena *arena, const ExprList *first, const ExprList *
   return common;
 }
 
-static ExprList *on_branch(Lowering *lowering, const ExprList *before, Expr *condition) {
+static bool orders_indices(const Expr *e) {
+  return (e->op == OP_LT || e->op == OP_LE) && e->args[0]->type == TYPE_INDEX;
+}
+
+// A quick test, since most selections by data compare values.
+static bool may_hold_bounds(const Expr *condition) {
+  for (int i = 0;
+       (condition->op == OP_AND || condition->op == OP_OR || condition->op == OP_NOT) && i < condition->count; i++)
+    if (orders_indices(condition->args[i])) return true;
+  return orders_indices(condition);
+}
+
+// Whether it compares indices with nothing else but small operands, such as each row's length.
+static bool is_bound(Lowering *lowering, Expr *condition) {
+  if (!orders_indices(condition)) return false;
+  ExprList parts = expr_parts(condition);
+  EACH(part, parts) {
+    if ((*part)->op < OP_READ) continue;
+    if ((*part)->op != OP_LOAD || map_get(&lowering->major_loads, *part) ||
+        is_overwritten(lowering->region, buffer_of_load(*part)))
+      return false;
+  }
+  return true;
+}
+
+static ExprList *on_branch(Lowering *lowering, const ExprList *before, Expr *condition, bool has_data) {
   ExprList *after = in_common(lowering->arena, NULL, before),
            parts = operands_of(OP_AND, simplified(lowering, condition));
   EACH(part, parts) {
-    if (after->count < MOST_WANTED) expr_list_add_once(after, *part);
+    if (after->count < MOST_WANTED && (!has_data || is_bound(lowering, *part))) expr_list_add_once(after, *part);
   }
   return after;
 }
@@ -181,12 +209,21 @@ static Map find_needs(Lowering *lowering, const ExprList *roots, const ExprList 
     for (int i = 0; i < e->count; i++) {
       if (!map_get(&has_data, e->args[i])) continue;
       ExprList *given = own, *known = map_get(&needs, e->args[i]);
-      if (e->op == OP_SELECT && i && !map_get(&has_data, e->args[0]))
-        given = on_branch(lowering, own, i == 1 ? e->args[0] : expr_unary(OP_NOT, e->args[0]));
+      if (e->op == OP_SELECT && i && (!map_get(&has_data, e->args[0]) || may_hold_bounds(e->args[0])))
+        given = on_branch(lowering, own, i == 1 ? e->args[0] : expr_unary(OP_NOT, e->args[0]),
+                          map_get(&has_data, e->args[0]));
       map_put(&needs, e->args[i], known && known != given ? in_common(arena, known, given) : given);
     }
   }
   return needs;
+}
+
+ExprList without_loads(Lowering *lowering, const ExprList *conditions) {
+  ExprList kept = {0};
+  EACH(condition, *conditions) {
+    if (!holds_a_load(*condition)) PUSH(lowering->arena, &kept, *condition);
+  }
+  return kept;
 }
 
 void gather_loads(Lowering *lowering, const ExprList *roots) {
@@ -204,6 +241,7 @@ void gather_loads(Lowering *lowering, const ExprList *roots) {
     run->is_major |= map_get(&lowering->major_loads, load) != NULL;
     ExprList wanted =
         operands_of(OP_AND, for_some(lowering, joined(lowering->pool, OP_AND, map_get(&needs, load)), ~run->outer));
+    if (!map_get(&lowering->major_loads, load)) wanted = without_loads(lowering, &wanted);
     run->wanted = *in_common(lowering->arena, run->uses.count > 1 ? &run->wanted : NULL, &wanted);
   }
 }

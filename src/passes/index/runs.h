@@ -54,3 +54,4 @@ void emit_store(Lowering *lowering, const Run *run, const Held *values);
 // Calls `visit` for each place that a use takes, with the values of its loops as replacements.
 void for_each_place(Lowering *lowering, const Use *use, void (*visit)(void *context, int place, Map *values),
                     void *context);
+ExprList without_loads(Lowering *lowering, const ExprList *conditions);

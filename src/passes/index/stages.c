@@ -2,6 +2,7 @@
 
 #include "passes/index/combine.h"
 #include "passes/index/keep.h"
+#include "passes/index/masks.h"
 
 enum { MOST_IN_A_BATCH = 8 };
 
@@ -83,6 +84,7 @@ void emit_tasks(Lowering *lowering, const TaskList *tasks) {
     Survey s = survey_all(lowering, &roots);
     EACH(scan, s.scans) declare_carry(lowering, *scan);
     Scope *before = enter_loops(lowering, 1ULL << loop);
+    skip_masked_turns(lowering, &inside);
     prefetch_rows(lowering, &roots);
     emit_tasks(lowering, &inside);
     end_turn(lowering, &inside);

@@ -125,10 +125,11 @@ void emit_load(Lowering *lowering, const Run *run) {
                  .length = run_length(run)};
   Held *held = declare_array(lowering, array, run->outer);
   transfer.held = held;
+  ExprList wanted = without_loads(lowering, &run->wanted); // those are of this row, not of the later one
   Scope *before = enter_loops(lowering, run->outer);
   if (run->is_unaligned) {
     enter_if(lowering,
-             simplified(lowering, expr_and(for_some_use(lowering, run), joined(lowering->pool, OP_AND, &run->wanted))));
+             simplified(lowering, expr_and(for_some_use(lowering, run), joined(lowering->pool, OP_AND, &wanted))));
     emit_call(lowering, CALL_LOAD_UNALIGNED, held_element(lowering, held, NULL),
               pointer_to(lowering->builder, run->buffer, false), run->base, run->buffer->elements, NULL);
   }

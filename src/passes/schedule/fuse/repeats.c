@@ -26,13 +26,6 @@ static Expr *without_maps(Expr *e, int depth, Map *done) {
   return result;
 }
 
-static unsigned axes_in(Expr *e) {
-  unsigned axes = 0;
-  ExprList parts = expr_parts(e);
-  EACH(part, parts) axes |= (*part)->op == OP_VAR && (*part)->var->kind == VAR_AXIS ? 1U << (*part)->var->dimension : 0;
-  return axes;
-}
-
 // Whether the key, which depends on this axis alone, is a ramp or a list of distinct constants.
 static bool tells_apart(Planner *planner, Expr *key, Expr *axis, Expr *extent) {
   Facts *facts = planner->variant.facts;
