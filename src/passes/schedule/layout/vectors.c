@@ -33,6 +33,14 @@ int spanned_run(const Access *access) {
   return span;
 }
 
+// Sizes are mostly round. An extent such as N - 1 then is not, so the other case needs a variant too.
+static bool has_whole_tiles(Draft *draft, Expr *extent, int tile) {
+  Expr *divides = is_multiple(extent, tile);
+  if (constant_term(extent) % tile == 0 || draft->is_lesser || draft->planner->asked >= draft->planner->most_questions)
+    return assume_if_major(draft, divides);
+  return ask(draft->planner, divides);
+}
+
 // Widens the tile until the access has whole vectors of this many elements, as far as the extents allow.
 static void cover(Draft *draft, const Access *access, int width) {
   if (!access->run || !expr_is_const(stride_along(access, access->order.items[0]))) return;
@@ -50,7 +58,7 @@ static void cover(Draft *draft, const Access *access, int width) {
       bool continues = i + 1 < access->run && extent % tile && is_narrow && !digit->is_atomic &&
                        whole <= LARGEST_ODD_RUN && whole * (width / (int)gcd(width, whole)) <= LARGEST_ODD_RUN;
       digit->tile = continues ? (int)extent : (int)gcd(extent, tile);
-    } else if (assume_if_major(draft, is_multiple(digit->extent, tile))) {
+    } else if (has_whole_tiles(draft, digit->extent, tile)) {
       digit->tile = tile;
     }
     if (!is_whole(digit)) return;
