@@ -241,7 +241,9 @@ def test_explain_names_the_file_of_an_imported_line(run_fusec):
     assert "the reduction at parts.fus:2 " in run_fusec("model.fus", "--explain").stdout
 
 
-@pytest.mark.parametrize("name", ["flatten", "simplify", "predicates", "concretize", "rewrite", "fuse", "schedule", "index"])
+@pytest.mark.parametrize(
+    "name", ["flatten", "simplify", "predicates", "concretize", "rewrite", "fuse", "schedule", "index"]
+)
 def test_dump_after(run_fusec, name):
     assert "scale" in run_fusec("model.fus", "--dump-after", name).stdout
 

@@ -4,4 +4,4 @@
 #include "ir/plan.h"
 
 // Copies into the pool's arena whatever the plan has in `scratch`. The copy's graph has a signature, but no tensors.
-Plan *copy_plan(const Plan *plan, const Arena *scratch);
+Plan *copy_plan(const Plan *old, const Arena *scratch);

@@ -175,7 +175,7 @@ static Sink *write_tensor(Planner *planner, Buffer *buffer, Tensor *tensor, int 
   bool starts_there = buffer->overwrites && first_version(tensor)->param == buffer->param;
   Buffer *const *fields = map_get(&planner->stored, tensor);
   if (starts_there && (tensor->kind == TENSOR_INPUT || (fields && fields[0] && fields[0]->overwrites))) return NULL;
-  if (tensor->kind != TENSOR_UPDATE || (tensor->body && !starts_there && !tensor->update->is_piece))
+  if (!tensor->update || (tensor->body && !starts_there && !tensor->update->is_piece))
     return write_all(planner, buffer, read_in_order(planner, tensor, field), reason);
   const Update *update = tensor->update;
   bool is_first_piece = update->is_piece && !update->base->update;

@@ -36,7 +36,7 @@ static void note_need(Survey *survey, const Tensor *tensor, const void *consumer
 
 static void note_read(Survey *survey, Tensor *version, Footprint footprint, const void *consumer) {
   History *history = map_get(&survey->histories, version);
-  PUSH(survey->planner->arena, &history->reads,
+  PUSH(survey->histories.arena, &history->reads,
        (VersionRead){version, footprint, consumer == survey->planner ? NULL : consumer});
 }
 
@@ -73,7 +73,7 @@ static bool is_safe(Survey *survey, const History *history, const VersionRead *r
   const Tensor *later = history->last;
   if (!read->version->update && read->consumer && map_get(&survey->histories, read->consumer) == history)
     later = read->consumer->update->base;
-  for (; later != read->version; later = later->update->base)
+  for (; later != read->version && later->update; later = later->update->base)
     if (!are_disjoint(&read->footprint, written_footprint(survey->planner->variant.facts, later, &survey->written)))
       return false;
   return true;
