@@ -241,8 +241,8 @@ TOO_MUCH = {
     "pieces": (in_fusion("y = cat([x] * 2000)"), "the limit is 1024"),
     "size_chain": (in_fusion("for i in range(99999) { n = n * N }"), "more than 20000 operations"),
     "scans": (in_fusion("y = x\nfor i in range(9999) { y = cumsum(y, 1) }"), "more than 5000 reductions and scans"),
-    "temporaries": (in_fusion("y = x\nfor i in range(6000) { y = y / y.sum() }"), "more than 10000 tensors"),
-    "memory": (in_fusion("y = x\nfor i in range(4000) { y = gather(y, 1, k) }"), "more than 768 MiB"),
+    "temporaries": (in_fusion("y = x\nfor i in range(2500) { y = y / y.std() }"), "more than 10000 tensors"),
+    "memory": (in_fusion("y = x\nfor i in range(4000) { y = gather(y, 1, k) }"), "more than 770 MiB"),
     "fusions": ("".join(f"fusion f{i}(x: f32[]) -> (x) {{}}\n" for i in range(1001)), "at most 1000 fusions"),
 }
 

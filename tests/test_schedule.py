@@ -266,7 +266,7 @@ fusion standardize(x: bf16[M, N]) -> (y: bf16) { y = (x - x.mean(1, keepdim=True
 
 
 def test_a_few_long_rows_are_spread_over_the_gpu(check, compiled):
-    check(FEW_LONG_ROWS)
+    check(FEW_LONG_ROWS, also_bound=True)
     launches = first_variant(compiled(FEW_LONG_ROWS, *bind(M=2, N=2**22)))["launches"]
     assert int(launches[0]["grid"][0]) >= 132
     assert int(launches[-1]["grid"][0]) >= 132

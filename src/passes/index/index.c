@@ -210,11 +210,14 @@ static bool starts_early(const Launch *launch, int overlap) {
   return !launch->product && overlap >= (is_latency_bound ? 2 : 3);
 }
 
-static bool has_no_blocks(ScheduledVariant *variant, const Launch *launch) {
+static Launch without_empty_regions(Arena *arena, ScheduledVariant *variant, const Launch *launch) {
+  Launch rest = *launch;
+  rest.regions.count = rest.regions.capacity = 0;
   EACH(region, launch->regions) {
-    if (!expr_is(simplify_expr(variant->facts, expr_substitute((*region)->blocks, &variant->derived)), 0)) return false;
+    Expr *blocks = simplify_expr(variant->facts, expr_substitute((*region)->blocks, &variant->derived));
+    if (!expr_is(blocks, 0)) PUSH(arena, &rest.regions, *region);
   }
-  return !launch->product;
+  return rest;
 }
 
 static Variant lower_variant(const Program *program, ScheduledVariant *scheduled) {
@@ -223,13 +226,14 @@ static Variant lower_variant(const Program *program, ScheduledVariant *scheduled
   Variant variant = {0};
   Facts *facts = scheduled->facts;
   for (int i = 0; i < scheduled->launches.count; i++) {
-    const Launch *launch = &scheduled->launches.items[i];
-    if (has_no_blocks(scheduled, launch)) continue;
+    const Launch *whole = &scheduled->launches.items[i], rest = without_empty_regions(arena, scheduled, whole),
+                 *launch = &rest;
+    if (!launch->regions.count && !launch->product) continue;
     Step step = {.kind = launch->product ? STEP_PRODUCT : STEP_KERNEL,
                  .reason = variant.steps.count ? launch->reason : NULL,
                  .product = launch->product};
     step.is_dependent = starts_early(launch, overlap);
-    bool releases = i + 1 < scheduled->launches.count ? starts_early(launch + 1, overlap) : step.is_dependent;
+    bool releases = i + 1 < scheduled->launches.count ? starts_early(whole + 1, overlap) : step.is_dependent;
     if (launch->product)
       step.bytes_moved = launch->bytes_moved;
     else

@@ -63,7 +63,8 @@ static const char *spelled(Arena *arena, const Expr *e, int room) {
     int turned = e->op == OP_MUL && expr_is_const(e->args[0]) ? (i + 1) % e->count : i;
     const char *part = spelled(arena, e->args[turned], room - e->count + 1);
     if (!part) return NULL;
-    text = text ? arena_printf(arena, "%s%s%s", text, joint, part) : part;
+    bool subtracts = e->op == OP_ADD && expr_is_const(e->args[turned]) && *part == 'm';
+    text = text ? arena_printf(arena, "%s%s%s", text, subtracts ? "_" : joint, part) : part;
   }
   return text;
 }

@@ -8,6 +8,7 @@
 enum {
   SHORT_ROW = 32768,  // elements that one block reduces faster than a second launch would start
   LONG_ROW = 1 << 19, // too long for one cluster, when the rows are few
+  HUGE_ROW = 1 << 30, // by the estimate
   FEW_ROWS = 64,
   MANY_ROWS = 1024,
   BUSY_ROW = 8192,
@@ -117,9 +118,11 @@ static bool pays(Planner *planner, const Candidate *c) {
   int cluster = largest_cluster(planner);
   Expr *is_long = expr_less(number(planner, cluster > 1 || !c->is_plain ? LONG_ROW : SHORT_ROW), c->width);
   if (c->is_plain) return ask(planner, expr_and(expr_with_int(OP_LT, c->rows, FEW_ROWS), is_long));
-  // A row that is needed again stays with its cluster, unless the clusters would leave most of the GPU idle.
-  bool is_plausible = planner->mode == MODE_VECTOR && estimate(planner, c->rows) <= estimate(planner, c->width);
-  if (c->companions >= MOST_SPLIT_TOGETHER || !(is_plausible || expr_is_const(c->width))) return false;
+  // A row that is needed again stays with its cluster, unless the clusters would leave most of the GPU idle. That costs
+  // launches and a workspace, so a row of unknown length must span many axes, as a whole video does.
+  bool may_be_long =
+      expr_is_const(c->width) || (planner->mode == MODE_VECTOR && estimate(planner, c->width) > HUGE_ROW);
+  if (c->companions >= MOST_SPLIT_TOGETHER || !may_be_long) return false;
   return ask_if_unusual(planner, expr_and(expr_with_int(OP_LT, c->rows, 2 * sm_count(planner) / cluster), is_long));
 }
 
