@@ -78,7 +78,10 @@ const Value *as_view_of(Context *c, const Value *source, const Value *result, Vi
   parent->memory->has_views |= view.kind >= VIEW_STRIDED;
   Alias alias = {.parent = parent, .memory = parent->memory, .view = arena_copy(c->arena, &view, sizeof view)};
   alias.may_be_permuted = result->tensor->rank > 1 && (parent->may_be_permuted || reorders(&view));
-  return new_alias(c, alias, result);
+  const Value *value = new_alias(c, alias, result);
+  // Moving dimensions of one element reorders nothing.
+  if (alias.may_be_permuted && is_contiguous(c, value)) value->alias->may_be_permuted = false;
+  return value;
 }
 
 static Alias *object_of(Alias *alias) {
