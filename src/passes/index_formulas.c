@@ -52,7 +52,8 @@ static unsigned axes_of_modest_sum(Expr *e) {
 // Indices are whole numbers that never wrap, so a wide bound is first brought well within range.
 static Expr *as_index_bound(Expr *bound) {
   enum { FAR_BITS = 61 };
-  if (bound->op == OP_CONVERT && bound->args[0]->type == TYPE_I32) return expr_convert(bound->args[0], TYPE_INDEX);
+  if (bound->op == OP_CONVERT && bound->storage == TYPE_I64 && bound->args[0]->type == TYPE_I32)
+    return expr_convert(bound->args[0], TYPE_INDEX);
   Expr *far = expr_integer(bound->pool, TYPE_I64, INT64_C(1) << FAR_BITS);
   return expr_convert(expr_max(expr_min(bound, far), expr_integer(bound->pool, TYPE_I64, -far->integer)), TYPE_INDEX);
 }

@@ -1,4 +1,4 @@
-// Writes an index tensor that holds no data into the subscript that uses it, so that its range can be proved.
+// Writes an integer tensor that holds no data into the subscript or mask that uses it, so that its range can be proved.
 //
 //   starts = arange(F)[:, None] * 160;  frames = wave[starts + arange(400)]
 //
