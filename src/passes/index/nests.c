@@ -1,10 +1,8 @@
 #include "passes/index/nests.h"
 
-#include <stdlib.h>
-
 #include "passes/index/accumulate.h"
 
-enum { DEEPEST_MASK = 8 }; // not counting what the host works out
+enum { DEEPEST_MASK = 8 };
 
 static void add_roots(Lowering *lowering, const Task *task, ExprList *roots) {
   if (task->write) PUSH(lowering->arena, roots, task->write->value);
@@ -56,7 +54,7 @@ static void enter_shared_masks(Lowering *lowering, const TaskList *tasks) {
     EACH(part, parts) {
       bool is_shared = condition == conditions.items || expr_list_find(&shared, *part) >= 0;
       if (is_shared && !(loops_in(lowering, *part) & ~lowering->scope->open) && is_in_registers(lowering, *part) &&
-          (!getenv("OLD") || (*part)->depth <= 8))
+          (*part)->depth <= DEEPEST_MASK)
         PUSH(lowering->arena, &kept, *part);
     }
     shared = kept;
