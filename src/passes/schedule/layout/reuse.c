@@ -162,10 +162,15 @@ static bool tile_for_reuse(Draft *draft) {
   int rows = best.is_from_memory || ratio >= 3 ? 4 : ratio >= (best.is_window ? 0.7 : 1.2) ? 2 : 1;
   // With no vectors, the rows are all that a thread has in flight.
   if (best.is_window && tile_elements(draft->region, ~0ULL) == 1) rows = SCALAR_ROWS;
-  if (best.is_window && rows < 4 && shares_costly_values(draft, &all, best.digit)) rows = 4;
+  // Instructions that are saved pay for more registers than loads do.
+  bool saves_instructions = best.is_window && !draft->blocking && shares_costly_values(draft, &all, best.digit);
+  if (saves_instructions && rows < 4) rows = 4;
   if (draft->blocking) rows = ratio >= 3 ? 4 : ratio >= 1.2 && runs_along_rows(draft) ? 2 : 1;
   if (rows > 1 && expr_is(best.digit->extent, 3) && !draft->blocking) rows = 3;
-  while (rows > 1 && rows * best.growing > (draft->blocking ? MOST_REUSED_BYTES / 2 : MOST_REUSED_BYTES)) rows /= 2;
+  int most_bytes = draft->blocking      ? MOST_REUSED_BYTES / 2
+                   : saves_instructions ? 2 * MOST_REUSED_BYTES
+                                        : MOST_REUSED_BYTES;
+  while (rows > 1 && rows * best.growing > most_bytes) rows /= 2;
   while (rows > 1 && rows * tile_elements(draft->region, ~0ULL) > LARGEST_TILE / (draft->blocking ? 1 : 2)) rows /= 2;
   // What is shared along a short digit is then loaded only once.
   int64_t all_rows = expr_is_const(best.digit->extent) ? best.digit->extent->integer : INT_MAX;
