@@ -118,10 +118,13 @@ Run *add_to_runs(Lowering *lowering, RunList *runs, Buffer *buffer, Expr *offset
   return run;
 }
 
+static bool orders_indices(const Expr *e) {
+  return (e->op == OP_LT || e->op == OP_LE) && e->args[0]->type == TYPE_INDEX;
+}
+
 // A comparison where it is easiest, or hardest, to meet. NULL when it is not monotonic.
 static Expr *at_extreme(Lowering *lowering, Expr *part, VarSet loops, bool is_easiest) {
-  bool is_ordering = (part->op == OP_LT || part->op == OP_LE) && part->args[0]->type == TYPE_INDEX;
-  Expr *difference = is_ordering ? simplified(lowering, expr_sub(part->args[0], part->args[1])) : NULL;
+  Expr *difference = orders_indices(part) ? simplified(lowering, expr_sub(part->args[0], part->args[1])) : NULL;
   for (VarSet rest = loops & loops_in(lowering, part); rest; rest &= rest - 1) {
     const Loop *loop = &lowering->loops[first_loop(rest)];
     Expr *slope = difference ? coefficient_of(lowering->facts, &lowering->loop_use, difference, loop->variable) : NULL;
@@ -156,10 +159,6 @@ static ExprList *in_common(Arena *arena, const ExprList *first, const ExprList *
     if (!first || expr_list_find(first, *condition) >= 0) PUSH(arena, common, *condition);
   }
   return common;
-}
-
-static bool orders_indices(const Expr *e) {
-  return (e->op == OP_LT || e->op == OP_LE) && e->args[0]->type == TYPE_INDEX;
 }
 
 // A quick test, since most selections by data compare values.

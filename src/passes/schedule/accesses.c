@@ -67,8 +67,18 @@ Accesses list_accesses(Planner *planner, const DigitList *digits, const StoreLis
   return accesses;
 }
 
+double bytes_of_buffers(Planner *planner, const Accesses *accesses) {
+  double bytes = 0;
+  Map counted = {.arena = planner->arena};
+  EACH(access, *accesses) {
+    if (!map_get(&counted, access->buffer)) bytes += access->bytes;
+    map_put(&counted, access->buffer, access);
+  }
+  return bytes;
+}
+
 bool is_bound_by_instructions(Planner *planner, const DigitList *digits, const StoreList *stores) {
-  double instructions = 0, bytes = 0;
+  double instructions = 0;
   ExprList all = store_expressions(planner->arena, stores);
   EACH(e, all) {
     if ((*e)->on_host || !(*e)->count || (*e)->type == TYPE_INDEX || (*e)->type == TYPE_BOOL) continue;
@@ -79,12 +89,7 @@ bool is_bound_by_instructions(Planner *planner, const DigitList *digits, const S
     instructions += elements * instructions_of((*e)->op);
   }
   Accesses accesses = list_accesses(planner, digits, stores);
-  Map counted = {.arena = planner->arena};
-  EACH(access, accesses) {
-    if (!map_get(&counted, access->buffer)) bytes += access->bytes;
-    map_put(&counted, access->buffer, access);
-  }
-  return instructions > INSTRUCTIONS_PER_BYTE * bytes;
+  return instructions > INSTRUCTIONS_PER_BYTE * bytes_of_buffers(planner, &accesses);
 }
 
 bool holds_a_load(Expr *index) {

@@ -6,7 +6,6 @@ enum {
   MARGIN = 4,              // rows or planes
   LAST_MARGIN_BYTES = 128, // so that the interior's accesses stay on their cache lines
   MARGINS_IN_AN_AXIS = 16, // at least, so that the borders are little of the work
-  MOST_SINKS = 16,
 };
 
 // Whether some read is shifted along the axis, or chosen by it.
@@ -57,8 +56,7 @@ bool cut_off_borders(Space *space) {
   Planner *planner = space->planner;
   const Member *member = space->members.items;
   Sink *sink = member->sink;
-  if (planner->mode != MODE_VECTOR || !is_plain_sink(sink) || sink->stands_alone ||
-      planner->sinks.count >= MOST_SINKS || !suffers_from_edges(space))
+  if (planner->mode != MODE_VECTOR || !can_be_sliced(planner, sink) || sink->stands_alone || !suffers_from_edges(space))
     return false;
   int margins[MAX_AXES] = {0};
   Expr *is_large = NULL;
@@ -73,7 +71,6 @@ bool cut_off_borders(Space *space) {
   int whole_size = is_large ? inlined_size(planner, border) : 0;
   if (!whole_size || !gains_by_interior(planner, sink, margins, is_large, whole_size) || !ask(planner, is_large))
     return false;
-  Sink interior = interior_of(planner, *sink, margins);
   for (int axis = 0; axis < sink->rank; axis++) {
     if (!margins[axis]) continue;
     Expr *margin = number(planner, margins[axis]);
@@ -81,7 +78,7 @@ bool cut_off_borders(Space *space) {
     add_sink(planner, slice_of_sink(planner, &border, axis, expr_sub(border.domain[axis], margin), margin));
     border = interior_along(planner, &border, axis, margins[axis]);
   }
-  *sink = interior;
-  sink->stands_alone = true;
+  *sink = border; // what is left of it is the interior
+  sink->is_border = false;
   return true;
 }

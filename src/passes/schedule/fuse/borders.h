@@ -8,6 +8,5 @@
 
 #include "passes/schedule/fuse/space.h"
 
-// Cuts the space's one sink into its interior and its borders if that pays. It must then be planned
-// again.
+// Cuts the space's one sink into its interior and its borders if that pays. It must then be planned again.
 bool cut_off_borders(Space *space);

@@ -3,7 +3,7 @@
 #include "passes/schedule/accesses.h"
 #include "passes/schedule/fuse/inliner.h"
 
-enum { MOST_SINKS = 16, MOST_VIEWS = 8 };
+enum { MOST_VIEWS = 8 };
 
 static bool holds_a_reduction(Expr *e) {
   ExprList parts = expr_parts(e);
@@ -69,7 +69,7 @@ static bool cut_before_transposed(Space *space) {
 bool cut_between_pieces(Space *space) {
   Planner *planner = space->planner;
   Sink *sink = space->members.items[0].sink;
-  if (!is_plain_sink(sink) || planner->sinks.count >= MOST_SINKS) return false;
+  if (!can_be_sliced(planner, sink)) return false;
   bool is_unmatched = space->obstacle && space->obstacle->kind == TENSOR_REDUCE;
   EACH(digit, space->digits) is_unmatched |= (*digit)->is_inner;
   bool is_owned = sink->rank && !(member_digits(space, space->members.items, sink->rank - 1, sink->rank) &

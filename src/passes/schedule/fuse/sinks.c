@@ -25,8 +25,10 @@ Sink slice_of_sink(Planner *planner, const Sink *sink, int axis, Expr *start, Ex
   return slice;
 }
 
-bool is_plain_sink(const Sink *sink) {
-  return !sink->partial && !sink->condition && !sink->defines && !sink->buffer->overwrites && !sink->pieces;
+bool can_be_sliced(const Planner *planner, const Sink *sink) {
+  enum { MOST_SINKS = 16 };
+  return planner->sinks.count < MOST_SINKS && !sink->partial && !sink->condition && !sink->defines &&
+         !sink->buffer->overwrites && !sink->pieces;
 }
 
 static void remove_sink(Planner *planner, const Sink *removed) {

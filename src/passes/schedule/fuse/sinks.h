@@ -49,8 +49,8 @@ void write_slice_by_slice(Planner *planner, const Sink *sink);
 Sink *add_sink(Planner *planner, Sink sink);
 // The same sink over `length` values of an axis, from `start`.
 Sink slice_of_sink(Planner *planner, const Sink *sink, int axis, Expr *start, Expr *length);
-// Whether it only fills new memory, so that it may be cut into slices.
-bool is_plain_sink(const Sink *sink);
+// Whether it only fills new memory, and the fusion has room for more sinks.
+bool can_be_sliced(const Planner *planner, const Sink *sink);
 bool sink_writes(const Sink *sink, const Buffer *buffer);
 
 Tensor *add_tensor(Planner *planner, Tensor tensor);

@@ -120,14 +120,9 @@ static bool shares_costly_values(Draft *draft, const ExprList *all, const Digit 
 }
 
 static double bytes_per_element(Draft *draft) {
-  double bytes = 0, elements = 1;
-  Map counted = {.arena = draft->planner->arena};
+  double elements = 1;
   EACH(digit, draft->region->digits) elements *= estimate(draft->planner, (*digit)->extent);
-  EACH(access, draft->accesses) {
-    if (!map_get(&counted, access->buffer)) bytes += access->bytes;
-    map_put(&counted, access->buffer, access);
-  }
-  return bytes / elements;
+  return bytes_of_buffers(draft->planner, &draft->accesses) / elements;
 }
 
 static bool take_rows(Digit *digit, int rows) {
