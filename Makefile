@@ -9,6 +9,7 @@ LIBRARIES = -lcjson -ldl -lpthread -lm $(LDLIBS)
 SOURCES := $(sort $(shell find src -name '*.c'))
 DEVICE_HELPERS := $(sort $(wildcard src/backend/device/*.cuh))
 HOST_HELPERS := $(sort $(wildcard src/backend/host/*.cuh))
+PRELUDE := $(sort $(wildcard src/frontend/prelude/*.fus))
 UNIT_SOURCES := $(sort $(wildcard tests/unit/*_test.c))
 
 GENERATED = $(BUILD)/generated
@@ -55,11 +56,11 @@ $(GENERATED)/%.c $(GENERATED)/%.h: src/frontend/%.l
 embed = { echo 'const char $(1)[] = ""'; for file in $(2); do cat $$file; echo; done | \
   od -An -v -tx1 | sed 's/  */\\x/g; s/.*/"&"/'; echo ';'; } > $@
 
-$(GENERATED)/prelude_text.c: src/frontend/prelude.fus src/frontend/numpy.fus
+# Each folder is a prerequisite so that removing a file counts as a change.
+$(GENERATED)/prelude_text.c: $(PRELUDE) src/frontend/prelude
 	@mkdir -p $(@D)
-	$(call embed,prelude_text,$^)
+	$(call embed,prelude_text,$(PRELUDE))
 
-# The folder is a prerequisite so that removing a file counts as a change.
 $(GENERATED)/device_helpers_text.c: $(DEVICE_HELPERS) src/backend/device
 	@mkdir -p $(@D)
 	$(call embed,device_helpers_text,$(DEVICE_HELPERS))

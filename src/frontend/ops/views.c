@@ -249,7 +249,6 @@ static const Value *run_narrow(Context *c, const Call *call) {
 
 const Builtin view_builtins[] = {
     {"clone", "input", run_identity, 0, COMPUTES},
-    {"detach", "input", run_identity, 0, ALIASES},
     {"squeeze", "input *dim?", run_squeeze, 0, ALIASES},
     {"unsqueeze", "input dim", run_unsqueeze, 0, ALIASES},
     {"transpose", "input dim0 dim1", run_transpose, 0, ALIASES},
