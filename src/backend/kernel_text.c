@@ -17,47 +17,10 @@ typedef struct {
   Names helpers;
 } Printer;
 
-// `$t` is the target, `$0` an operand, `$*` all of them, and `$T` the type that the first operand points at.
 static const char *const calls[CALL_COUNT] = {
-    [CALL_LOAD] = "load<$0>($t, $1, &$2[$3]);",
-    [CALL_LOAD_EVICT_FIRST] = "load_evict_first<$0>($t, $1, &$2[$3], $4);",
-    [CALL_LOAD_WITHIN] = "load_within<$0>($t, $1, $2, $3, $4);",
-    [CALL_LOAD_UNALIGNED] = "load_unaligned($t, $*);",
-    [CALL_STORE] = "store<$0>(&$2[$3], $t, $1);",
-    [CALL_STORE_EVICT_FIRST] = "store_evict_first<$0>(&$2[$3], $t, $1);",
-    [CALL_STORE_BETWEEN] = "store_between<$0>($2, $3, $t, $1, $4, $5);",
-    [CALL_STORE_BY_WARP] = "store_by_warp<$0>(&$1[$2], $t, $3);",
-    [CALL_STORE_ONE] = "$0[$1] = narrow<$T>($2);",
-    [CALL_COPY_IN] = "copy_in($t, &$0[$1], $2);",
-    [CALL_AWAIT_COPIES] = "await_copies();",
-    [CALL_COPY_OUT] = "copy_out(&$0[$1], $t, $2);",
-    [CALL_PREFETCH] = "prefetch(&$0[$1]);",
-    [CALL_KEEP_PACKED] = "keep_packed($t);",
-    [CALL_ADD] = "$t.add($*);",
-    [CALL_ADD_PRODUCT] = "$t.add_product($*);",
-    [CALL_ADD_BEST] = "add_best($t, $0, $1);",
-    [CALL_TALLY] = "tally($t, $0);",
-    [CALL_MERGE] = "$t.merge({$*});",
-    [CALL_RAISE] = "$t.raise($0);",
-    [CALL_RECENTRE] = "recentre($t);",
-    [CALL_SETTLE] = "settle($t, $*);",
-    [CALL_MERGE_LANES] = "$t.merge_lanes($*);",
-    [CALL_POST] = "post($t, $*);",
-    [CALL_COLLECT] = "collect($t, $*);",
-    [CALL_POST_TO_CLUSTER] = "post_to_cluster($t, $*);",
-    [CALL_COLLECT_FROM_CLUSTER] = "collect_from_cluster($t, $0);",
-    [CALL_MERGE_COLUMNS] = "merge_columns<$0>($t, $1, $2, $3, $4);",
-    [CALL_SCAN] = "scan_row<$0, $1>($t, $2, $3, $4, $5);",
-    [CALL_POST_TOTAL] = "post_total($t, $*);",
-    [CALL_ADD_EARLIER_TOTALS] = "add_earlier_totals<$0>($t, $1);",
-    [CALL_BARRIER] = "__syncthreads();",
-    [CALL_ANY_IN_BLOCK] = "$t = __syncthreads_or($t);",
-    [CALL_OPEN_MAILBOXES] = "open_mailboxes($t);",
-    [CALL_FINISH_LOADS] = "finish_loads();",
-    [CALL_AWAIT_MAILBOXES] = "await_mailboxes();",
-    [CALL_AWAIT_MAIL] = "await_mail($t, $0);",
-    [CALL_AWAIT_PREDECESSOR] = "wait_for_predecessor();",
-    [CALL_RELEASE_SUCCESSOR] = "release_successor();",
+#define CALL(enumerator, text) text,
+#include "ir/calls.def"
+#undef CALL
 };
 
 static const char *const state_types[] = {"Sum",    "Product", "Max",      "Min",     "ArgMax",
@@ -95,12 +58,19 @@ static bool computes_both(const Expr *select) {
   return (reads_array(a) && reads_array(b)) || has_assembly(a) || has_assembly(b);
 }
 
+static const char *fetch_text(Printer *printer, const Expr *fetch) {
+  const char *pointer = code(printer, fetch->args[0]), *offset = code(printer, fetch->args[1]);
+  if (expr_is(fetch->args[2], true)) return arena_printf(printer->arena, "fetch(%s, %s)", pointer, offset);
+  return arena_printf(printer->arena, "fetch(%s, %s, %s)", pointer, offset, code(printer, fetch->args[2]));
+}
+
 static const char *spell(void *context, const Expr *e) {
   Printer *printer = context;
   if (e->op == OP_VAR) return map_get(&printer->names, e);
   if (e->op == OP_SELECT && computes_both(e))
     return arena_printf(printer->arena, "choose<%s>(%s, %s, %s)", device_type(e->type), code(printer, e->args[0]),
                         code(printer, e->args[1]), code(printer, e->args[2]));
+  if (e->op == OP_FETCH) return fetch_text(printer, e);
   if (e->op != OP_ELEMENT && e->op != OP_RESULT) return NULL;
   Text text = {.arena = printer->arena};
   text_printf(&text, "%s", (const char *)map_get(&printer->names, e->node));

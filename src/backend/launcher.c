@@ -129,12 +129,19 @@ static bool has_large_clusters(const Plan *plan, const Kernel *kernel) {
   return false;
 }
 
-static void print_cluster_opt_ins(Text *out, const Unit *unit, const Plan *plan) {
+static void print_opt_ins(Text *out, const Unit *unit, const Fusion *fusion, int place) {
+  const Plan *plan = fusion->plans.items[place];
+  Text range = {.arena = out->arena};
+  if (place) text_printf(&range, "arch >= %d", plan->arch);
+  if (place + 1 < fusion->plans.count)
+    text_join(&range, " && ", arena_printf(out->arena, "arch < %d", fusion->plans.items[place + 1]->arch));
+  const char *test = range.length ? arena_printf(out->arena, "if (%s) ", text_string(&range)) : "";
   EACH(kernel, plan->kernels) {
-    if (!has_large_clusters(plan, *kernel)) continue;
-    const char *test =
-        plan->arch == unit->archs.items[0].number ? "" : arena_printf(out->arena, "if (arch >= %d) ", plan->arch);
-    text_line(out, "%sallow_large_clusters(%s);", test, (char *)map_get(&unit->symbols, *kernel));
+    const char *symbol = map_get(&unit->symbols, *kernel);
+    if (has_large_clusters(plan, *kernel)) text_line(out, "%sallow_large_clusters(%s);", test, symbol);
+    if ((*kernel)->shared_bytes)
+      text_code(out, "%sif (int status = allow_shared_bytes(%s, %d)) return status;", test, symbol,
+                (*kernel)->shared_bytes);
   }
 }
 
@@ -156,7 +163,7 @@ static void print_init(Text *out, Launcher *launcher) {
     refuse_unless(&scope, arena_printf(out->arena, "(arch >= %d)", FIRST_ARCH_WITH_CLUSTERS), fusion->graph->location,
                   "the kernels need sm_90, but nvcc built them for an older GPU: give fusec and nvcc the same arch");
   }
-  EACH(plan, fusion->plans) print_cluster_opt_ins(out, launcher->unit, *plan);
+  for (int i = 0; i < fusion->plans.count; i++) print_opt_ins(out, launcher->unit, fusion, i);
   if (fusion_has_product(fusion)) text_line(out, "if (int status = library_handle()) return status;");
   text_line(out, "return %s_devices.add_current(arch);", fusion->name);
   out->depth--;

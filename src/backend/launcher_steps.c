@@ -71,9 +71,12 @@ static Text open_call(Scope *scope, const char *function, const Step *step) {
   const char *symbol = map_get(&scope->launcher->unit->symbols, step->kernel);
   text_printf(&call, "%s(%s, {%s", function, symbol, host_expr(scope, step->blocks));
   text_join(&call, ", ", host_expr(scope, step->threads));
-  if (step->cluster || step->is_dependent)
+  int shared_bytes = step->kernel->shared_bytes;
+  if (step->cluster || step->is_dependent || shared_bytes)
     text_join(&call, ", ", step->cluster ? host_expr(scope, step->cluster) : "1");
-  if (step->is_dependent) text_join(&call, ", ", "/*is_dependent=*/true");
+  if (step->is_dependent || shared_bytes)
+    text_printf(&call, ", /*is_dependent=*/%s", step->is_dependent ? "true" : "false");
+  if (shared_bytes) text_printf(&call, ", /*shared_bytes=*/%d", shared_bytes);
   text_printf(&call, "}, %s", scope_argument(scope, ROLE_STREAM, NULL));
   return call;
 }

@@ -50,7 +50,7 @@ static void write_kernel_launch(Writer *w, cJSON *entry, const Step *step) {
   add_dimensions(w, entry, "grid", step->blocks);
   add_dimensions(w, entry, "block", step->threads);
   add_dimensions(w, entry, "cluster", step->cluster);
-  cJSON_AddStringToObject(entry, "shared_bytes", "0");
+  cJSON_AddStringToObject(entry, "shared_bytes", arena_printf(w->unit->arena, "%d", step->kernel->shared_bytes));
   cJSON *attributes = cJSON_AddObjectToObject(entry, "attributes");
   cJSON_AddBoolToObject(attributes, "programmatic_stream_serialization", step->is_dependent);
   cJSON_AddBoolToObject(attributes, "non_portable_cluster_size", step->has_large_clusters);

@@ -1,5 +1,6 @@
 #include "ir/kernel.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "ir/expr_print.h"
@@ -50,7 +51,7 @@ static bool blocks_are_alike(const Block *first, const Block *second, Map *twins
 
 bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second) {
   if (first->params.count != second->params.count || first->max_threads != second->max_threads ||
-      first->min_blocks != second->min_blocks)
+      first->min_blocks != second->min_blocks || first->shared_bytes != second->shared_bytes)
     return false;
   Map twins = {.arena = arena};
   for (int i = 0; i < first->params.count; i++) {
@@ -63,56 +64,25 @@ bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second) 
   return blocks_are_alike(first->body, second->body, &twins);
 }
 
-static const char *statement_name(const Stmt *statement) {
+static const char *statement_name(Arena *arena, const Stmt *statement) {
   static const char *const kinds[] = {"let",  "declare", "assign", "call", "for",  "if",
                                       "else", "return",  "thread", "warp", "block"};
-  static const char *const calls[CALL_COUNT] = {"load",
-                                                "load_evict_first",
-                                                "load_within",
-                                                "load_unaligned",
-                                                "store",
-                                                "store_evict_first",
-                                                "store_between",
-                                                "store_by_warp",
-                                                "store_one",
-                                                "copy_in",
-                                                "await_copies",
-                                                "copy_out",
-                                                "prefetch",
-                                                "keep_packed",
-                                                "add",
-                                                "add_product",
-                                                "add_best",
-                                                "tally",
-                                                "merge",
-                                                "raise",
-                                                "recentre",
-                                                "settle",
-                                                "merge_lanes",
-                                                "post",
-                                                "collect",
-                                                "post_to_cluster",
-                                                "collect_from_cluster",
-                                                "merge_columns",
-                                                "scan",
-                                                "post_total",
-                                                "add_earlier_totals",
-                                                "barrier",
-                                                "any_in_block",
-                                                "open_mailboxes",
-                                                "finish_loads",
-                                                "await_mailboxes",
-                                                "await_mail",
-                                                "await_predecessor",
-                                                "release_successor"};
-  return statement->kind == STMT_CALL ? calls[statement->call] : kinds[statement->kind];
+  static const char *const calls[CALL_COUNT] = {
+#define CALL(enumerator, text) #enumerator,
+#include "ir/calls.def"
+#undef CALL
+  };
+  char *name =
+      arena_printf(arena, "%s", statement->kind == STMT_CALL ? calls[statement->call] : kinds[statement->kind]);
+  for (char *c = name; *c; c++) *c = (char)tolower(*c);
+  return name;
 }
 
 static void print_block(Text *out, const Block *block) {
   out->depth++;
   EACH(statement, block->statements) {
     Text line = {.arena = out->arena};
-    text_printf(&line, "%s", statement_name(statement));
+    text_printf(&line, "%s", statement_name(out->arena, statement));
     const Array *array = statement->array;
     if (array)
       text_printf(&line, " %s%s %s", array->is_shared ? "shared " : "", type_name(array->type), array->node.name);

@@ -23,47 +23,10 @@ typedef struct {
   Expr **constants; // NULL, or the elements of a table
 } Array;
 
-// What a call's target and operands are. A pointer is a parameter's variable, and an offset follows it.
 typedef enum {
-  CALL_LOAD,              // vector; width, place, pointer, offset
-  CALL_LOAD_EVICT_FIRST,  // the same for a whole vector, then whether L2 need not keep it
-  CALL_LOAD_WITHIN,       // the same, then the tensor's size: elements past its ends are left out
-  CALL_LOAD_UNALIGNED,    // vector; pointer, offset, the tensor's size
-  CALL_STORE,             // values; width, place, pointer, offset
-  CALL_STORE_EVICT_FIRST, // the same for a whole vector that L2 need not keep
-  CALL_STORE_BETWEEN,     // the same, then the first element to write and the one after the last
-  CALL_STORE_BY_WARP,     // values; vectors, pointer, offset, shared memory
-  CALL_STORE_ONE,         // none; pointer, offset, value
-  CALL_COPY_IN,           // shared memory; pointer, offset, count
-  CALL_AWAIT_COPIES,
-  CALL_COPY_OUT,             // shared memory; pointer, offset, count
-  CALL_PREFETCH,             // none; pointer, offset
-  CALL_KEEP_PACKED,          // vectors
-  CALL_ADD,                  // state; an element's fields
-  CALL_ADD_PRODUCT,          // state; two factors
-  CALL_ADD_BEST,             // state; values, the position of the first
-  CALL_TALLY,                // state; whether an element counts
-  CALL_MERGE,                // state; another state's fields
-  CALL_RAISE,                // softmax state; a maximum that covers the elements to come
-  CALL_RECENTRE,             // deviations that are in step
-  CALL_SETTLE,               // moments; deviations, and perhaps those that count for them
-  CALL_MERGE_LANES,          // state; stride, count
-  CALL_POST,                 // state; shared memory, count
-  CALL_COLLECT,              // state; shared memory, count, the thread's place
-  CALL_POST_TO_CLUSTER,      // state; shared memory, mailbox, how many blocks receive it
-  CALL_COLLECT_FROM_CLUSTER, // state; shared memory
-  CALL_MERGE_COLUMNS,        // states; how many fit at once, shared memory, stride, count, the thread's place
-  CALL_SCAN,                 // values; repeat, tile, carry, shared memory, count, the thread's place
-  CALL_POST_TOTAL,           // carry; shared memory, mailbox
-  CALL_ADD_EARLIER_TOTALS,   // values; their number, shared memory
-  CALL_BARRIER,
-  CALL_ANY_IN_BLOCK,   // a boolean, which becomes whether it holds in any thread
-  CALL_OPEN_MAILBOXES, // both of them
-  CALL_FINISH_LOADS,
-  CALL_AWAIT_MAILBOXES,
-  CALL_AWAIT_MAIL, // mailbox; the parity of its earlier rounds
-  CALL_AWAIT_PREDECESSOR,
-  CALL_RELEASE_SUCCESSOR,
+#define CALL(enumerator, text) CALL_##enumerator,
+#include "ir/calls.def"
+#undef CALL
   CALL_COUNT,
 } Call;
 

@@ -20,7 +20,8 @@ typedef struct {
   const char *summary; // "one block per row, 32 elements per thread"
   VEC(KernelParam) params;
   int max_threads;
-  int min_blocks; // per SM, to cap its registers; 0 for no cap
+  int min_blocks;   // per SM, to cap its registers; 0 for no cap
+  int shared_bytes; // dynamic ones
   Block *body;
 } Kernel;
 
@@ -71,8 +72,9 @@ typedef struct {
 } Variant;
 
 typedef struct {
-  const Graph *graph; // for the signature, the outputs' shapes and the requirements
-  int arch;           // 90 for sm_90
+  const Graph *graph;           // for the signature, the outputs' shapes and the requirements
+  int arch;                     // 90 for sm_90
+  bool has_hopper_instructions; // it is for sm_90a
   VEC(Kernel *) kernels;
   VEC(Variant) variants;
 } Plan;

@@ -1,6 +1,7 @@
 #include "ir/schedule.h"
 
 #include "ir/expr_print.h"
+#include "ir/task.h"
 
 Expr *first_field(const Expr *reduce) {
   Expr prototype = *reduce;
@@ -120,7 +121,7 @@ static void print_region(Text *out, const Region *region) {
 }
 
 void print_launch(Text *out, const Launch *launch) {
-  text_line(out, "%s", launch->product ? "matrix product" : "launch");
+  text_line(out, "%s", launch->product ? "matrix product" : launch->task ? launch->task->summary : "launch");
   out->depth++;
   EACH(region, launch->regions) print_region(out, *region);
   out->depth--;

@@ -29,6 +29,8 @@ struct Buffer {
   Buffer *follows;    // an earlier version in that memory, which is written first; or NULL
 };
 
+typedef VEC(Buffer *) BufferList;
+
 // One place of a mixed-radix index. Axes are split into digits until accesses are affine in them.
 typedef struct {
   Node node;
@@ -147,10 +149,11 @@ typedef struct {
   const char *summary;
 } Region;
 
-// Regions side by side in one grid, or a library call.
+// Regions side by side in one grid, a task, or a library call.
 typedef struct {
   VEC(Region *) regions;
   int choice; // the place that its regions have among their alternatives
+  struct Task *task;
   Product *product;
   Expr *bytes_moved; // by the product
   const char *reason;

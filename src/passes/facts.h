@@ -14,6 +14,7 @@ typedef struct {
 Facts *facts_new(Pool *pool);
 // Cheap. What the copy assumes later does not reach the original, nor the reverse.
 Facts *facts_copy(Facts *facts);
+Pool *facts_pool(const Facts *facts);
 // Any boolean. An equality makes `simplify_expr` replace one side by the other, a constant if there is one.
 void facts_assume(Facts *facts, Expr *condition);
 // Whether the assumptions were found to exclude each other.

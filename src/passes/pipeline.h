@@ -22,6 +22,7 @@ extern const Knob knobs[];
 
 typedef struct {
   int arch;
+  bool has_hopper_instructions; // wgmma and TMA, as under --arch sm_90a
   bool batch_invariant;
   VEC(Setting) settings;
   const char *dump_after; // a pass's name, or NULL

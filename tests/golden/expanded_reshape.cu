@@ -398,6 +398,7 @@ template <class Kernel> int load_kernel(Kernel *kernel, int &arch) {
 struct Grid {
   Size blocks, threads, cluster = 1;
   bool is_dependent = false; // it may start before the previous kernel ends, and waits for that one itself
+  int shared_bytes = 0;
 };
 
 inline int64_t plain(Size argument) { return (int64_t)argument.value; }
@@ -411,6 +412,7 @@ int launch(void (*kernel)(Params...), Grid grid, void *stream, Arguments... argu
   config.gridDim = dim3((unsigned)grid.blocks.value);
   config.blockDim = dim3((unsigned)grid.threads.value);
   config.stream = (cudaStream_t)stream;
+  config.dynamicSmemBytes = grid.shared_bytes;
   config.attrs = attributes;
   if (grid.cluster.value > 1) {
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;

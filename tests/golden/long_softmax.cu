@@ -733,6 +733,7 @@ template <class Kernel> void allow_large_clusters(Kernel *kernel) {
 struct Grid {
   Size blocks, threads, cluster = 1;
   bool is_dependent = false; // it may start before the previous kernel ends, and waits for that one itself
+  int shared_bytes = 0;
 };
 
 // Clusters of more than 8 blocks fit only some GPUs, and only some green contexts of those, so each launch asks.
@@ -758,6 +759,7 @@ int launch(void (*kernel)(Params...), Grid grid, void *stream, Arguments... argu
   config.gridDim = dim3((unsigned)grid.blocks.value);
   config.blockDim = dim3((unsigned)grid.threads.value);
   config.stream = (cudaStream_t)stream;
+  config.dynamicSmemBytes = grid.shared_bytes;
   config.attrs = attributes;
   if (grid.cluster.value > 1) {
     attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;

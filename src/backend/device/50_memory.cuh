@@ -30,6 +30,13 @@ template <class T, int Length> struct Vector {
 // Computes both sides. `?:` may branch, or choose between two arrays' addresses, which moves them out of the registers.
 template <class T> __device__ __forceinline__ T choose(bool condition, T a, T b) { return condition ? a : b; }
 
+// One element, widened, or 0 where it is not wanted.
+template <class T> __device__ __forceinline__ Computed<T> fetch(const T *tensor, long long offset, bool wanted = true) {
+  T element = {};
+  if (wanted) element = *(const T *)piece_at<1>(tensor + offset);
+  return widen(element);
+}
+
 // Fills `Width` elements, from `place` on, that are still zero.
 template <int Width, class T, int Length>
 __device__ __forceinline__ void load(Vector<T, Length> &vector, int place, const T *address) {

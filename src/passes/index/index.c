@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "passes/index/params.h"
+#include "passes/index/tasks.h"
 
 enum { MOST_SIMPLIFIED_STEPS = 16 }; // a longer sum of their bytes is left as it is
 
@@ -82,7 +83,7 @@ static Block *add_branch(KernelBuilder *builder, Block *into, Expr *condition, c
 static void lower_regions(KernelBuilder *builder, const Launch *launch, Block *body) {
   enum { BATCH = 8 };
   int count = launch->regions.count;
-  Facts *facts = builder->facts = builder->variant->facts;
+  Facts *facts = builder->facts;
   Expr **ends = region_ends(builder, launch);
   Block *batch = body;
   for (int i = 0; i < count; i++) {
@@ -125,16 +126,21 @@ static bool is_taken(const Plan *plan, const char *name) {
   return false;
 }
 
+static const char *name_of_strategy(const Launch *launch) {
+  if (launch->task) return launch->task->name;
+  const Region *first = launch->regions.items[0];
+  bool merges = first->reductions.count && first->reductions.items[0]->merges && !first->part;
+  return strategy_name(merges ? STRATEGY_MERGE_PARTS : first->strategy);
+}
+
 // An earlier kernel that is the same, or else this one, named and added.
-static Kernel *shared_kernel(Plan *plan, Kernel *kernel, const ScheduledVariant *variant, const Region *first) {
+static Kernel *shared_kernel(Plan *plan, Kernel *kernel, const ScheduledVariant *variant, const Launch *launch) {
   Arena *arena = pool_arena(plan->graph->pool);
   EACH(other, plan->kernels) {
     if (kernels_are_alike(arena, *other, kernel)) return *other;
   }
-  bool merges = first->reductions.count && first->reductions.items[0]->merges && !first->part;
   const char *name = kernel->name =
-      arena_printf(arena, "%s_%s%s", plan->graph->name, strategy_name(merges ? STRATEGY_MERGE_PARTS : first->strategy),
-                   variant->name_suffix);
+      arena_printf(arena, "%s_%s%s", plan->graph->name, name_of_strategy(launch), variant->name_suffix);
   for (int number = 2; is_taken(plan, kernel->name); number++)
     kernel->name = arena_printf(arena, "%s_%d", name, number);
   PUSH(arena, &plan->kernels, kernel);
@@ -178,9 +184,14 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   builder.thread = coordinate(&builder, "thread", &thread);
   builder.warp = coordinate(&builder, "warp", &warp);
   builder.block = coordinate(&builder, "block", &block);
-  describe(kernel, step, launch);
   Block regions = {0};
-  lower_regions(&builder, launch, &regions);
+  builder.facts = variant->facts;
+  if (launch->task) {
+    lower_task(&builder, launch->task, &regions);
+  } else {
+    describe(kernel, step, launch);
+    lower_regions(&builder, launch, &regions);
+  }
 
   Block *body = kernel->body = NEW(arena, Block);
   const Stmt coordinates[] = {{.kind = STMT_THREAD, .target = thread},
@@ -201,11 +212,11 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   sort_params(&builder);
   // Loads through a restricted pointer to const may move above the wait.
   EACH(param, kernel->params) param->may_alias = step->is_dependent;
-  step->kernel = shared_kernel(plan, kernel, variant, launch->regions.items[0]);
+  step->kernel = shared_kernel(plan, kernel, variant, launch);
 }
 
 static bool starts_early(const Launch *launch, int overlap) {
-  bool is_latency_bound = true;
+  bool is_latency_bound = !launch->task || launch->task->is_latency_bound;
   EACH(region, launch->regions) is_latency_bound &= (*region)->is_latency_bound;
   return !launch->product && overlap >= (is_latency_bound ? 2 : 3);
 }
@@ -228,7 +239,7 @@ static Variant lower_variant(const Program *program, ScheduledVariant *scheduled
   for (int i = 0; i < scheduled->launches.count; i++) {
     const Launch *whole = &scheduled->launches.items[i], rest = without_empty_regions(arena, scheduled, whole),
                  *launch = &rest;
-    if (!launch->regions.count && !launch->product) continue;
+    if (!launch->regions.count && !launch->product && !launch->task) continue;
     Step step = {.kind = launch->product ? STEP_PRODUCT : STEP_KERNEL,
                  .reason = variant.steps.count ? launch->reason : NULL,
                  .product = launch->product};
@@ -261,6 +272,7 @@ void lower_indices(Program *program) {
   Plan *plan = program->plan = NEW(arena, Plan);
   plan->graph = program->general.graph;
   plan->arch = program->options->arch;
+  plan->has_hopper_instructions = program->options->has_hopper_instructions;
   EACH(scheduled, program->schedules->variants) {
     PUSH(arena, &plan->variants, lower_variant(program, scheduled));
     const Variant *last = &plan->variants.items[plan->variants.count - 1];

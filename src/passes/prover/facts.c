@@ -41,3 +41,5 @@ Expr *exact_quotient(Facts *facts, Expr *a, Expr *b) {
   if (expr_is(rest, 0)) return simplified(k, quotient);
   return prove_nonzero(k, b) && expr_is(simplified(k, expr_mod(a, b)), 0) ? simplified(k, expr_div(a, b)) : NULL;
 }
+
+Pool *facts_pool(const Facts *facts) { return facts->knowledge->pool; }

@@ -35,6 +35,7 @@ static Directory directory_of(Planner *planner) {
   EACH(each, planner->sinks) {
     Sink *sink = *each;
     if (sink->buffer) list_under(&directory.writers, sink->buffer, sink);
+    if (sink->task) EACH(buffer, sink->task->writes) list_under(&directory.writers, *buffer, sink);
     for (int field = 0; field < MAX_FIELDS; field++)
       if (sink->states[field]) list_under(&directory.writers, sink->states[field], sink);
     if (sink->space) EACH(read, sink->space->reads) list_under(&directory.readers, (*read)->tensor, sink);
@@ -42,7 +43,9 @@ static Directory directory_of(Planner *planner) {
   return directory;
 }
 
-static BufferList reads_of(const Sink *sink) { return sink->call ? sink->call->reads : sink->space->loaded; }
+static BufferList reads_of(const Sink *sink) {
+  return sink->call ? sink->call->reads : sink->task ? sink->task->reads : sink->space->loaded;
+}
 
 static bool has_buffer(const BufferList *buffers, const Buffer *buffer) {
   EACH(each, *buffers) {
@@ -297,8 +300,12 @@ static void print_space(Text *out, const Space *space) {
 
 void print_groups(Text *out, const GroupList *groups) {
   EACH(group, *groups) {
-    text_line(out, "%s at level %d%s%s", group->space ? "group" : "matrix product", group->level,
-              group->reason ? ": " : "", group->reason ? group->reason : "");
+    const Task *task = group->sinks.items[0]->task;
+    text_line(out, "%s at level %d%s%s",
+              group->space ? "group"
+              : task       ? task->summary
+                           : "matrix product",
+              group->level, group->reason ? ": " : "", group->reason ? group->reason : "");
     out->depth++;
     if (group->space) print_space(out, group->space);
     out->depth--;

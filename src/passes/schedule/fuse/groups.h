@@ -5,7 +5,7 @@
 
 typedef struct {
   VEC(Sink *) sinks;
-  Space *space; // NULL for a library call
+  Space *space; // NULL for a library call or a task
   BufferList reads;
   int level;          // groups of one level are independent, and need only those of lower levels
   const char *reason; // why it waits for the level before

@@ -5,6 +5,7 @@
 #include "passes/schedule/fuse/fan_in.h"
 #include "passes/schedule/fuse/inliner.h"
 #include "passes/schedule/fuse/layers.h"
+#include "passes/schedule/fuse/tasks.h"
 
 enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400, MOST_BORDER_COST = 4000, MOST_HELD = 16 };
 
@@ -48,25 +49,11 @@ static bool is_loaded(const Inliner *inliner, const Tensor *tensor) {
   return is_stored(inliner->planner, tensor);
 }
 
-static Expr *offset_in(Space *space, const Buffer *buffer, Expr *const *indices) {
-  Expr *offset = number(space->planner, 0);
-  for (int d = 0; d < buffer->rank; d++) offset = expr_add(offset, expr_mul(indices[d], buffer->strides[d]));
-  return simplify_expr(space->facts, offset);
-}
-
-static Expr *in_range(Space *space, int rank, Expr *const *indices, Expr *const *extents) {
-  Expr *condition = expr_bool(space->planner->pool, true);
-  for (int d = 0; d < rank; d++) {
-    condition = expr_and(condition, expr_at_most(number(space->planner, 0), indices[d]));
-    condition = expr_and(condition, expr_less(indices[d], extents[d]));
-  }
-  return simplify_expr(space->facts, condition);
-}
-
 static Expr *load_of(Space *space, Expr *read) {
   Buffer *buffer = buffer_holding(space->planner, read->tensor, read->field);
   note_layer(space, buffer, read->args);
-  Expr *operands[] = {offset_in(space, buffer, read->args), in_range(space, buffer->rank, read->args, buffer->shape)};
+  Expr *operands[] = {buffer_offset(space->facts, buffer, read->args),
+                      is_within(space->facts, buffer->rank, read->args, buffer->shape)};
   return expr_intern(read->pool,
                      (Expr){.op = OP_LOAD, .type = read->type, .node = &buffer->node, .count = 2, .args = operands});
 }
@@ -201,14 +188,14 @@ static void add_store(Inliner *inliner, const Member *member, Buffer *buffer, Ex
   Space *space = inliner->space;
   const Sink *sink = member->sink;
   int first = sink->partial != NULL; // a block's part is always in range
-  Expr *condition = in_range(space, kept_rank(sink), member->axes, sink->domain);
+  Expr *condition = is_within(space->facts, kept_rank(sink), member->axes, sink->domain);
   if (!sink->is_in_range)
-    condition =
-        expr_and(condition, in_range(space, buffer->rank - first, member->target + first, buffer->shape + first));
+    condition = expr_and(condition,
+                         is_within(space->facts, buffer->rank - first, member->target + first, buffer->shape + first));
   if (sink->condition) condition = expr_and(condition, at_axes(space, sink->condition, sink->rank, member->axes));
   note_layer(space, buffer, member->target);
   Store store = {.buffer = buffer, .digits = member_digits(space, member, 0, kept_rank(sink))};
-  store.offset = refined(inliner, offset_in(space, buffer, member->target));
+  store.offset = refined(inliner, buffer_offset(space->facts, buffer, member->target));
   store.condition = refined(inliner, simplify_expr(space->facts, condition));
   // Narrowing rounds a float and wraps an integer; everything else takes a conversion first.
   bool only_narrows = value->type == type_computed_as(buffer->storage);

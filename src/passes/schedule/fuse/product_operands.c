@@ -1,6 +1,7 @@
 #include "passes/schedule/fuse/product_operands.h"
 
 #include "passes/graph_rewrite.h"
+#include "passes/schedule/fuse/tasks.h"
 
 bool uses_axis(Expr *e, int axis) {
   Map seen = {.arena = pool_arena(e->pool)};
@@ -18,12 +19,6 @@ Expr *row_major_offset(const Tensor *tensor, Expr *const *indices) {
   Expr *offset = tensor->rank ? indices[0] : NULL;
   for (int d = 1; d < tensor->rank; d++) offset = expr_add(expr_mul(offset, tensor->extents[d]), indices[d]);
   return offset;
-}
-
-static Expr *at_indices(Expr *e, int count, Expr *const *indices) {
-  Map replacements = {.arena = pool_arena(e->pool)};
-  for (int axis = 0; axis < count; axis++) map_put(&replacements, expr_axis(e->pool, axis), indices[axis]);
-  return expr_substitute(e, &replacements);
 }
 
 static Expr *behind_views(Planner *planner, Facts *facts, Expr *value) {

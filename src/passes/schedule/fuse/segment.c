@@ -140,7 +140,7 @@ static void plan_each_alone(Planner *planner) {
     is_settled = true;
     for (int i = 0; i < planner->sinks.count; i++) {
       Sink *sink = planner->sinks.items[i];
-      if (sink->space || sink->call) continue;
+      if (sink->space || sink->call || sink->task) continue;
       plan_alone(planner, sink);
       is_settled = false;
     }

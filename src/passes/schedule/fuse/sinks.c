@@ -31,7 +31,7 @@ bool can_be_sliced(const Planner *planner, const Sink *sink) {
          !sink->buffer->overwrites && !sink->pieces;
 }
 
-static void remove_sink(Planner *planner, const Sink *removed) {
+void remove_sink(Planner *planner, const Sink *removed) {
   int kept = 0;
   EACH(sink, planner->sinks) {
     if (*sink != removed) planner->sinks.items[kept++] = *sink;
@@ -42,6 +42,8 @@ static void remove_sink(Planner *planner, const Sink *removed) {
 bool sink_writes(const Sink *sink, const Buffer *buffer) {
   for (int field = 0; field < MAX_FIELDS; field++)
     if (sink->states[field] == buffer) return true;
+  for (int i = 0; sink->task && i < sink->task->writes.count; i++)
+    if (sink->task->writes.items[i] == buffer) return true;
   return sink->buffer == buffer;
 }
 
@@ -117,6 +119,10 @@ bool is_stored(const Planner *planner, const Tensor *tensor) {
 void store_tensor(Planner *planner, Tensor *tensor, const char *reason) {
   fields_of(planner, tensor);
   map_put(&planner->reasons, tensor, (void *)reason);
+}
+
+void hold_tensor(Planner *planner, const Tensor *tensor, int field, Buffer *buffer) {
+  fields_of(planner, tensor)[field] = buffer;
 }
 
 void inline_again(Planner *planner, const Tensor *tensor) {

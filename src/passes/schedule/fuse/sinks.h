@@ -1,9 +1,8 @@
 // A sink is something that a kernel must write: an output, a tensor at which the fusion is cut, or partial states.
 #pragma once
 
+#include "ir/task.h"
 #include "passes/schedule/planner.h"
-
-typedef VEC(Buffer *) BufferList;
 
 // Of an update whose indices may repeat.
 typedef struct {
@@ -39,6 +38,8 @@ struct Sink {
 
   // In place of the expressions: a library call that fills `buffer`.
   struct LibraryCall *call;
+  // Or a task that fills it, and perhaps others.
+  Task *task;
 
   Space *space; // on its own
 };
@@ -47,6 +48,7 @@ void add_output_sinks(Planner *planner);
 // Replaces a sink that has `masked` with one for each assignment.
 void write_slice_by_slice(Planner *planner, const Sink *sink);
 Sink *add_sink(Planner *planner, Sink sink);
+void remove_sink(Planner *planner, const Sink *removed);
 // The same sink over `length` values of an axis, from `start`.
 Sink slice_of_sink(Planner *planner, const Sink *sink, int axis, Expr *start, Expr *length);
 // Whether it only fills new memory, and the fusion has room for more sinks.
@@ -65,6 +67,8 @@ Tensor *tensor_in(Planner *planner, Buffer *buffer);
 bool is_stored(const Planner *planner, const Tensor *tensor);
 // Makes it so: the fusion is cut here.
 void store_tensor(Planner *planner, Tensor *tensor, const char *reason);
+// Says where a field of the tensor is, which no sink need then write.
+void hold_tensor(Planner *planner, const Tensor *tensor, int field, Buffer *buffer);
 // Takes back a cut that no sink has been planned with yet.
 void inline_again(Planner *planner, const Tensor *tensor);
 // Where a stored tensor's field is. The first use adds the sink that writes it.

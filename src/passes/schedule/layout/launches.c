@@ -132,7 +132,7 @@ static RegionList schedule_group(Planner *planner, const GroupList *groups, cons
 }
 
 static bool has_room(const Launch *launch, const Region *region, int choice) {
-  if (launch->product || launch->choice != choice || launch->regions.count == MOST_REGIONS ||
+  if (!launch->regions.count || launch->choice != choice || launch->regions.count == MOST_REGIONS ||
       region->shared_bytes > shared_room(launch))
     return false;
   return launch->regions.items[0]->threads == region->threads && launch->regions.items[0]->cluster == region->cluster;
@@ -148,8 +148,9 @@ bool add_launches(Planner *planner, const GroupList *groups) {
     const Launch *beside = variant->launches.count > level_start ? &variant->launches.items[level_start] : NULL;
     const char *reason = beside ? "its blocks have another shape" : group->reason;
     if (!group->space) {
-      PUSH(planner->arena, &variant->launches,
-           (Launch){.product = product_of_call(planner, group->sinks.items[0]), .reason = reason});
+      const Sink *sink = group->sinks.items[0];
+      Product *product = sink->call ? product_of_call(planner, sink) : NULL;
+      PUSH(planner->arena, &variant->launches, (Launch){.task = sink->task, .product = product, .reason = reason});
       continue;
     }
     RegionList alternatives = schedule_group(planner, groups, group, beside);
