@@ -3,7 +3,7 @@
 _fusec() {
   local program=$1 word=$2 previous=$3 words
   case $previous in
-  --arch) words="sm_80 sm_86 sm_89 sm_90 sm_100 sm_120" ;;
+  --arch) words="sm_80 sm_86 sm_89 sm_90 sm_90a sm_100 sm_120" ;;
   --device) words="gpu cpu" ;;
   --dump-after) words="flatten simplify predicates concretize rewrite fuse schedule index" ;;
   --schedule)

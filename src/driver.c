@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/arch.h"
 #include "cli/commands.h"
 #include "cli/depfile.h"
 #include "cli/files.h"
@@ -18,7 +19,8 @@ static const char help[] = "Usage: fusec model.fus -o kernel.cu [options]   writ
                            "       fusec simplify EXPR [--assume FACT]...   simplifies a size expression\n"
                            "       fusec --cpu-flags                        flags that build a .cu on a CPU\n"
                            "\n"
-                           "  --arch sm_90           GPU to schedule for (sm_80 or later); may be repeated\n"
+                           "  --arch sm_90           GPU to schedule for (sm_80 or later); may be repeated.\n"
+"                         sm_90a adds Hopper's own instructions\n"
                            "  --cubin                also write kernel.cubin, through NVRTC\n"
                            "  --bind N=4096          fix a size or an integer scalar\n"
                            "  -D T=f16               override a const\n"
@@ -320,7 +322,7 @@ static int run_program(Arena *arena, const Invocation *invocation) {
   if (!options.output && (needs_files || !prints)) return REFUSE("no output file; name one with -o kernel.cu");
   if (!options.depfile.is_wanted && (options.depfile.targets.count || options.depfile.has_phony_targets))
     return REFUSE("-MT, -MQ and -MP need -MD or -MF");
-  if (!options.archs.count) add_arch(&options, "sm_90");
+  if (!options.archs.count) PUSH(arena, &options.archs, default_arch(arena, options.wants_cubin));
   return compile_command(&options);
 }
 

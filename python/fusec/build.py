@@ -80,7 +80,9 @@ def build_for_emulator(code: str, fusec: str) -> Path:
 
 def build_for_gpu(code: str, arch: str) -> Path:
     nvcc = find_tool("NVCC", "nvcc", Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin/nvcc"))
-    flags = [f"-arch={arch}", "-O3", "-shared", "-Xcompiler", "-fPIC", *shlex.split(os.environ.get("NVCCFLAGS", ""))]
+    # -arch=sm_90a would also build for plain sm_90, which lacks Hopper's own instructions.
+    target = "-gencode=arch=compute_90a,code=sm_90a" if arch == "sm_90a" else f"-arch={arch}"
+    flags = [target, "-O3", "-shared", "-Xcompiler", "-fPIC", *shlex.split(os.environ.get("NVCCFLAGS", ""))]
     command = [nvcc, *flags, "kernel.cu"]
     if "<cublasLt.h>" in code:
         toolkit = Path(nvcc).resolve().parents[1]

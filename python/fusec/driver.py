@@ -26,7 +26,8 @@ def architecture(device: int) -> str:
     major, minor = ctypes.c_int(), ctypes.c_int()
     call("cuDeviceGetAttribute", ctypes.byref(major), COMPUTE_CAPABILITY_MAJOR, device)
     call("cuDeviceGetAttribute", ctypes.byref(minor), COMPUTE_CAPABILITY_MINOR, device)
-    return f"sm_{major.value}{minor.value}"
+    name = f"sm_{major.value}{minor.value}"
+    return "sm_90a" if name == "sm_90" else name
 
 
 @functools.cache

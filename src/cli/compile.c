@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/arch.h"
 #include "cli/commands.h"
 #include "cli/depfile.h"
 #include "cli/files.h"
@@ -15,8 +16,7 @@ static Unit plan_module(const Options *options, const Module *module, const Tuni
     Fusion fusion = {.name = arena_printf(arena, "%s%s", options->prefix, (*graph)->name)};
     EACH(arch, options->archs) {
       Text dump = {.arena = arena};
-      PassOptions passes = options->passes;
-      passes.arch = arch->number;
+      PassOptions passes = passes_for(options->passes, *arch);
       passes.dump = &dump;
       passes = with_tuning(tuning, module, *graph, passes);
       Plan *plan = run_passes(*graph, &passes);

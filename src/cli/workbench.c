@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cli/arch.h"
 #include "cli/commands.h"
 
 static void choose_fusions(Workbench *workbench) {
@@ -32,13 +33,13 @@ static void open_device(Workbench *workbench, bool needs_gpu) {
     const char *obstacle = open_gpu(env, &workbench->device);
     if (obstacle && (needs_gpu || options->run.device == DEVICE_GPU)) FAIL(env, "this needs a GPU: %s", obstacle);
   }
-  int number = workbench->device.arch;
   Target *target = &workbench->target;
-  target->arch =
-      options->archs.count ? options->archs.items[0] : (Arch){number, arena_printf(env.arena, "sm_%d", number)};
+  if (options->archs.count)
+    target->arch = options->archs.items[0];
+  else
+    target->arch = workbench->device.driver ? native_arch(env.arena, workbench->device.arch) : default_arch(env.arena, false);
   if (!workbench->device.driver && !(target->cpu_flags = cpu_flags(env.arena))) give_up(env.diagnostics);
-  workbench->passes = options->passes;
-  workbench->passes.arch = target->arch.number;
+  workbench->passes = passes_for(options->passes, target->arch);
 }
 
 static int set_up_and_work(Env env, const Options *options, bool needs_gpu, int (*work)(const Workbench *)) {

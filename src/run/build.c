@@ -46,6 +46,12 @@ Build *generate_build(Arena *arena, Plan *plan, Arch arch) {
   return arena_copy(arena, &build, sizeof build);
 }
 
+// `-arch=sm_90a` would also build for plain sm_90, which lacks Hopper's own instructions.
+static const char *nvcc_target(Arena *arena, Arch arch) {
+  if (!strcmp(arch.name, arena_printf(arena, "sm_%d", arch.number))) return arena_printf(arena, "-arch=%s", arch.name);
+  return arena_printf(arena, "-gencode arch=compute_%s,code=%s", arch.name + strlen("sm_"), arch.name);
+}
+
 // A shell script that builds `$1.so` from `$1.cu`.
 static const char *build_script(Arena *arena, Target target, const Build *build) {
   if (target.cpu_flags)
@@ -53,8 +59,8 @@ static const char *build_script(Arena *arena, Target target, const Build *build)
                         target.cpu_flags);
   return arena_printf(arena,
                       "PATH=${CUDA_HOME:+$CUDA_HOME/bin:}$PATH:/usr/local/cuda/bin\n"
-                      "exec ${NVCC:-nvcc} -arch=%s -O3 -shared -Xcompiler -fPIC \"$1.cu\" -o \"$1.so\"%s",
-                      target.arch.name, build->needs_cublas ? " -lcublasLt" : "");
+                      "exec ${NVCC:-nvcc} %s -O3 -shared -Xcompiler -fPIC \"$1.cu\" -o \"$1.so\"%s",
+                      nvcc_target(arena, target.arch), build->needs_cublas ? " -lcublasLt" : "");
 }
 
 static bool write_source(const char *path, const char *code) {

@@ -63,23 +63,45 @@ static void check(const Device *device, int status) {
   if (status) FAIL(device->env, "the GPU reports: %s", error_text(device->driver, status));
 }
 
-Device emulator_device(Env env) { return (Device){.env = env, .name = "the emulator", .arch = 90}; }
+Device emulator_device(Env env) { return (Device){.env = env, .name = "the emulator"}; }
+
+// The driver's threads inherit the mask, and so leave signals to this one, which can hold them off.
+static sigset_t hold_signals(void) {
+  sigset_t all, previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &previous);
+  return previous;
+}
+
+static int identify(const Driver *driver, int *handle, int *capability) {
+  int status, major, minor;
+  if ((status = driver->init(0)) || (status = driver->get_device(handle, 0)) ||
+        (status = driver->get_attribute(&major, ATTRIBUTE_MAJOR, *handle)) ||
+        (status = driver->get_attribute(&minor, ATTRIBUTE_MINOR, *handle))) return status;
+  *capability = 10 * major + minor;
+  return 0;
+}
+
+int gpu_capability(Arena *arena) {
+  const Driver *driver = load_driver(arena);
+  int handle, capability = 0;
+  sigset_t previous = hold_signals();
+  if (driver) identify(driver, &handle, &capability);
+  pthread_sigmask(SIG_SETMASK, &previous, NULL);
+  return capability;
+}
 
 static int start_gpu(Device *gpu) {
   enum { NAME_BYTES = 256 };
   const Driver *driver = gpu->driver;
   char *name = arena_alloc(gpu->env.arena, NAME_BYTES);
-  int status, handle, major, minor, cache_bytes;
+  int status, handle, cache_bytes;
   void *context;
-  if ((status = driver->init(0)) || (status = driver->get_device(&handle, 0)) ||
-      (status = driver->get_name(name, NAME_BYTES, handle)) ||
-      (status = driver->get_attribute(&major, ATTRIBUTE_MAJOR, handle)) ||
-      (status = driver->get_attribute(&minor, ATTRIBUTE_MINOR, handle)) ||
+  if ((status = identify(driver, &handle, &gpu->arch)) || (status = driver->get_name(name, NAME_BYTES, handle)) ||
       (status = driver->get_attribute(&cache_bytes, ATTRIBUTE_L2_BYTES, handle)) ||
       (status = driver->retain_context(&context, handle)) || (status = driver->set_context(context)))
     return status;
   gpu->name = name;
-  gpu->arch = 10 * major + minor;
   gpu->cache_bytes = (size_t)cache_bytes;
   return driver->create_stream(&gpu->stream, 0);
 }
@@ -87,10 +109,7 @@ static int start_gpu(Device *gpu) {
 const char *open_gpu(Env env, Device *device) {
   Device gpu = {.env = env, .driver = load_driver(env.arena)};
   if (!gpu.driver) return "NVIDIA's driver (libcuda.so.1) is missing or too old";
-  // The driver's threads inherit the mask, and so leave signals to this one, which can hold them off.
-  sigset_t all, previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, &previous);
+  sigset_t previous = hold_signals();
   int status = start_gpu(&gpu);
   pthread_sigmask(SIG_SETMASK, &previous, NULL);
   if (status) return error_text(gpu.driver, status);

@@ -11,12 +11,14 @@ typedef struct {
   Env env;
   const Driver *driver; // NULL for the emulator
   const char *name;
-  int arch;
+  int arch; // of a GPU
   size_t cache_bytes; // of L2
   void *stream;
 } Device;
 
 Device emulator_device(Env env);
+// That of the first GPU, as 90 for 9.0, or 0 without one.
+int gpu_capability(Arena *arena);
 // Gives NULL, or why there is no GPU to use.
 const char *open_gpu(Env env, Device *device);
 
