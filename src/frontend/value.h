@@ -43,6 +43,8 @@ struct Value {
   // A sequence may end in empty pieces that PyTorch's lacks. Only names and indices from the start reach those.
   int surplus;       // their number, where that is known
   Expr *is_complete; // or else NULL, or the condition under which there are none
+  // NULL, or a tuple of the strings that the items also answer to, as in `finfo(f16).max`.
+  const Value *field_names;
   bool is_list;
   bool was_shifted; // a narrow integer, to the left, so that it may have bits that PyTorch has dropped
   bool has_indices; // a pair that answers to `.values` and `.indices`
