@@ -1,5 +1,6 @@
 #include "frontend/aliases.h"
 
+#include "frontend/gradients/tape.h"
 #include "frontend/ops/builtin.h"
 
 // No operation looks deeper into nested lists.
@@ -30,7 +31,7 @@ static const Value *new_root(Context *c, Memory memory, const Value *contents, b
   memory.made_at = user_location(c);
   Alias root = {.memory = arena_copy(c->arena, &memory, sizeof memory)};
   root.may_be_permuted = may_be_permuted && contents->tensor->rank > 1;
-  return new_alias(c, root, contents);
+  return new_alias(c, root, unshared(c, contents));
 }
 
 const Value *new_object(Context *c, const Value *tensor, bool may_be_permuted) {
@@ -42,6 +43,7 @@ const Value *input_object(Context *c, const Value *tensor, const Param *param) {
 }
 
 const Value *view_or_copy(Context *c, const Value *source, const Value *result, const char *copier) {
+  if (result->tensor != source->tensor) set_note(c, result->tensor, (Note){ONE_TO_ONE, NULL});
   if (!source->alias) return result;
   Memory memory = {.family = source->alias->memory->family, .copier = copier, .may_have_gaps = true};
   return new_root(c, memory, result, source->alias->may_be_permuted);
@@ -74,6 +76,8 @@ static bool reorders(const View *view) {
 
 const Value *as_view_of(Context *c, const Value *source, const Value *result, View view) {
   Alias *parent = source->alias;
+  if (view.kind == VIEW_RESHAPE) set_note(c, result->tensor, (Note){ONE_TO_ONE, NULL});
+  if (parent && view.kind >= VIEW_DETACHED) result = unshared(c, result);
   if (!parent) return result;
   parent->memory->has_views |= view.kind >= VIEW_STRIDED;
   Alias alias = {.parent = parent, .memory = parent->memory, .view = arena_copy(c->arena, &view, sizeof view)};
@@ -102,10 +106,14 @@ const Value *under_new_name(Context *c, const Value *value, bool is_bare) {
 static const Value *taken_again(Context *c, const Alias *alias) {
   const View *view = alias->view;
   const Value *parent = with_alias(c, alias->parent->value, NULL);
+  if (view->kind == VIEW_DETACHED) return rerouted(c, parent, NULL);
   if (view->kind < VIEW_STRIDED) return parent;
   if (view->kind == VIEW_BITS) return reinterpreted(c, converted(c, parent, view->parent_type), view->own_type);
   Shape shape = shape_of(alias->value);
-  return make_gather(c, parent, &shape, &view->index, view->in_range);
+  const Value *taken = make_gather(c, parent, &shape, &view->index, view->in_range);
+  if (view->kind == VIEW_RESHAPE && taken->tensor != parent->tensor)
+    set_note(c, taken->tensor, (Note){ONE_TO_ONE, NULL});
+  return taken;
 }
 
 const Value *refreshed(Context *c, const Value *value) {

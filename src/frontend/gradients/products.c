@@ -1,0 +1,159 @@
+// The gradients of a matrix product, which are two more products, and of the softmax that may feed it.
+//
+//   p = softmax(s);  y = p @ v        dv = p.mT @ dy
+//                                     dp = dy @ v.mT
+//                                     ds = p * (dp - sum(dy * y, -1))
+//
+// The last sum stands for that of p * dp. With it, nothing but the products runs along a row of s.
+#include "frontend/gradients/rules.h"
+
+// One operand of a product, and the axes that tell it from the other.
+typedef struct {
+  Expr *own, *other; // the reads
+  int near, far;     // the row and the column for the left operand, and the reverse for the right
+} Side;
+
+// Whether the operand's memory runs along `axis`. Its gradient is laid out alike, and so needs no transposing later.
+static bool runs_along(Context *c, Expr *read, int axis) {
+  for (;;) {
+    read = behind_views(c, read);
+    const Expr *body = read->tensor->kind == TENSOR_MAP ? read->tensor->body : NULL;
+    if (!body || body->op != OP_CONVERT || body->args[0]->op != OP_READ) break;
+    read = at_index(c, body->args[0], read->count, read->args);
+  }
+  return read->count && has_dimension(axes_in(read->args[read->count - 1]), axis);
+}
+
+// Eight bits would flush small gradients to zero.
+static Type gradient_storage(const Tensor *product) {
+  return type_bytes(product->operand_storage) == 1 ? TYPE_BF16 : product->operand_storage;
+}
+
+static void differentiate_operand(Sweep *sweep, Tensor *product, Side side, Expr *gradient, const Origin *origin) {
+  Context *c = sweep->c;
+  if (!needs_gradient(sweep, side.own)) return;
+  int batches = product->rank - 2, inner = product->rank;
+  // A weight that all batches share takes them as more of the depth.
+  bool is_shared = !(axes_in(side.own) & ((1U << batches) - 1));
+  bool is_near_last = runs_along(c, side.own, side.near);
+  Shape shape = {0}, index = {0};
+  Expr *renamed[MAX_AXES];
+  for (int i = is_shared ? batches : 0; i < batches + 2; i++) {
+    int axis = i < batches ? i : (i > batches) == is_near_last ? side.near : inner;
+    renamed[axis] = expr_axis(c->pool, shape.rank);
+    append_dimension(c, &shape, product->extents[axis]);
+    append_dimension(c, &index, expr_axis(c->pool, axis));
+  }
+  Domain domain = domain_of(product);
+  Expr *position = expr_axis(c->pool, shape.rank), *depth = expr_index(c->pool, 1);
+  for (int i = batches, last = is_shared ? 0 : batches; i >= last; i--) {
+    int axis = i == batches ? side.far : i;
+    renamed[axis] = i == last ? position : modulo(position, product->extents[axis]);
+    position = quotient(position, product->extents[axis]);
+    depth = times(product->extents[axis], depth);
+    domain.extents[axis] = expr_index(c->pool, 1);
+  }
+  Tensor *backward = tensor_new(c, TENSOR_REDUCE, product->type, &shape);
+  backward->combiner = COMBINE_SUM;
+  backward->extents[backward->rank + backward->inner_rank++] = depth;
+  Expr *body = is_near_last ? expr_mul(side.other, gradient) : expr_mul(gradient, side.other);
+  backward->body = at_index(c, body, inner + 1, renamed);
+  backward->is_product = true;
+  backward->operand_storage = gradient_storage(product);
+
+  TermList terms = transposed_read(c, &domain, side.own, unmasked(expr_read(c->pool, backward, 0, index.at)), false);
+  EACH(term, terms) {
+    term->origin = origin;
+    add_term(sweep, side.own->tensor, side.own->field, *term);
+  }
+}
+
+// Whether all but the last index are the reader's own axes, over the same extents.
+static bool has_same_rows(const Tensor *reader, const Expr *read) {
+  if (read->count != reader->rank || !read->count) return false;
+  for (int d = 0; d + 1 < read->count; d++) {
+    Expr *extent = reader->extents[d], *index = read->args[d];
+    if (read->tensor->extents[d] != extent) return false;
+    if (index != expr_axis(read->pool, d) && !(expr_is(index, 0) && expr_is(extent, 1))) return false;
+  }
+  return true;
+}
+
+bool keeps_rows(const Tensor *tensor, Expr *read) { return tensor->kind == TENSOR_MAP && has_same_rows(tensor, read); }
+
+bool differentiate_product(Sweep *sweep, Tensor *product, Term gradient) {
+  Context *c = sweep->c;
+  int row = product->rank - 2, column = row + 1;
+  if (row < 0 || product->inner_rank != 1 || product->counts_if || product->body->op != OP_MUL) return false;
+  Expr *left = product->body->args[0], *right = product->body->args[1];
+  if (left->op != OP_READ || right->op != OP_READ) return false;
+  if (has_dimension(axes_in(left), column) || has_dimension(axes_in(right), row)) return false;
+
+  Shape shape = tensor_shape(product);
+  const Value *whole = tensor_value(c, as_whole_tensor(c, &shape, dense(gradient)), NO_STORAGE);
+  Expr *rounded = own_element(c, converted(c, whole, gradient_storage(product))->tensor, 0);
+  const Origin *origin =
+      has_same_rows(product, left) ? arena_copy(c->arena, &(Origin){product, rounded}, sizeof(Origin)) : NULL;
+  differentiate_operand(sweep, product, (Side){right, left, column, row}, rounded, NULL);
+  differentiate_operand(sweep, product, (Side){left, right, row, column}, rounded, origin);
+  return true;
+}
+
+// The operands of the operation that `e` reads, over the reader's axes; or NULL if it is another operation.
+static Expr **operands_behind(Context *c, Expr *e, Op op) {
+  e = behind_views(c, e);
+  if (e->op != OP_READ || e->tensor->kind != TENSOR_MAP || e->tensor->body->op != op) return NULL;
+  return at_index(c, e->tensor->body, e->count, e->args)->args;
+}
+
+// For `exp(s - peak) / total`: the read of s, and in `axes` those that the softmax runs along. Otherwise NULL.
+static Expr *scores_of(Context *c, const Tensor *tensor, unsigned *axes) {
+  if (tensor->body->op != OP_DIV) return NULL;
+  Expr *total = behind_views(c, tensor->body->args[1]);
+  if (total->op != OP_READ || total->tensor->combiner != COMBINE_SOFTMAX || total->field != 1) return NULL;
+  Tensor *statistics = total->tensor;
+  Expr **exponent = operands_behind(c, tensor->body->args[0], OP_EXP);
+  Expr **gap = exponent ? operands_behind(c, exponent[0], OP_SUB) : NULL;
+  if (!gap || behind_views(c, gap[1]) != expr_read(c->pool, statistics, 0, total->args)) return NULL;
+  Expr *scores = gap[0], *combined = statistics->body;
+  if (statistics->counts_if || scores->op != OP_READ || combined->op != OP_READ || combined->tensor != scores->tensor ||
+      scores->count != tensor->rank)
+    return NULL;
+  for (int d = 0; d < tensor->rank; d++) {
+    bool is_single = expr_is(tensor->extents[d], 1);
+    Expr *own = expr_axis(c->pool, d), *axis = combined->args[d];
+    if (tensor->extents[d] != scores->tensor->extents[d] || axis->op != OP_VAR) return NULL;
+    bool is_inner = axis->var->dimension >= statistics->rank;
+    if (!is_single && (scores->args[d] != own || (!is_inner && total->args[axis->var->dimension] != own))) return NULL;
+    *axes |= (unsigned)is_inner << d;
+  }
+  return scores;
+}
+
+// The sum of `e` along some axes of a tensor, over the tensor's other axes.
+static Expr *sum_along(Context *c, const Tensor *tensor, unsigned axes, Expr *e) {
+  Shape shape = tensor_shape(tensor), kept = {0};
+  for (int d = 0; d < shape.rank; d++)
+    if (!has_dimension(axes, d)) append_dimension(c, &kept, expr_axis(c->pool, d));
+  return expr_read(c->pool, make_reduction(c, COMBINE_SUM, make_map(c, &shape, e), axes, e->type), 0, kept.at);
+}
+
+bool differentiate_softmax(Sweep *sweep, Tensor *tensor, Term gradient) {
+  Context *c = sweep->c;
+  unsigned axes = 0;
+  Expr *scores = scores_of(c, tensor, &axes), *weight = own_element(c, tensor, 0), *delta;
+  if (!scores) return false;
+  Domain domain = domain_of(tensor);
+  Expr *g = as_read(c, &domain, dense(gradient));
+  const Origin *origin = gradient.origin;
+  if (origin && axes == 1U << (tensor->rank - 1))
+    delta = sum_along(c, origin->product, axes, times(origin->gradient, own_element(c, origin->product, 0)));
+  else
+    delta = sum_along(c, tensor, axes, times(g, weight));
+  // A row that gets no gradient gives none, even if its weights are NaN because all its scores are masked.
+  Term term = unmasked(times(weight, as_read(c, &domain, minus(g, delta))));
+  ExprList conditions = conjuncts_of(c, gradient.mask);
+  EACH(condition, conditions) if (!(axes_in(*condition) & axes)) term = masked(term, *condition);
+  pass_through(sweep, &domain, scores, scores, term);
+  return true;
+}

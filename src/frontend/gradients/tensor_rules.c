@@ -1,0 +1,161 @@
+// The gradient of a tensor's body, for each kind of tensor and each way of combining.
+#include <string.h>
+
+#include "frontend/gradients/rules.h"
+
+static Expr *number_like(const Expr *like, int value) { return expr_integer(like->pool, like->type, value); }
+
+static Expr *count_of(Context *c, const Tensor *tensor, Expr *condition) {
+  Domain domain = domain_of(tensor);
+  if (tensor->counts_if) condition = both(tensor->counts_if, condition);
+  return reduced(c, COMBINE_SUM, &domain, tensor->rank, convert(condition, tensor->type));
+}
+
+// Equal extremes share the gradient.
+static Term extreme_gradient(Context *c, Tensor *tensor, Term g) {
+  Expr *x = tensor->body, *is_extreme = either(equal(x, own_element(c, tensor, 0)), fold_unary(OP_IS_NAN, x));
+  g.value = fold_binary(OP_DIV, g.value, count_of(c, tensor, is_extreme));
+  return masked(g, is_extreme);
+}
+
+static Term position_gradient(Context *c, Tensor *tensor, Term g) {
+  Expr *position = expr_index(c->pool, 0);
+  for (int d = tensor->rank; d < tensor->rank + tensor->inner_rank; d++)
+    position = plus(times(position, tensor->extents[d]), expr_axis(c->pool, d));
+  return masked(g, equal(position, convert(own_element(c, tensor, 1), TYPE_INDEX)));
+}
+
+// The product of the other elements, without dividing by a zero. One other zero stays a factor, since its own gradient
+// is needed for a second derivative.
+static Term product_gradient(Context *c, Tensor *tensor, Term g) {
+  Domain domain = domain_of(tensor);
+  Expr *zero = number_like(tensor->body, 0), *one = number_like(zero, 1);
+  Expr *x = tensor->counts_if ? choose(tensor->counts_if, tensor->body, one) : tensor->body, *is_zero = equal(x, zero);
+  Expr *nonzero = as_read(c, &domain, choose(is_zero, one, x)), *own_zero = choose(is_zero, x, zero);
+  Expr *others = fold_binary(OP_DIV, reduced(c, COMBINE_PRODUCT, &domain, tensor->rank, nonzero), nonzero);
+  Expr *other_zeros = minus(count_of(c, tensor, is_zero), convert(is_zero, x->type));
+  Expr *lone_zero = minus(reduced(c, COMBINE_SUM, &domain, tensor->rank, own_zero), own_zero);
+  g.value = times(g.value, times(others, choose(equal(other_zeros, zero), one, lone_zero)));
+  return masked(g, at_most(other_zeros, one));
+}
+
+static Term mean_gradient(Context *c, const Tensor *tensor, Term g) {
+  Expr *count = tensor->counts_if
+                    ? count_of(c, tensor, tensor->counts_if)
+                    : convert(product_of(c->pool, tensor->inner_rank, tensor->extents + tensor->rank), tensor->type);
+  g.value = fold_binary(OP_DIV, g.value, count);
+  return g;
+}
+
+// Of the sum of squared deviations, whose derivative through the mean is 0.
+static Term squares_gradient(Context *c, Tensor *tensor, Term g) {
+  g.value = times(times(g.value, number_like(g.value, 2)), minus(tensor->body, own_element(c, tensor, 0)));
+  return g;
+}
+
+// A softmax's peak is a shift that cancels wherever the prelude uses it, so it counts as a constant.
+static Term exponentials_gradient(Context *c, Tensor *tensor, int field, Term g) {
+  Domain domain = domain_of(tensor);
+  Expr *gap = as_read(c, &domain, minus(tensor->body, own_element(c, tensor, 0)));
+  g.value = field ? times(g.value, as_read(c, &domain, fold_unary(OP_EXP, gap))) : NULL;
+  return g;
+}
+
+static Term field_gradient(Context *c, Tensor *tensor, int field, Term g) {
+  switch (tensor->combiner) {
+  case COMBINE_SUM: return g;
+  case COMBINE_PRODUCT: return product_gradient(c, tensor, g);
+  case COMBINE_MAX:
+  case COMBINE_MIN: return extreme_gradient(c, tensor, g);
+  case COMBINE_ARGMAX:
+  case COMBINE_ARGMIN: return position_gradient(c, tensor, g);
+  case COMBINE_MOMENTS:
+  case COMBINE_VARIANCE: return field ? squares_gradient(c, tensor, g) : mean_gradient(c, tensor, g);
+  case COMBINE_SOFTMAX: return exponentials_gradient(c, tensor, field, g);
+  default: refuse_gradient(c, tensor, "this reduction");
+  }
+}
+
+static void differentiate_reduction(Sweep *sweep, Tensor *tensor, const Term *fields) {
+  if (tensor->is_product && differentiate_product(sweep, tensor, fields[0])) return;
+  Domain domain = domain_of(tensor);
+  for (int field = 0; field < MAX_FIELDS; field++) {
+    if (!fields[field].value) continue;
+    Term term = field_gradient(sweep->c, tensor, field, (Term){fields[field].mask, fields[field].value, NULL});
+    if (tensor->counts_if) term = masked(term, tensor->counts_if);
+    if (term.value) pass_through(sweep, &domain, tensor->body, tensor->body, term);
+  }
+}
+
+// `var` and `std` choose between two scaled sums of squares, and a gradient at either scale would underflow. So it goes
+// straight to the plain sum, for which the first of them stands.
+static bool differentiate_spread(Sweep *sweep, Tensor *tensor, Term g) {
+  Context *c = sweep->c;
+  Expr *e = tensor->body->op == OP_MUL ? tensor->body->args[0] : tensor->body;
+  bool takes_root = e->op == OP_SQRT;
+  if (takes_root) e = e->args[0];
+  if (e->op != OP_DIV || e->args[0]->op != OP_SELECT) return false;
+  Expr *squares = e->args[0]->args[1], *spread = own_element(c, tensor, 0);
+  if (squares->op != OP_READ || squares->tensor->combiner != COMBINE_VARIANCE || squares->field != 1) return false;
+  g = (Term){g.mask, fold_binary(OP_DIV, g.value, e->args[1]), NULL};
+  if (takes_root) {
+    g.value = fold_binary(OP_DIV, g.value, plus(spread, spread));
+    g = masked(g, fold_with_int(OP_NE, spread, 0));
+  }
+  Domain domain = domain_of(tensor);
+  pass_through(sweep, &domain, squares, squares, g);
+  return true;
+}
+
+// The gradient of a running sum is the running sum from the other end.
+static void differentiate_scan(Sweep *sweep, Tensor *tensor, Term g) {
+  Context *c = sweep->c;
+  Shape shape = tensor_shape(tensor), mirror = axes_of(c, shape.rank);
+  Domain domain = domain_of(tensor);
+  if (tensor->combiner != COMBINE_SUM) refuse_gradient(c, tensor, "this scan");
+  mirror.at[tensor->scan_axis] = minus(offset_by(shape.at[tensor->scan_axis], -1), mirror.at[tensor->scan_axis]);
+  Tensor *mirrored = as_whole_tensor(c, &shape, at_index(c, dense(g), shape.rank, mirror.at));
+  Tensor *scan = tensor_new(c, TENSOR_SCAN, tensor->type, &shape);
+  scan->body = own_element(c, mirrored, 0);
+  scan->scan_axis = tensor->scan_axis;
+  pass_through(sweep, &domain, tensor->body, tensor->body, unmasked(expr_read(c->pool, scan, 0, mirror.at)));
+}
+
+// Each written value gets the gradient at its target, also where several have one target. The base gets the rest.
+static void differentiate_update(Sweep *sweep, Tensor *tensor, Term g) {
+  Context *c = sweep->c;
+  Update update = *tensor->update;
+  Domain domain = {.rank = update.rank};
+  memcpy(domain.extents, update.domain, sizeof update.domain);
+  Term written = {at_index(c, g.mask, tensor->rank, update.target), at_index(c, g.value, tensor->rank, update.target),
+                  NULL};
+  for (int d = 0; d < tensor->rank && !update.is_piece; d++)
+    if (reads_tensors(update.target[d])) written = masked(written, in_range(update.target[d], tensor->extents[d]));
+  if (update.in_range) written = masked(written, update.in_range);
+  pass_through(sweep, &domain, update.value, update.value, written);
+
+  g.origin = NULL;
+  if (update.adds_along < 0 && !update.is_piece && needs_gradient(sweep, own_element(c, update.base, 0))) {
+    Shape shape = tensor_shape(tensor);
+    update.value = number_like(update.value, 0);
+    const Value *whole = tensor_value(c, as_whole_tensor(c, &shape, dense(g)), NO_STORAGE);
+    g = unmasked(own_element(c, make_update(c, whole, update, NULL, NULL)->tensor, 0));
+  }
+  add_term(sweep, tensor->update->base, 0, g);
+}
+
+static void differentiate_map(Sweep *sweep, Tensor *tensor, Term g) {
+  if (differentiate_softmax(sweep, tensor, g) || differentiate_spread(sweep, tensor, g)) return;
+  Domain domain = domain_of(tensor);
+  pass_through(sweep, &domain, tensor->body, own_element(sweep->c, tensor, 0), g);
+}
+
+void differentiate_tensor(Sweep *sweep, Tensor *tensor, const Term *fields) {
+  switch (tensor->kind) {
+  case TENSOR_MAP: differentiate_map(sweep, tensor, fields[0]); break;
+  case TENSOR_REDUCE: differentiate_reduction(sweep, tensor, fields); break;
+  case TENSOR_SCAN: differentiate_scan(sweep, tensor, fields[0]); break;
+  case TENSOR_UPDATE: (tensor->body ? differentiate_map : differentiate_update)(sweep, tensor, fields[0]); break;
+  default: refuse_gradient(sweep->c, tensor, "this operation");
+  }
+}
