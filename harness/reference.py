@@ -23,11 +23,12 @@ op_floordiv op_mod op_lshift op_rshift fn_pow fn_fmod fn_atan2 fn_maximum fn_min
 REARRANGING = """op_getitem op_t fn_reshape fn_view fn_flatten fn_unflatten fn_squeeze fn_unsqueeze fn_permute
 fn_transpose fn_expand fn_broadcast_to fn_repeat fn_repeat_interleave fn_flip fn_roll fn_split fn_chunk fn_unbind
 fn_unfold fn_contiguous fn_clone fn_gather fn_narrow fn_index_select""".split()
+SCANS = "cumprod cummax cummin logcumsumexp".split()
 COMPARING = "op_eq op_noteq op_lt op_lte op_gt op_gte".split()
 BOUNDED = "op_bitand op_bitor op_bitxor op_rshift fn_maximum fn_minimum fn_relu fn_amax fn_amin".split()
 IN_PLACE = """abs neg sign exp sqrt rsqrt reciprocal square sin cos tanh sigmoid floor ceil round trunc relu add sub
-mul div floor_divide remainder fmod pow clamp clamp_min clamp_max lerp masked_fill tril triu cumsum index_add
-index_copy""".split()
+mul div floor_divide remainder fmod pow clamp clamp_min clamp_max lerp masked_fill tril triu cumsum cumprod
+index_add index_copy""".split()
 
 
 def owner(x: Tensor) -> Tensor:
@@ -313,6 +314,7 @@ class Reference:
         amended: list[Operation] = [gather, index_select, chunk, squeeze, topk, pad, self.to, self.where, self.clamp]
         amended += [self.matmul, self.linear, self.dropout, searchsorted]
         scope |= {f"fn_{function.__name__}": torch_ops.with_synonyms(function) for function in amended}
+        scope |= {f"fn_{name}": torch_ops.with_synonyms(getattr(torch, name)) for name in SCANS}
         scope |= {name: self.promoting(scope[name]) for name in PROMOTING}
         scope |= {name: keeping_storage(scope[name]) for name in REARRANGING}
         for name in [*torch_ops.ELEMENTWISE, "maximum", "minimum", "atan2", "fmod", "clamp", "where"]:

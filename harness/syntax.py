@@ -9,6 +9,7 @@ from types import CodeType
 
 TOKEN = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|(?:torch|F|np|math)\.(?=[a-z])|\w+|.""", re.S)
 MODULE_PREFIXES = ("torch.", "F.", "np.", "math.")
+SUBMODULES = {"special": "special", "linalg": "linalg", "nn.functional": "F"}
 HEADER = re.compile(r"\s*(fusion|def|if|elif|else|for)\b")
 SHARED_KEYWORDS = {"and", "or", "not", "if", "elif", "else", "for", "in", "def", "return", "import"}
 SHARED_KEYWORDS |= {"is", "True", "False", "None"}
@@ -70,6 +71,8 @@ class ToCalls(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        if isinstance(node.func, ast.Attribute) and (module := SUBMODULES.get(ast.unparse(node.func.value))):
+            node.func = ast.Name(f"{module}_{node.func.attr}", ast.Load())
         if isinstance(node.func, ast.Attribute):
             node.args.insert(0, node.func.value)
             node.func = ast.Name(node.func.attr, ast.Load())

@@ -39,6 +39,7 @@ typedef struct {
   Map broadcast_parts; // Expr -> the ExprList of extents that it is the broadcast of
   Map labels;          // Expr -> what messages call it
   Map weakly_named;    // tensors named by the prelude, whose names give way to the user's
+  struct Tape *tape;   // NULL until it is needed; see gradients/tape.h
 } Context;
 
 Context *context_new(Library *library, Pool *pool);

@@ -21,7 +21,18 @@ const Value *constant_value(Context *c, const Ast *constant);
 // What `torch.float16` or `math.pi` means.
 const Value *look_up_in_module(Context *c, const Ast *attribute);
 
-typedef enum { NO_MODULE, MODULE_TORCH, MODULE_FUNCTIONAL, MODULE_MATH, MODULE_NUMPY } Namespace;
+typedef enum {
+  NO_MODULE,
+  MODULE_TORCH,
+  MODULE_FUNCTIONAL,
+  MODULE_SPECIAL,
+  MODULE_LINALG,
+  MODULE_MASKED,
+  MODULE_WINDOWS,
+  MODULE_FFT,
+  MODULE_MATH,
+  MODULE_NUMPY
+} Namespace;
 
 // What `torch`, `F`, `torch.nn.functional` or the like stands for, unless it is a variable.
 Namespace module_of(Context *c, const Ast *node);

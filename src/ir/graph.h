@@ -1,7 +1,7 @@
 // A fusion as a graph of tensors. A tensor is a shape and a function from an index to a value.
 #pragma once
 
-#include "ir/expr.h"
+#include "ir/combiner.h"
 #include "support/diagnostics.h"
 
 // A parameter or an output of the launcher.
@@ -21,23 +21,13 @@ typedef enum {
   TENSOR_INPUT,  // what `param` holds on entry
   TENSOR_MAP,    // `body` at each index: every elementwise operation, view and gather
   TENSOR_REDUCE, // `body` combined over the inner axes
-  TENSOR_SCAN,   // the inclusive running sum of `body` along `scan_axis`
+  TENSOR_SCAN,   // `body` combined along `scan_axis`, up to and including each element
   TENSOR_UPDATE, // `update.base`, with some elements written
+  // The first results of a stable sort of `body` along the one inner axis, laid along the last dimension, which `body`
+  // does not depend on. Its fields are those of its combiner: COMBINE_ARGMIN rises, COMBINE_ARGMAX falls. NaN is
+  // largest.
+  TENSOR_SORT,
 } TensorKind;
-
-// The results of a reduction are its fields, in the order given here.
-typedef enum {
-  COMBINE_SUM,
-  COMBINE_PRODUCT,
-  COMBINE_MAX,      // passes NaN on; on booleans it is `any`
-  COMBINE_MIN,      // likewise, `all`
-  COMBINE_ARGMAX,   // the maximum, and as an i64 its first row-major position in the inner axes. NaN is largest.
-  COMBINE_ARGMIN,   // likewise; NaN is smallest
-  COMBINE_MOMENTS,  // the mean, and the sum of squared deviations from it
-  COMBINE_VARIANCE, // the same over the whole range: the mean, and that sum at the two scales of `square_scales`
-  COMBINE_SOFTMAX,  // the maximum m, and the sum of exp(body - m), which is 0 where m is -inf
-  COMBINE_ENTROPY,  // the same, and the sum of exp(body - m) * (body - m)
-} Combiner;
 
 // Whether a tensor goes through memory.
 typedef enum {
@@ -46,6 +36,16 @@ typedef enum {
   CUT_FIRST,  // in place of any of the reductions that it stacks, which would each take a launch
   CUT_ALWAYS,
 } Cut;
+
+// What becomes of an element that several indices of an update's domain write.
+typedef enum {
+  COLLISION_ANY,  // one of the values replaces it
+  COLLISION_LAST, // the last in row-major order does
+  COLLISION_SUM,  // from here on, all of them are combined with it
+  COLLISION_PRODUCT,
+  COLLISION_MAX,
+  COLLISION_MIN,
+} Collision;
 
 // For each index of the domain, which axes 0 to rank - 1 name, `value` goes to `target` in the base.
 typedef struct {
@@ -62,6 +62,7 @@ typedef struct {
   Expr *in_range; // NULL, or what such indices must meet besides, because they index a part of the base
   // -1 when `value` replaces what was there. Otherwise values are added, and this is the axis of the one key.
   int adds_along;
+  Collision collision;
   // It is a piece of a concatenation. Those do not overlap, and together they replace all of the first one's base.
   bool is_piece;
 } Update;
@@ -82,6 +83,7 @@ struct Tensor {
   Expr *counts_if; // NULL, or the condition under which an element takes part in a reduction
   Cut cut;
   int scan_axis;
+  Expr *factor; // of COMBINE_AFFINE
   Update *update;
   // A sum written as a matrix product: `body` is the product of two reads, rounded to `operand_storage` already.
   bool is_product;
@@ -123,7 +125,9 @@ void collect_definition(const Tensor *tensor, Map *seen, ExprList *found);
 // A bit for each axis that `e` depends on.
 unsigned axes_in(Expr *e);
 
-static inline bool sums_exponentials(Combiner combiner) { return combiner >= COMBINE_SOFTMAX; }
+static inline bool sums_exponentials(Combiner combiner) {
+  return combiner == COMBINE_SOFTMAX || combiner == COMBINE_ENTROPY;
+}
 
 static inline bool finds_moments(Combiner combiner) {
   return combiner == COMBINE_MOMENTS || combiner == COMBINE_VARIANCE;

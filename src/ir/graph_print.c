@@ -50,20 +50,16 @@ static const char *spell_list(Printer *p, int count, Expr *const *items) {
 }
 
 static void spell_reduction(Printer *p, Text *line, const Tensor *t) {
-  static const char *const combiners[] = {
-      [COMBINE_SUM] = "sum",         [COMBINE_PRODUCT] = "product",   [COMBINE_MAX] = "max",
-      [COMBINE_MIN] = "min",         [COMBINE_ARGMAX] = "argmax",     [COMBINE_ARGMIN] = "argmin",
-      [COMBINE_MOMENTS] = "moments", [COMBINE_VARIANCE] = "variance", [COMBINE_SOFTMAX] = "softmax",
-      [COMBINE_ENTROPY] = "entropy"};
-  text_printf(line, "%s over [%s]", combiners[t->combiner], spell_list(p, t->inner_rank, t->extents + t->rank));
+  text_printf(line, "%s over [%s]", combiner_name(t->combiner), spell_list(p, t->inner_rank, t->extents + t->rank));
   text_printf(line, " of %s", spell(p, t->body));
   if (t->counts_if) text_printf(line, " if %s", spell(p, t->counts_if));
 }
 
 static void spell_update(Printer *p, Text *line, const Update *update) {
+  static const char *const signs[] = {"=", "= last of", "+=", "*=", "max=", "min="};
   const char *base = map_get(&p->names, update->base);
   text_printf(line, "%s with [%s]", base, spell_list(p, update->base->rank, update->target));
-  text_printf(line, " %s %s", update->adds_along < 0 ? "=" : "+=", spell(p, update->value));
+  text_printf(line, " %s %s", update->adds_along < 0 ? signs[update->collision] : "+=", spell(p, update->value));
   text_printf(line, " over [%s]", spell_list(p, update->rank, update->domain));
   if (update->in_range) text_printf(line, " if %s", spell(p, update->in_range));
 }
@@ -80,7 +76,14 @@ static void print_tensor(Printer *p, const Tensor *t, int number) {
   case TENSOR_INPUT: text_printf(&line, "input of %s", type_name(t->param->storage)); break;
   case TENSOR_MAP: text_printf(&line, "%s", spell(p, t->body)); break;
   case TENSOR_REDUCE: spell_reduction(p, &line, t); break;
-  case TENSOR_SCAN: text_printf(&line, "running sum along i%d of %s", t->scan_axis, spell(p, t->body)); break;
+  case TENSOR_SCAN:
+    text_printf(&line, "running %s along i%d of %s", combiner_name(t->combiner), t->scan_axis, spell(p, t->body));
+    break;
+  case TENSOR_SORT:
+    text_printf(&line, "%s sort over [%s]", t->combiner == COMBINE_ARGMAX ? "falling" : "rising",
+                spell(p, t->extents[t->rank]));
+    text_printf(&line, " of %s", spell(p, t->body));
+    break;
   case TENSOR_UPDATE: spell_update(p, &line, t->update); break;
   }
   text_line(p->text, "%s", text_string(&line));

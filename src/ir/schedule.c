@@ -10,11 +10,6 @@ Expr *first_field(const Expr *reduce) {
   return expr_intern(reduce->pool, prototype);
 }
 
-int state_fields(Combiner combiner) {
-  if (combiner == COMBINE_VARIANCE) return 5;
-  return combiner == COMBINE_MOMENTS || combiner == COMBINE_ENTROPY ? 3 : combiner >= COMBINE_ARGMAX ? 2 : 1;
-}
-
 static const struct {
   const char *name, *description;
 } strategies[] = {
@@ -25,12 +20,6 @@ static const struct {
 
 const char *strategy_name(Strategy strategy) { return strategies[strategy].name; }
 const char *strategy_description(Strategy strategy) { return strategies[strategy].description; }
-
-const char *combiner_name(Combiner combiner) {
-  static const char *const names[] = {"sum",    "product", "max",      "min",     "argmax",
-                                      "argmin", "moments", "variance", "softmax", "entropy"};
-  return names[combiner];
-}
 
 VarSet variables_in(Map *memo, Expr *e) {
   if (e->on_host) return 0;

@@ -4,14 +4,7 @@
 #include "ir/plan.h"
 #include "support/text.h"
 
-enum {
-  MAX_DIGITS = 48,
-  MAX_FIELDS = 5,
-  WARP = 32,
-  VECTOR_BYTES = 16,
-  STAGED_PER_THREAD = 32,
-  REGISTERS_PER_SM = 65536
-};
+enum { MAX_DIGITS = 48, WARP = 32, VECTOR_BYTES = 16, STAGED_PER_THREAD = 32, REGISTERS_PER_SM = 65536 };
 
 // One bit per variable, by `Var.dimension`: digits in a region, and loop variables in a kernel.
 typedef uint64_t VarSet;
@@ -56,7 +49,7 @@ typedef VEC(Digit *) DigitList;
 typedef enum {
   REDUCE_BLOCKING, // every thread that took part gets the result
   REDUCE_PARTIAL,  // each block stores its state, for a later kernel to merge
-  REDUCE_SCAN,     // each element gets the sum so far
+  REDUCE_SCAN,     // each element gets the state so far
   REDUCE_CHAIN,    // one thread follows links; the last two operands are the first position and the next
 } ReductionKind;
 
@@ -170,11 +163,8 @@ static inline bool is_partial(const Store *store) {
 
 // What stands for a reduction, whichever of its fields is read.
 Expr *first_field(const Expr *reduce);
-// The fields that a partial reduction stores.
-int state_fields(Combiner combiner);
 const char *strategy_name(Strategy strategy);
 const char *strategy_description(Strategy strategy);
-const char *combiner_name(Combiner combiner);
 // The numbered variables that `e` depends on. `memo` serves one numbering.
 VarSet variables_in(Map *memo, Expr *e);
 // The union of the digits that its reductions of this kind run over.

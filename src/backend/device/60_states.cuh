@@ -244,6 +244,18 @@ template <class T> struct Entropy {
   }
 };
 
+// The step from h to factor * h + value. A zero stays one, even where a product of many factors has overflowed.
+template <class T> struct Affine {
+  T value = 0, factor = 1;
+
+  __device__ __forceinline__ void merge(Affine later) {
+    Sum<T> total{later.value};
+    total.add_product(later.factor, value);
+    value = value == 0 ? later.value : total.value;
+    factor = mul(factor, later.factor);
+  }
+};
+
 // The first element of an array of any rank.
 template <class T> __device__ __forceinline__ T *flattened(T &element) { return &element; }
 template <class T, int Count> __device__ __forceinline__ auto flattened(T (&array)[Count]) {

@@ -74,65 +74,92 @@ __device__ __forceinline__ void merge_columns(States &states, void *shared, int 
   merge_each<AtOnce, sizeof(states) / sizeof(*flattened(states))>(flattened(states), shared, stride, count, place);
 }
 
-// The sum over this lane and those below it, in groups of `count` lanes.
-template <class T> __device__ __forceinline__ T scan_lanes(T x, int count, int lane) {
-  Sum<T> sum{x};
+// The state of the lane `distance` below this one.
+template <class State> __device__ __forceinline__ State state_below(State state, int distance) {
+  unsigned words[(sizeof(State) + 3) / 4] = {};
+  memcpy(words, &state, sizeof(State));
+#pragma unroll
+  for (unsigned &word : words) word = __shfl_up_sync(~0u, word, distance);
+  memcpy((void *)&state, words, sizeof(State));
+  return state;
+}
+
+// The state of one lane in each group of `count`.
+template <class State> __device__ __forceinline__ State state_in_lane(State state, int lane, int count) {
+  unsigned words[(sizeof(State) + 3) / 4] = {};
+  memcpy(words, &state, sizeof(State));
+#pragma unroll
+  for (unsigned &word : words) word = __shfl_sync(~0u, word, lane, count);
+  memcpy((void *)&state, words, sizeof(State));
+  return state;
+}
+
+template <class State> __device__ __forceinline__ State merged(State earlier, State later) {
+  earlier.merge(later);
+  return earlier;
+}
+
+// Merges this lane's state with those below it, in groups of `count` lanes.
+template <class State> __device__ __forceinline__ State scan_lanes(State state, int count, int lane) {
 #pragma unroll
   for (int step = 1; step < 32; step *= 2) {
     if (step >= count) continue;
-    const T below = __shfl_up_sync(~0u, sum.value, step);
-    if (lane >= step) sum.add(below);
+    const State below = state_below(state, step);
+    if (lane >= step) state = merged(below, state);
   }
-  return sum.value;
+  return state;
 }
 
-// Turns `Repeat` tiles of values into running sums. Each repeat spans `count` neighbouring threads, of which this is
-// number `place`. `carry` holds what came before, and then what comes before the next call.
-template <int Repeat, int Tile, class Values, class T>
-__device__ __forceinline__ void scan_row(Values &array, Sum<T> &carry, void *shared, int count, int place) {
-  T *const values = flattened(array), *const totals = (T *)shared + (threadIdx.x - place) / 32 * Repeat;
+// Turns `Repeat` tiles of states into running ones. Each repeat spans `count` neighbouring threads, of which this is
+// number `place`. `carry` holds what came before, and then what comes before the next call. With `Exclusive`, a running
+// state stops short of its own element.
+template <int Repeat, int Tile, bool Exclusive = false, class States, class State>
+__device__ __forceinline__ void scan_row(States &array, State &carry, void *shared, int count, int place) {
+  State *const states = flattened(array), *const totals = (State *)shared + (threadIdx.x - place) / 32 * Repeat;
   const int lanes = min(count, 32), lane = place % 32, warps = count / 32, warp = place / 32;
-  T before[Repeat] = {}, total[Repeat];
+  State before[Repeat], total[Repeat];
 #pragma unroll
   for (int r = 0; r < Repeat; r++) {
 #pragma unroll
-    for (int i = 1; i < Tile; i++) values[r * Tile + i] = plus(values[r * Tile + i], values[r * Tile + i - 1]);
-    total[r] = scan_lanes(values[r * Tile + Tile - 1], lanes, lane);
+    for (int i = r * Tile + 1; i < (r + 1) * Tile; i++) states[i] = merged(states[i - 1], states[i]);
+    total[r] = scan_lanes(states[r * Tile + Tile - 1], lanes, lane);
     if (count == 1) continue;
-    const T below = __shfl_up_sync(~0u, total[r], 1);
+    const State below = state_below(total[r], 1);
     if (lane) before[r] = below;
-    total[r] = __shfl_sync(~0u, total[r], lanes - 1, lanes);
+    total[r] = state_in_lane(total[r], lanes - 1, lanes);
     if (warps > 1 && lane == 0) totals[warp * Repeat + r] = total[r];
   }
   if (warps > 1) __syncthreads();
 #pragma unroll
   for (int r = 0; r < Repeat; r++) {
     if (warps > 1) {
-      const T sums = scan_lanes(lane < warps ? totals[lane * Repeat + r] : T(0), warps, lane);
-      const T below = __shfl_sync(~0u, sums, max(warp - 1, 0));
-      if (warp) before[r] = plus(before[r], below);
-      total[r] = __shfl_sync(~0u, sums, warps - 1);
+      const State running = scan_lanes(lane < warps ? totals[lane * Repeat + r] : State(), warps, lane);
+      const State below = state_in_lane(running, max(warp - 1, 0), 32);
+      if (warp) before[r] = merged(below, before[r]);
+      total[r] = state_in_lane(running, warps - 1, 32);
     }
+    const State start = merged(carry, before[r]);
 #pragma unroll
-    for (int i = 0; i < Tile; i++) values[r * Tile + i] = plus(values[r * Tile + i], plus(carry.value, before[r]));
-    carry.add(total[r]);
+    for (int i = Tile - 1; i >= 0; i--)
+      states[r * Tile + i] = i < Exclusive ? start : merged(start, states[r * Tile + i - Exclusive]);
+    carry.merge(total[r]);
   }
   if (warps > 1) __syncthreads();
 }
 
 // Mails the total of a block's scan to the whole cluster.
-template <class T> __device__ __forceinline__ void post_total(Sum<T> total, void *shared, long long &box) {
-  if ((int)threadIdx.x < cluster_size()) send(((Letter<T> *)shared)[cluster_rank()], total.value, box, threadIdx.x);
-  expect_mail(box, cluster_size() * sizeof(Letter<T>));
+template <class State> __device__ __forceinline__ void post_total(State total, void *shared, long long &box) {
+  if ((int)threadIdx.x < cluster_size()) send(((Letter<State> *)shared)[cluster_rank()], total, box, threadIdx.x);
+  expect_mail(box, cluster_size() * sizeof(Letter<State>));
 }
 
-// Adds to `Count` running sums the totals of the cluster's earlier blocks.
-template <int Count, class Values> __device__ __forceinline__ void add_earlier_totals(Values &array, void *shared) {
-  auto *const values = flattened(array);
-  using T = decltype(+*values);
+// Puts the totals of the cluster's earlier blocks before each of `Count` running states.
+template <int Count, class States> __device__ __forceinline__ void add_earlier_totals(States &array, void *shared) {
+  auto *const states = flattened(array);
+  using State = decltype(merged(*states, *states));
   const int lane = threadIdx.x % 32;
-  Sum<T> before{lane < cluster_rank() ? ((Letter<T> *)shared)[lane].value : T(0)};
-  before.merge_lanes(1, 32);
+  const State own = lane < cluster_rank() ? ((Letter<State> *)shared)[lane].value : State();
+  const State before = state_in_lane(scan_lanes(own, 16, lane), 15, 32);
 #pragma unroll
-  for (int i = 0; i < Count; i++) values[i] = plus(values[i], before.value);
+  for (int i = 0; i < Count; i++) states[i] = merged(before, states[i]);
 }

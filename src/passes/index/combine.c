@@ -284,13 +284,30 @@ void finish_reductions(Lowering *lowering, const TaskList *tasks) {
 }
 
 void declare_carry(Lowering *lowering, Expr *scan) {
-  Array carry = {.node.name = "carry", .kind = ARRAY_STATES, .type = scan->type, .combiner = COMBINE_SUM};
+  Array carry = {
+      .node.name = "carry", .kind = ARRAY_STATES, .type = scan->type, .combiner = reduction_of(scan)->combiner};
   map_put(&lowering->scope->held, expr_unary(OP_NEG, scan), declare_array(lowering, carry, kept_loops(lowering, scan)));
+}
+
+static int scan_slot_bytes(const Held *carry) {
+  return state_bytes(carry->array) > WORD_BYTES ? state_bytes(carry->array) : WORD_BYTES;
+}
+
+// Starts the scan's current state as that of its element alone.
+static void fill_scan(Lowering *lowering, Expr *scan) {
+  Combiner combiner = reduction_of(scan)->combiner;
+  for (int field = 0; field < state_fields(combiner); field++) {
+    Expr member = *scan,
+         *own = field + 1 < scan->count ? scan->args[field + 1] : expr_integer(scan->pool, scan->type, 1);
+    member.field = field;
+    Expr *counted = expr_select(scan->args[0], own, empty_field(scan->pool, combiner, scan->type, field));
+    emit_assignment(lowering, in_registers(lowering, expr_intern(scan->pool, member)), simplified(lowering, counted));
+  }
 }
 
 static void scan_cluster(Lowering *lowering, const Held *values, const Held *carry, int count) {
   const Held *totals =
-      declare_array(lowering, shared_words("block_totals", LARGEST_CLUSTER * WORD_BYTES), carry->loops);
+      declare_array(lowering, shared_words("block_totals", LARGEST_CLUSTER * scan_slot_bytes(carry)), carry->loops);
   Expr *mailbox = start_mail_round(lowering);
   for_each_state(lowering, &carry, &totals, 1, CALL_POST_TOTAL, mailbox, NULL);
   end_mail_round(lowering, mailbox);
@@ -306,22 +323,22 @@ void emit_scan(Lowering *lowering, Expr *scan) {
   const Held *carry = find_held(lowering, expr_unary(OP_NEG, scan));
   int tile = turns_of(lowering, along & lowering->tile_loops),
       repeat = turns_of(lowering, along & ~lowering->tile_loops);
-  Array array = {
-      .node.name = scan->node->name, .kind = ARRAY_VALUES, .type = scan->type, .rank = 1, .extents = {repeat * tile}};
+  Array array = {.node.name = scan->node->name,
+                 .kind = ARRAY_STATES,
+                 .type = scan->type,
+                 .combiner = carry->array->combiner,
+                 .rank = 1,
+                 .extents = {repeat * tile}};
   Held *values = declare_array(lowering, array, kept);
   map_put(&lowering->scope->held, scan, values);
   Scope *before = enter_loops(lowering, kept | along);
-  Stmt fill = {.kind = STMT_ASSIGN, .target = in_registers(lowering, scan)};
-  Expr *counted =
-      simplified(lowering, expr_select(scan->args[0], scan->args[1], expr_integer(lowering->pool, scan->type, 0)));
-  PUSH(lowering->arena, &fill.operands, in_registers(lowering, counted));
-  emit(lowering, fill);
+  fill_scan(lowering, scan);
   lowering->scope = before;
 
   Team team;
   next_team(lowering, scan, &(int){0}, &team);
   const Held *totals =
-      declare_array(lowering, shared_words("warp_totals", most_warps(lowering) * repeat * WORD_BYTES), 0);
+      declare_array(lowering, shared_words("warp_totals", most_warps(lowering) * repeat * scan_slot_bytes(carry)), 0);
   enter_loops(lowering, kept);
   emit_call(lowering, CALL_SCAN, held_element(lowering, values, NULL), constant(lowering, repeat),
             constant(lowering, tile), held_element(lowering, carry, NULL), whole_array(lowering, totals->array),

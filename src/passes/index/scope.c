@@ -124,16 +124,17 @@ const Held *find_held(const Lowering *lowering, const void *key) {
 static Expr *result_of(Lowering *lowering, Expr *reduce) {
   const Held *held = find_held(lowering, first_field(reduce));
   assert(held);
+  Expr *place = NULL;
   if (reduction_of(reduce)->kind == REDUCE_SCAN) {
     VarSet along = reduction_of(reduce)->over & ~lowering->chunk_loops;
-    Expr *place = constant(lowering, 0);
+    place = constant(lowering, 0);
     for (; along; along &= along - 1) {
       const Loop *loop = &lowering->loops[first_loop(along)];
       place = expr_add(expr_with_int(OP_MUL, place, loop->extent), loop->variable);
     }
-    return held_element(lowering, held, simplified(lowering, place));
+    place = simplified(lowering, place);
   }
-  Expr result = *held_element(lowering, held, NULL);
+  Expr result = *held_element(lowering, held, place);
   result.op = OP_RESULT;
   result.field = reduce->field;
   bool is_position = reduce->field && finds_position(held->array->combiner);

@@ -44,6 +44,7 @@ typedef struct {
   Map shortened;     // a reduction -> the same without its extra elements, which maps to itself
   Map links;         // a chained sum -> its first position and the next, as Expr *[2] over its axes
   Map writer_tables; // indices -> the Tensor that says which slot writes each row
+  Map sorts;         // sorts, and the keys of scatters -> what schedule/sort/ has planned for them
   Map costs;         // Tensor -> int, for the inliner
   Map fan_ins;       // the memo of fan_in.c
   Map chains;        // Tensor -> the chains of reductions behind it

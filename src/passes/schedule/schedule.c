@@ -76,6 +76,7 @@ static bool plan_variant(Program *program, Attempt attempt) {
                      .packed = empty,
                      .shortened = empty,
                      .writer_tables = empty,
+                     .sorts = empty,
                      .costs = empty,
                      .fan_ins = empty,
                      .chains = empty,

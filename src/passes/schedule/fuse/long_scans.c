@@ -1,6 +1,6 @@
 #include "passes/schedule/fuse/long_scans.h"
 
-#include "passes/schedule/fuse/sinks.h"
+#include "passes/schedule/fuse/inliner.h"
 
 enum { FORCED_STRETCH = 8 };
 
@@ -46,7 +46,6 @@ static Tensor *totals_of(Planner *planner, const Tensor *scan, int stretch) {
   Tensor sums = totals;
   sums.node.name = "stretch_sums";
   sums.kind = TENSOR_REDUCE;
-  sums.combiner = COMBINE_SUM;
   sums.extents[sums.rank + sums.inner_rank++] = number(planner, stretch);
   sums.body = within_stretch(planner, scan, stretch);
   const char *reason = arena_printf(planner->arena, "%s runs in stretches", describe_tensor(planner, scan));
@@ -78,16 +77,18 @@ static void split_scan(Planner *planner, Tensor *scan, int stretch) {
   Expr *own = expr_read(planner->pool, added, 0, indices);
   indices[scan->scan_axis] = expr_with_int(OP_SUB, indices[scan->scan_axis], 1);
   Expr *is_first = expr_less(indices[scan->scan_axis], number(planner, 0));
-  Expr *nothing = type_is_float(scan->type) ? expr_real(planner->pool, scan->type, -0.0)
-                                            : expr_integer(planner->pool, scan->type, 0);
-  whole.body = expr_add(own, expr_select(is_first, nothing, expr_read(planner->pool, totals, 0, indices)));
+  Expr *nothing = type_is_float(scan->type) && scan->combiner == COMBINE_SUM
+                      ? expr_real(planner->pool, scan->type, -0.0)
+                      : empty_field(planner->pool, scan->combiner, scan->type, 0);
+  whole.body = combined(scan, own, expr_select(is_first, nothing, expr_read(planner->pool, totals, 0, indices)));
   map_put(&planner->replaced, scan, add_tensor(planner, whole));
 }
 
 void split_long_scans(Planner *planner) {
   EACH(each, planner->graph->tensors) {
     Tensor *scan = *each;
-    if (scan->kind != TENSOR_SCAN || scan->rank + 2 > MAX_RANK || planner->options->batch_invariant) continue;
+    if (scan->kind != TENSOR_SCAN || !is_binary(scan) || scan->rank + 2 > MAX_RANK || planner->options->batch_invariant)
+      continue;
     int stretch = stretch_for(planner, scan);
     if (stretch) split_scan(planner, scan, stretch);
   }

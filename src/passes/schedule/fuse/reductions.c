@@ -28,7 +28,7 @@ static Reduction *reduction_node(Space *space, Tensor *tensor, ReductionKind kin
   Reduction *reduction = NEW(planner->arena, Reduction);
   *reduction = (Reduction){.node = {pool_next_id(planner->pool), tensor->node.name},
                            .kind = kind,
-                           .combiner = kind == REDUCE_SCAN ? COMBINE_SUM : tensor->combiner,
+                           .combiner = tensor->combiner,
                            .type = tensor->type,
                            .merges = map_get(&planner->mergers, tensor) != NULL,
                            .over = over};
@@ -58,6 +58,8 @@ Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const
   if (links) {
     operands[count++] = at_axes(space, links[0], rank, axes);
     operands[count++] = at_axes(space, links[1], rank, axes);
+  } else if (tensor->factor) {
+    operands[count++] = at_axes(space, tensor->factor, rank, axes);
   } else if (reduction->merges) {
     for (; count <= state_fields(tensor->combiner); count++)
       operands[count] = expr_read(planner->pool, operands[1]->tensor, count - 1, operands[1]->args);
@@ -200,6 +202,12 @@ static bool nests(const Space *space, VarSet over) {
   return true;
 }
 
+static Expr *first_of_scan(Space *space, const Expr *read) {
+  const Tensor *scan = read->tensor;
+  if (scan->combiner == COMBINE_AFFINE) return empty_field(read->pool, COMBINE_AFFINE, scan->type, read->field);
+  return read->field ? expr_integer(read->pool, scan->type, 1) : at_axes(space, scan->body, scan->rank, read->args);
+}
+
 static Expr *inline_scan(Inliner *inliner, Expr *read) {
   Space *space = inliner->space;
   Tensor *tensor = read->tensor;
@@ -207,7 +215,7 @@ static Expr *inline_scan(Inliner *inliner, Expr *read) {
   for (int d = 0; d < read->count; d++) others |= d == tensor->scan_axis ? 0 : digits_in(space, read->args[d]);
   Expr *extent = on_sizes(inliner->planner, tensor->extents[tensor->scan_axis]);
   if (expr_is(read->args[tensor->scan_axis], 0) || prove(space->facts, expr_with_int(OP_LE, extent, 1)))
-    return at_axes(space, tensor->body, tensor->rank, read->args);
+    return first_of_scan(space, read);
   EACH(each, space->digits) {
     Digit *digit = *each;
     Expr *mirrored = simplify_expr(space->facts, from_the_end(digit));
@@ -224,7 +232,7 @@ static Expr *inline_scan(Inliner *inliner, Expr *read) {
     if (reduced_digits(&space->reductions, REDUCE_PARTIAL) || (unused && !can_own(space, unused, MOST_CHANNELS))) break;
     own(space, unused);
     digit->is_atomic = true;
-    return reduction_at(space, tensor, REDUCE_SCAN, read->args, digit->bit, 0);
+    return reduction_at(space, tensor, REDUCE_SCAN, read->args, digit->bit, read->field);
   }
   return obstruct(inliner, tensor, "is not used in the order in which it is summed");
 }

@@ -63,7 +63,7 @@ static void note_reads(Survey *survey, const Tensor *reader, const void *consume
   if (!is_version) {
     Expr *everywhere = read_in_order(planner, base, 0);
     note_read(survey, base, footprint_of(planner->variant.facts, base->rank, everywhere->args), NULL);
-  } else if (reader->update->adds_along >= 0) {
+  } else if (reader->update->adds_along >= 0 || reader->update->collision) {
     note_read(survey, base, *written_footprint(planner->variant.facts, reader, &survey->written), reader);
   }
 }
