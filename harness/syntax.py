@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from types import CodeType
 
-TOKEN = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|(?:torch|F|np|math)\.(?=[a-z])|\w+|.""", re.S)
-MODULE_PREFIXES = ("torch.", "F.", "np.", "math.")
+TOKEN = re.compile(r"""#[^\n]*|"[^"\n]*"|'[^'\n]*'|(?:torch|F|np|math|autograd)\.(?=[a-z])|\w+|.""", re.S)
+MODULE_PREFIXES = ("torch.", "F.", "np.", "math.", "autograd.")
 SUBMODULES = {"special": "special", "linalg": "linalg", "nn.functional": "F"}
 HEADER = re.compile(r"\s*(fusion|def|if|elif|else|for)\b")
 SHARED_KEYWORDS = {"and", "or", "not", "if", "elif", "else", "for", "in", "def", "return", "import"}

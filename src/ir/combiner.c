@@ -4,7 +4,7 @@
 
 static const struct {
   const char *name, *state;
-  const char *fields[MAX_FIELDS + 1];
+  const char *fields[6]; // ends with NULL
 } combiners[] = {
 #define COMBINER(constant, name, state, ...) {name, state, {__VA_ARGS__}},
 #include "ir/combiners.def"

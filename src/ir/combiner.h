@@ -3,8 +3,6 @@
 
 #include "ir/expr.h"
 
-enum { MAX_FIELDS = 5 };
-
 typedef enum {
 #define COMBINER(constant, name, state, ...) COMBINE_##constant,
 #include "ir/combiners.def"

@@ -4,7 +4,14 @@
 #include "ir/plan.h"
 #include "support/text.h"
 
-enum { MAX_DIGITS = 48, WARP = 32, VECTOR_BYTES = 16, STAGED_PER_THREAD = 32, REGISTERS_PER_SM = 65536 };
+enum {
+  MAX_DIGITS = 48,
+  MAX_FIELDS = 5,
+  WARP = 32,
+  VECTOR_BYTES = 16,
+  STAGED_PER_THREAD = 32,
+  REGISTERS_PER_SM = 65536
+};
 
 // One bit per variable, by `Var.dimension`: digits in a region, and loop variables in a kernel.
 typedef uint64_t VarSet;
