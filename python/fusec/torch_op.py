@@ -1,12 +1,14 @@
 """Registers a fusion with torch.library."""
 
 import keyword
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from fusec import autograd
 from fusec.expressions import parse
+from fusec.fusion import Fusion
 from fusec.signature import Signature
 from fusec.sizes import infer_sizes
 from fusec.view import DTYPE_NAMES
@@ -19,15 +21,15 @@ def python_name(name: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) or name == "self" else name
 
 
-def schema_of(signature: Signature) -> str:
+def schema_of(signature: Signature, leading: Sequence[str], results: str) -> str:
     """The parameters, then each size as an optional keyword."""
-    params = []
+    params = list(leading)
     for i, param in enumerate(signature.params):
         tensor = f"Tensor(a{i}!)" if param.in_place else "Tensor"
         params.append(f"{SCALAR_TYPES[param.dtype] if param.shape is None else tensor} {python_name(param.name)}")
     if signature.sizes:
         params += ["*", *(f"SymInt? {python_name(size)}=None" for size in signature.sizes)]
-    return f"({', '.join(params)}) -> ({', '.join('Tensor' for _ in signature.new_outputs)})"
+    return f"({', '.join(params)}) -> {results}"
 
 
 def given_sizes(signature: Signature, keywords: dict[str, Any]) -> dict[str, Any]:
@@ -53,7 +55,37 @@ def fake_outputs(signature: Signature, args: Sequence[Any], sizes: dict[str, Any
     ]
 
 
-def register(fusion: Callable[..., Any], signature: Signature, name: str) -> Any:
+def register_backward(fusion: Fusion, operator: Any, name: str) -> None:
+    """One operator serves every choice of gradients, so that a graph from torch.compile's cache finds it defined."""
+    signature = fusion.signature
+
+    def run(of_outputs: autograd.Gradients, needed: Sequence[bool], /, *args: Any, **keywords: Any) -> Any:
+        return autograd.needed_gradients(fusion, args, given_sizes(signature, keywords), of_outputs, needed)
+
+    def run_fake(_: autograd.Gradients, needed: Sequence[bool], /, *args: Any, **__: Any) -> Any:
+        return [x.new_empty(x.shape) for x, is_needed in zip(args, needed, strict=True) if is_needed]
+
+    schema = schema_of(signature, ["Tensor?[] fusec_gradients", "bool[] fusec_needed"], "Tensor[]")
+    backward_operator = torch.library.custom_op(f"{name}_derived_backward", run, mutates_args=(), schema=schema)
+    backward_operator.register_fake(run_fake)
+
+    def setup_context(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
+        autograd.save_arguments(ctx, inputs, keyword_only_inputs or {})
+
+    def backward(context: Any, *of_outputs: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        needed = list(context.needs_input_grad)
+        if all(gradient is None for gradient in of_outputs):
+            return (None,) * len(needed)
+        # A direct call is recorded in turn, for a second derivative.
+        call = run if torch.is_grad_enabled() else backward_operator
+        gradients = call(list(of_outputs), needed, *autograd.saved_arguments(context), **context.sizes)
+        return tuple(autograd.spread(gradients, needed))
+
+    operator.register_autograd(backward, setup_context=setup_context)
+
+
+def register(fusion: Fusion, *rest: Any) -> Any:
+    signature, name = fusion.signature, rest[-1]
     if not signature.tensors:
         raise ValueError(f"{signature.name} has no tensor parameter, from which an operator would take its device")
 
@@ -66,6 +98,9 @@ def register(fusion: Callable[..., Any], signature: Signature, name: str) -> Any
         return as_result(fake_outputs(signature, args, given_sizes(signature, keywords)))
 
     changed = [python_name(param.name) for param in signature.params if param.in_place]
-    operator = torch.library.custom_op(name, run, mutates_args=changed, schema=schema_of(signature))
+    schema = schema_of(signature, [], f"({', '.join('Tensor' for _ in signature.new_outputs)})")
+    operator = torch.library.custom_op(name, run, mutates_args=changed, schema=schema)
     operator.register_fake(run_fake)
+    if not changed:
+        register_backward(fusion, operator, name)
     return operator
