@@ -37,6 +37,7 @@ class Tolerance:
     relative: float
     absolute: float
     has_jumps: bool = False  # and by any amount
+    of_row: float = 0  # a share of each row's root mean square, which rounding a product's operands costs
 
 
 def allowed_error(dtype: torch.dtype, want: Tensor, single_error: Tensor, tolerance: Tolerance) -> Tensor:
@@ -45,6 +46,9 @@ def allowed_error(dtype: torch.dtype, want: Tensor, single_error: Tensor, tolera
     magnitude = want.nan_to_num(0, 0, 0).abs()
     typical = magnitude.mean() * min(ulp, 2.0**-7) * (1 if dtype.itemsize >= 4 else 0.25)
     floor = typical + 8 * single_error.nan_to_num(0, 0, 0).abs().max() + info.smallest_normal * info.eps
+    if tolerance.of_row:
+        spread = magnitude.square().mean(-1, keepdim=True).sqrt()
+        floor = floor + tolerance.of_row * spread.clamp(min=spread.median())
     return (ulp + tolerance.relative) * magnitude + floor + tolerance.absolute
 
 
@@ -66,6 +70,8 @@ def disagreement(got: Tensor, exact: Tensor, single: Tensor, tolerance: Toleranc
         allowed = allowed_error(got.dtype, want, single.double() - exact.double(), tolerance)
         error = torch.where((have == want) | (have.isnan() & want.isnan()), 0, (have - want).abs())
         wrong = ~(error <= allowed)
+        if tolerance.of_row and wrong.sum() <= 1e-4 * got.numel():  # terms that cancel err as the largest row's do
+            wrong &= ~(error <= allowed + tolerance.of_row * want.nan_to_num(0, 0, 0).square().mean(-1).max().sqrt())
         within_a_step = error <= 4 * allowed + want.nan_to_num(0, 0, 0).abs().max() * 2.0**-7
     else:
         want, have = store(exact, got.dtype).long(), got.long()
@@ -90,8 +96,9 @@ class Expected:
     def tolerance(self, name: str, truncates: bool) -> Tolerance:
         code = self.fusion.program.shared + self.fusion.body
         rounds = bool(re.search(r"\b(to|round|floor|ceil|trunc|sign)\(", code))
-        relative, absolute = (float(self.fusion.settings(key).get(name, 0)) for key in ("slack", "absolute"))
-        return Tolerance(rounds or truncates, relative, absolute, name in self.fusion.notes("jumps"))
+        keys = ("slack", "absolute", "row-slack")
+        relative, absolute, of_row = (float(self.fusion.settings(key).get(name, 0)) for key in keys)
+        return Tolerance(rounds or truncates, relative, absolute, name in self.fusion.notes("jumps"), of_row)
 
     def faults(self, results: Sequence[Tensor]) -> list[str]:
         found = []
