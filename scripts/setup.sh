@@ -62,7 +62,8 @@ need_python() {
 
 need_test_tools() {
   need_compiler_packages
-  need_debian clang libclang-rt-dev cmake meson ninja-build pkgconf git dpkg-dev time
+  need_debian clang libclang-rt-dev cmake meson ninja-build pkgconf git dpkg-dev time libpcre2-dev libutf8proc-dev
+  command -v cargo >/dev/null || need_debian cargo-web
   need_cuda
   need_python
 }

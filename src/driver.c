@@ -20,8 +20,10 @@ static const char help[] = "Usage: fusec model.fus -o kernel.cu [options]   writ
                            "       fusec --cpu-flags                        flags that build a .cu on a CPU\n"
                            "\n"
                            "  --arch sm_90           GPU to schedule for (sm_80 or later); may be repeated.\n"
-"                         sm_90a adds Hopper's own instructions\n"
+                           "                         sm_90a adds Hopper's own instructions\n"
                            "  --cubin                also write kernel.cubin, through NVRTC\n"
+                           "  --rust                 also write kernel.rs, bindings for Rust\n"
+                           "  --loader               add to kernel.h functions that load safetensors weights\n"
                            "  --bind N=4096          fix a size or an integer scalar\n"
                            "  -D T=f16               override a const\n"
                            "  --prefix f16_          prefix every exported name\n"
@@ -46,6 +48,8 @@ static const char run_help[] = "Usage: fusec run model.fus [NAME=VALUE]... [-o D
                                "  N=4096 eps=1e-6   a size or a scalar; sizes also follow from arrays and --bind\n"
                                "  x=x.npy           a tensor; or a number, normal(MEAN,STD), uniform(LOW,HIGH),\n"
                                "                    randint(LOW,HIGH) or permutation. One left out is random.\n"
+                               "  --weights FILE    take tensors by name from a .safetensors file, an index of\n"
+                               "                    shards, or a folder with one of those; may be repeated\n"
                                "  --fusion NAME     one of the file's fusions\n"
                                "  --seed 0          for the random tensors\n"
                                "  --device gpu|cpu  for run; by default the GPU if there is one\n"
@@ -74,11 +78,14 @@ enum {
   FLAG_EXPLAIN,
   FLAG_FUSION,
   FLAG_HELP,
+  FLAG_LOADER,
   FLAG_PREFIX,
+  FLAG_RUST,
   FLAG_SCHEDULE,
   FLAG_SEED,
   FLAG_TUNING,
   FLAG_VERSION,
+  FLAG_WEIGHTS,
 };
 
 static const struct option long_flags[] = {
@@ -93,11 +100,14 @@ static const struct option long_flags[] = {
     {"explain", optional_argument, NULL, FLAG_EXPLAIN},
     {"fusion", required_argument, NULL, FLAG_FUSION},
     {"help", no_argument, NULL, FLAG_HELP},
+    {"loader", no_argument, NULL, FLAG_LOADER},
     {"prefix", required_argument, NULL, FLAG_PREFIX},
+    {"rust", no_argument, NULL, FLAG_RUST},
     {"schedule", required_argument, NULL, FLAG_SCHEDULE},
     {"seed", required_argument, NULL, FLAG_SEED},
     {"tuning", required_argument, NULL, FLAG_TUNING},
     {"version", no_argument, NULL, FLAG_VERSION},
+    {"weights", required_argument, NULL, FLAG_WEIGHTS},
     {0},
 };
 
@@ -231,8 +241,11 @@ static bool takes_flag(Command command, int flag) {
   case FLAG_CUBIN:
   case FLAG_DUMP_AFTER:
   case FLAG_EXPLAIN:
+  case FLAG_LOADER:
+  case FLAG_RUST:
   case FLAG_PREFIX: return command == COMMAND_COMPILE;
   case FLAG_FUSION:
+  case FLAG_WEIGHTS:
   case FLAG_SEED: return command != COMMAND_COMPILE;
   case FLAG_DEVICE: return command == COMMAND_RUN;
   case 'o': return command != COMMAND_BENCH;
@@ -271,6 +284,9 @@ static int apply_flag(Options *options, int flag, const Invocation *invocation) 
   case FLAG_BATCH_INVARIANT: options->passes.batch_invariant = true; return GO_ON;
   case FLAG_CHECK: options->only_checks = true; return GO_ON;
   case FLAG_CUBIN: options->wants_cubin = true; return GO_ON;
+  case FLAG_RUST: options->wants_rust = true; return GO_ON;
+  case FLAG_LOADER: options->wants_loader = true; return GO_ON;
+  case FLAG_WEIGHTS: PUSH(options->arena, &options->run.weights, optarg); return GO_ON;
   case FLAG_DUMP_AFTER:
     options->passes.dump_after = optarg;
     if (is_pass_name(optarg)) return GO_ON;
@@ -318,7 +334,8 @@ static int run_program(Arena *arena, const Invocation *invocation) {
   if (!options.input) return REFUSE("no input file; see fusec --help");
   if (options.command != COMMAND_COMPILE) return run_on_device(&options);
   bool prints = options.explanation || options.passes.dump_after;
-  bool needs_files = options.only_checks || options.wants_cubin || options.depfile.is_wanted;
+  bool needs_files = options.only_checks || options.wants_cubin || options.wants_rust || options.wants_loader ||
+                     options.depfile.is_wanted;
   if (!options.output && (needs_files || !prints)) return REFUSE("no output file; name one with -o kernel.cu");
   if (!options.depfile.is_wanted && (options.depfile.targets.count || options.depfile.has_phony_targets))
     return REFUSE("-MT, -MQ and -MP need -MD or -MF");

@@ -1,7 +1,7 @@
 """Matches a call's arguments with a fusion's parameters, and checks them."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -12,21 +12,21 @@ from fusec.signature import Param, Signature
 from fusec.view import DTYPE_NAMES, View, device_name
 
 
-def by_name(signature: Signature, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Beside the parameters, keywords may name sizes and outputs. None stands for leaving one of those out."""
-    params = [param.name for param in signature.params]
+def by_name(signature: Signature, args: Sequence[Any], keywords: Mapping[str, Any], stored: Collection[str]) -> dict[str, Any]:
+    """Beside the parameters, keywords may name sizes, outputs and `stored` weights. None leaves one of those out."""
+    params = [param.name for param in signature.params if param.name not in stored]
     if len(args) > len(params):
         raise TypeError(f"{signature} takes {len(params)} arguments, not {len(args)}")
     given = dict(zip(params, args, strict=False))
     for name, value in keywords.items():
         if name in given:
             raise TypeError(f"{signature} got '{name}' twice")
-        if name not in (*params, *signature.sizes, *(output.name for output in signature.new_outputs), "like"):
+        if name not in (*params, *stored, *signature.sizes, *(output.name for output in signature.new_outputs), "like"):
             raise TypeError(f"{signature} has no argument '{name}'")
         if value is not None:
             given[name] = value
     if missing := [name for name in params if name not in given]:
-        raise TypeError(f"{signature} is missing '{missing[0]}'")
+        raise TypeError(f"{signature} is missing '{missing[0]}'{', which the weights lack too' * bool(stored)}")
     return given
 
 

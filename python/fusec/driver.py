@@ -53,3 +53,11 @@ def current(device: int | None) -> Iterator[None]:
 def wait_for_default_stream(device: int) -> None:
     with current(device):
         call("cuStreamSynchronize", None)
+
+
+def upload(device: int, to: int, source: int, size: int, stream: int) -> None:
+    """In `stream`, where earlier work may still use that memory. It waits, so every stream then sees the copy."""
+    pointer = ctypes.c_void_p
+    with current(device):
+        call("cuMemcpyHtoDAsync_v2", pointer(to), pointer(source), ctypes.c_size_t(size), pointer(stream))
+        call("cuStreamSynchronize", pointer(stream))

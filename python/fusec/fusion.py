@@ -1,5 +1,6 @@
 """A fusion as a Python function."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -9,6 +10,7 @@ from fusec.launcher import Launcher, Plan
 from fusec.signature import Signature
 from fusec.sizes import infer_sizes
 from fusec.view import DTYPE_NAMES, Device
+from fusec.weights import Weights
 
 WORKSPACE_ALIGNMENT = 256
 Items = tuple[tuple[str, Any], ...]
@@ -18,26 +20,31 @@ class Fusion:
     """Takes the fusion's parameters, by position or name, and returns its output, or a tuple of its outputs.
 
     Further keywords give a size (`N=4096`), an array to hold an output (`y=buffer`), or an array whose library and
-    device the call should use (`like=x`).
+    device the call should use (`like=x`). Parameters that the weights hold have no position.
     """
 
-    def __init__(self, program: Program, signature: Signature) -> None:
+    def __init__(self, program: Program, signature: Signature, weights: Weights) -> None:
         self.signature = signature
+        self._weights = weights
+        self._stored = {param.name: param for param in signature.tensors if param.name in weights}
+        for param in self._stored.values():
+            weights.find(param)
         self._program = program
         self._launcher = functools.cache(self._make_launcher)
         self._plan = functools.lru_cache(maxsize=1024)(self._make_plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fusion, (self._program, self.signature)
+        return Fusion, (self._program, self.signature, self._weights)
 
     def __repr__(self) -> str:
         return f"<fusion {self.signature}>"
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         signature = self.signature
-        given = arguments.by_name(signature, args, keywords)
+        given = arguments.by_name(signature, args, keywords, self._stored)
         scalars = arguments.scalars_of(signature, given)
         library = arguments.leading_library(signature, given)
+        given |= {name: self._weights.array(param, library) for name, param in self._stored.items() if name not in given}
         written = [output.name for output in signature.outputs if output.name in given]
         if library.is_immutable:
             given |= {name: library.contiguous_copy(given[name]) for name in written}
@@ -67,7 +74,8 @@ class Fusion:
         """
         from fusec.torch_op import register
 
-        return register(self, self.signature, name or f"fusec::{self.signature.name}")
+        params = tuple(param for param in self.signature.params if param.name not in self._stored)
+        return register(self, dataclasses.replace(self.signature, params=params), name or f"fusec::{self.signature.name}")
 
     def _make_launcher(self, device: Device) -> Launcher:
         library = self._program.library(None if device is None else driver.architecture(device))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fusec.build import Program
 from fusec.fusion import Fusion
+from fusec.weights import Weights
 
 PathLike = str | os.PathLike[str]
 
@@ -13,8 +14,8 @@ PathLike = str | os.PathLike[str]
 class Module:
     """Has each fusion as an attribute, and under its name in `[]`."""
 
-    def __init__(self, program: Program) -> None:
-        vars(self).update({name: Fusion(program, signature) for name, signature in program.signatures.items()})
+    def __init__(self, program: Program, weights: Weights) -> None:
+        vars(self).update({name: Fusion(program, each, weights) for name, each in program.signatures.items()})
 
     def __getattr__(self, name: str) -> Fusion:
         raise AttributeError(f"there is no fusion '{name}'; the file has {', '.join(self)}")
@@ -33,13 +34,14 @@ class Module:
 def load(
     path: PathLike,
     *,
+    weights: PathLike | Iterable[PathLike] | None = None,
     bind: Mapping[str, int] | None = None,
     define: Mapping[str, object] | None = None,
     import_dirs: Iterable[PathLike] = (),
     tuning: PathLike | None = None,
     flags: Iterable[str] = (),
 ) -> Module:
-    """Compiles a file. The keywords stand for `--bind`, `-D`, `-I`, `--tuning` and any further flags.
+    """Compiles a file. The keywords stand for `--weights`, `--bind`, `-D`, `-I`, `--tuning` and further flags.
 
     The generated code is built for a device when a fusion is first called there.
     """
@@ -52,4 +54,5 @@ def load(
         arguments += ["-I", str(Path(folder).absolute())]
     if tuning is not None:
         arguments += ["--tuning", str(Path(tuning).absolute())]
-    return Module(Program(arguments))
+    files = [weights] if isinstance(weights, str | os.PathLike) else weights or []
+    return Module(Program(arguments), Weights([Path(file).absolute() for file in files]))

@@ -32,6 +32,7 @@ void name_kernels(Unit *unit);
 
 void print_cuda(Text *out, const Unit *unit);
 void print_header(Text *out, const Unit *unit);
+void print_rust_bindings(Text *out, const Unit *unit);
 void print_manifest(Text *out, const Unit *unit);
 void print_explanation(Text *out, const Unit *unit);
 void print_explanation_graph(Text *out, const Unit *unit);

@@ -7,6 +7,7 @@
 #include "cli/depfile.h"
 #include "cli/files.h"
 #include "run/tuning.h"
+#include "weights/loader.h"
 
 static Unit plan_module(const Options *options, const Module *module, const Tuning *tuning) {
   Arena *arena = options->arena;
@@ -59,7 +60,10 @@ static bool add_outputs(const Options *options, const Unit *unit, StringList inp
   bool has_siblings = !is_stream(options->output);
   print_cuda(add_file(arena, files, options->output), unit);
   if (has_siblings) {
-    print_header(add_file(arena, files, beside_output(options, "h")), unit);
+    Text *header = add_file(arena, files, beside_output(options, "h"));
+    print_header(header, unit);
+    if (options->wants_loader) print_weights_loader(header, unit);
+    if (options->wants_rust) print_rust_bindings(add_file(arena, files, beside_output(options, "rs")), unit);
     print_manifest(add_file(arena, files, beside_output(options, "json")), unit);
     if (options->wants_cubin && !add_cubins(options, files, text_string(&files->items[0].content))) return false;
   }

@@ -23,6 +23,7 @@ typedef enum { DEVICE_ANY, DEVICE_GPU, DEVICE_CPU } DeviceChoice;
 // For run, bench and tune.
 typedef struct {
   AssignmentList values;
+  StringList weights; // paths
   const char *fusion; // NULL for all
   DeviceChoice device;
   uint64_t seed;
@@ -36,7 +37,7 @@ typedef struct {
   const char *prefix;
   const char *tuning; // a file's path, or NULL
   ArchList archs;     // ascending
-  bool wants_cubin, only_checks;
+  bool wants_cubin, wants_rust, wants_loader, only_checks;
   Explanation explanation;
   DepfileOptions depfile;
   FrontendOptions frontend;

@@ -37,7 +37,8 @@ static void open_device(Workbench *workbench, bool needs_gpu) {
   if (options->archs.count)
     target->arch = options->archs.items[0];
   else
-    target->arch = workbench->device.driver ? native_arch(env.arena, workbench->device.arch) : default_arch(env.arena, false);
+    target->arch =
+        workbench->device.driver ? native_arch(env.arena, workbench->device.arch) : default_arch(env.arena, false);
   if (!workbench->device.driver && !(target->cpu_flags = cpu_flags(env.arena))) give_up(env.diagnostics);
   workbench->passes = passes_for(options->passes, target->arch);
 }
@@ -49,6 +50,7 @@ static int set_up_and_work(Env env, const Options *options, bool needs_gpu, int 
   Workbench workbench = {.options = options, .env = env, .module = read_module(&frontend, options->input)};
   choose_fusions(&workbench);
   check_names(&workbench);
+  workbench.weights = open_weights(env, options->run.weights);
   if (options->tuning) workbench.tuning = read_tuning(env, options->tuning);
   check_tuned_fusions(&workbench.tuning, &workbench.module);
   open_device(&workbench, needs_gpu);
@@ -68,7 +70,8 @@ int with_workbench(const Options *options, bool needs_gpu, int (*work)(const Wor
 }
 
 Problem problem_for(const Workbench *workbench, const Graph *graph) {
-  return pose_problem(workbench->env, graph, workbench->options->run.values, workbench->options->run.seed);
+  return pose_problem(workbench->env, graph, workbench->options->run.values, workbench->weights,
+                      workbench->options->run.seed);
 }
 
 const char *problem_title(const Problem *problem) {
@@ -80,6 +83,7 @@ StringList files_read(const Workbench *workbench) {
   StringList paths = {0};
   EACH(path, workbench->module.files_read) PUSH(workbench->env.arena, &paths, *path);
   EACH(given, workbench->options->run.values) PUSH(workbench->env.arena, &paths, given->value);
+  EACH(path, workbench->options->run.weights) PUSH(workbench->env.arena, &paths, *path);
   if (workbench->options->tuning) PUSH(workbench->env.arena, &paths, workbench->options->tuning);
   return paths;
 }

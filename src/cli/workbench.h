@@ -12,6 +12,7 @@ typedef struct {
   Module module;
   VEC(const Graph *) fusions; // all, or the one that `--fusion` names
   Tuning tuning;
+  Weights *weights; // NULL without `--weights`
   Device device;
   Target target;
   PassOptions passes;

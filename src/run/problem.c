@@ -148,13 +148,36 @@ static void fill(Env env, const Problem *problem, Operand *operand, const char *
   }
 }
 
-static void load(Env env, Operand *operand, const char *path, EquationList *equations) {
+// Only a model's inputs may be missing from its weights: they come first, and beside real data they are not random.
+static void check_weights_cover(const Graph *graph, AssignmentList given, const Weights *weights) {
+  bool may_be_random = false;
+  EACH(param, graph->params) may_be_random |= (*param)->is_tensor && has_weight(weights, (*param)->name);
+  EACH(value, given) may_be_random &= !names_file(value->value);
+  EACH(each, graph->params) {
+    const Param *param = *each;
+    if (!param->is_tensor) continue;
+    if (has_weight(weights, param->name))
+      may_be_random = false;
+    else if (!may_be_random && !value_given(given, param->name))
+      fail_at(param->location, "the weights have no tensor '%s'; if it is an input, add %s=...", param->name,
+              param->name);
+  }
+}
+
+// Reads it if it is in a file, and adds what its shape says of the sizes.
+static void load(Env env, Operand *operand, const char *text, Weights *weights, EquationList *equations) {
   const Param *param = operand->param;
-  operand->input = read_npy(env, read_whole_file(env, path, SIZE_MAX / 2), param->storage);
+  if (text ? !names_file(text) : !has_weight(weights, param->name)) return;
+  if (text) {
+    operand->input = read_npy(env, read_whole_file(env, text, SIZE_MAX / 2), param->storage);
+    operand->origin = arena_printf(env.arena, "'%s'", text);
+  } else {
+    operand->input = read_weight(env, weights, param, &operand->origin);
+  }
   const Extents *extents = &operand->input.extents;
   if (extents->rank != param->rank)
-    fail_at(param->location, "'%s' has %d dimension%s, but '%s' has the shape %s", param->name, param->rank,
-            param->rank == 1 ? "" : "s", path, extents_text(env.arena, extents));
+    fail_at(param->location, "'%s' has %d dimension%s, but %s has the shape %s", param->name, param->rank,
+            param->rank == 1 ? "" : "s", operand->origin, extents_text(env.arena, extents));
   for (int d = 0; d < param->rank; d++) PUSH(env.arena, equations, (Equation){param->shape[d], extents->at[d]});
 }
 
@@ -177,7 +200,7 @@ static void check_requirements(Problem *problem) {
 }
 
 // Sets the operand's extents and strides, or holds those of its file to them.
-static void measure(Env env, Problem *problem, Operand *operand, const char *path) {
+static void measure(Env env, Problem *problem, Operand *operand) {
   const Param *param = operand->param;
   Extents extents = {.rank = param->rank};
   for (int d = 0; d < param->rank; d++) {
@@ -186,8 +209,9 @@ static void measure(Env env, Problem *problem, Operand *operand, const char *pat
   }
   Array *input = &operand->input;
   if (input->data && memcmp(extents.at, input->extents.at, sizeof extents.at) != 0)
-    fail_at(param->location, "'%s' has the shape %s, with %s, but '%s' has %s", param->name,
-            extents_text(env.arena, &extents), sizes_text(problem), path, extents_text(env.arena, &input->extents));
+    fail_at(param->location, "'%s' has the shape %s%s%s, but %s has %s", param->name, extents_text(env.arena, &extents),
+            *sizes_text(problem) ? ", with " : "", sizes_text(problem), operand->origin,
+            extents_text(env.arena, &input->extents));
   if (!count_elements(&extents, &input->count))
     fail_at(param->location, "'%s' is too large or has a negative extent, with %s", param->name, sizes_text(problem));
   input->type = param->storage;
@@ -200,7 +224,8 @@ static void measure(Env env, Problem *problem, Operand *operand, const char *pat
   }
 }
 
-Problem pose_problem(Env env, const Graph *graph, AssignmentList given, uint64_t seed) {
+Problem pose_problem(Env env, const Graph *graph, AssignmentList given, Weights *weights, uint64_t seed) {
+  if (weights) check_weights_cover(graph, given, weights);
   Problem problem = {.graph = graph, .values = {.arena = env.arena}};
   EquationList equations = {0};
   ExprList variables = host_variables(graph);
@@ -213,14 +238,13 @@ Problem pose_problem(Env env, const Graph *graph, AssignmentList given, uint64_t
     const Param *param = params.items[i];
     if (!param->is_tensor) continue;
     Operand operand = {.param = param, .is_output = param->is_in_place || i >= graph->params.count};
-    const char *text = i < graph->params.count ? value_given(given, param->name) : NULL;
-    if (text && names_file(text)) load(env, &operand, text, &equations);
+    if (i < graph->params.count) load(env, &operand, value_given(given, param->name), weights, &equations);
     PUSH(env.arena, &problem.operands, operand);
   }
   infer_sizes(graph, equations, &problem.values);
   require_all_values(env, &problem);
   check_requirements(&problem);
-  EACH(operand, problem.operands) measure(env, &problem, operand, value_given(given, operand->param->name));
+  EACH(operand, problem.operands) measure(env, &problem, operand);
   EACH(operand, problem.operands) {
     if (operand->input.data || (operand->is_output && !operand->param->is_in_place)) continue;
     operand->input.data = arena_alloc(env.arena, array_bytes(&operand->input));

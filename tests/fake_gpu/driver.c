@@ -17,6 +17,7 @@ static int release(void *memory) {
 }
 
 int cuInit(unsigned flags) { return *getenv("FAKE_GPU_ARCH") ? 0 : INVALID_VALUE; }
+int cuGetExportTable(const void **table, const void *id) { return INVALID_VALUE; } // NVRTC asks for its cache
 int cuGetErrorString(int status, const char **text) { return *text = "no device", 0; }
 int cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char *name, int length, int device) { return strncpy(name, "Fake GPU", length), 0; }
