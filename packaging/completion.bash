@@ -14,7 +14,7 @@ _fusec() {
     mapfile -t COMPREPLY < <(compgen -d -- "$word")
     return
     ;;
-  -o | -MF | --tuning)
+  -o | -MF | --tuning | --weights)
     mapfile -t COMPREPLY < <(compgen -f -- "$word")
     return
     ;;

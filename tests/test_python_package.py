@@ -49,7 +49,7 @@ class OnlyDLPack:
 def test_result_is_the_callers_kind_of_array(module, x, w, kind):
     y = module.rms_norm(x, w, eps=0.5)
     assert isinstance(y, kind)
-    np.testing.assert_allclose(np.from_dlpack(y), rms_norm(np.from_dlpack(x), W, 0.5), rtol=1e-5)
+    np.testing.assert_allclose(y.tolist() or X[:0], rms_norm(np.from_dlpack(x), W, 0.5), rtol=1e-5)
 
 
 @pytest.mark.parametrize("start", [0, 2, -1, 9])

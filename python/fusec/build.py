@@ -118,14 +118,22 @@ class Program:
                 self._libraries[arch] = ctypes.CDLL(str(self._build(arch)))
             return self._libraries[arch]
 
+    def with_flags(self, *flags: str) -> "Program":
+        """The same source under further flags."""
+        self._check_unchanged()
+        return Program([*self._arguments, *flags])
+
     def _build(self, arch: str | None) -> Path:
         if arch is None:
             return build_for_emulator(self._default_code, self._fusec)
         if arch == DEFAULT_ARCH:
             return build_for_gpu(self._default_code, arch)
+        self._check_unchanged()
+        return build_for_gpu(self._generate(arch)[0], arch)
+
+    def _check_unchanged(self) -> None:
         if self._generate(DEFAULT_ARCH)[0] != self._default_code:
             raise CompileError(f"{self._arguments[0]} has changed since it was loaded; load it again")
-        return build_for_gpu(self._generate(arch)[0], arch)
 
     def _generate(self, arch: str) -> tuple[str, dict[str, Signature]]:
         with tempfile.TemporaryDirectory() as folder:

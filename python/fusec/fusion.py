@@ -1,6 +1,5 @@
 """A fusion as a Python function."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -23,28 +22,38 @@ class Fusion:
     device the call should use (`like=x`). Parameters that the weights hold have no position.
     """
 
-    def __init__(self, program: Program, signature: Signature, weights: Weights) -> None:
+    def __init__(self, program: Program, signature: Signature, weights: Weights | None = None) -> None:
         self.signature = signature
-        self._weights = weights
+        self._weights = weights = weights or Weights([])
         self._stored = {param.name: param for param in signature.tensors if param.name in weights}
         for param in self._stored.values():
             weights.find(param)
-        self._program = program
+        self.program = program
         self._launcher = functools.cache(self._make_launcher)
         self._plan = functools.lru_cache(maxsize=1024)(self._make_plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fusion, (self._program, self.signature, self._weights)
+        return Fusion, (self.program, self.signature, self._weights)
 
     def __repr__(self) -> str:
         return f"<fusion {self.signature}>"
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        given = arguments.by_name(self.signature, args, keywords, self._stored)
+        if missing := [param for name, param in self._stored.items() if name not in given]:
+            library = arguments.leading_library(self.signature, given)
+            given |= {param.name: self._weights.array(param, library) for param in missing}
+        if any(getattr(value, "requires_grad", False) for value in given.values()):
+            from fusec.autograd import launch_recorded
+
+            return launch_recorded(self, given)
+        return self.launch(given)
+
+    def launch(self, given: dict[str, Any]) -> Any:
+        """A call with every argument by name, which autograd does not record."""
         signature = self.signature
-        given = arguments.by_name(signature, args, keywords, self._stored)
         scalars = arguments.scalars_of(signature, given)
         library = arguments.leading_library(signature, given)
-        given |= {name: self._weights.array(param, library) for name, param in self._stored.items() if name not in given}
         written = [output.name for output in signature.outputs if output.name in given]
         if library.is_immutable:
             given |= {name: library.contiguous_copy(given[name]) for name in written}
@@ -70,15 +79,14 @@ class Fusion:
     def register_torch_op(self, name: str | None = None) -> Any:
         """Defines and returns a PyTorch operator, by default `fusec::<the fusion's name>`, for torch.compile.
 
-        As PyTorch demands, it does not return the tensors that it changes in place.
+        As PyTorch demands, it does not return the tensors that it changes in place. It takes the weights too.
         """
         from fusec.torch_op import register
 
-        params = tuple(param for param in self.signature.params if param.name not in self._stored)
-        return register(self, dataclasses.replace(self.signature, params=params), name or f"fusec::{self.signature.name}")
+        return register(Fusion(self.program, self.signature), name or f"fusec::{self.signature.name}")
 
     def _make_launcher(self, device: Device) -> Launcher:
-        library = self._program.library(None if device is None else driver.architecture(device))
+        library = self.program.library(None if device is None else driver.architecture(device))
         return Launcher(library, self.signature, device)
 
     def _make_plan(self, device: Device, shapes: Items, integers: Items) -> Plan:
