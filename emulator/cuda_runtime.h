@@ -13,6 +13,7 @@
 #define __host__
 #define __forceinline__ inline
 #define __noinline__
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
@@ -21,5 +22,6 @@
 #include "emulator_mail.h"
 #include "emulator_memory.h"
 #include "emulator_sync.h"
+#include "emulator_tensor_cores.h"
 
 #endif

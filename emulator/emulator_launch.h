@@ -153,6 +153,11 @@ inline void release(Launch &launch) {
   for (int i = 0; i < launch.variable_count; i++)
     for (char *copy : launch.variables[i].copies) free(copy);
   if (launch.stacks) munmap(launch.stacks, thread_count(launch) * stack_bytes);
+  for (size_t i = 0; launch.threads && i < thread_count(launch); i++) {
+    free(launch.threads[i].chunks.items);
+    free(launch.threads[i].products.items);
+  }
+  free(launch.chunks.items);
   free(launch.fibers);
   free((void *)launch.runnable);
   free(launch.threads);
@@ -190,6 +195,7 @@ inline void run_cluster(Launch &launch, uint3 index, dim3 cluster) {
   launch.current = nullptr;
   wake(launch, launch.threads, launch.live, [&](Thread &thread) {
     thread.fiber = nullptr;
+    thread.chunks.count = thread.products.count = launch.chunks.count = 0;
     thread.arrivals = thread.waits = 0;
     thread.follows_predecessor = !launch.is_dependent;
     thread.warp->live |= 1U << thread.lane;

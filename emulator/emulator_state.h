@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 
 #include "cuda_runtime_api.h"
@@ -33,6 +34,46 @@ enum class Order { forward, reverse, shuffled };
 enum class State { runnable, converging, in_warp, at_block_barrier, at_cluster_barrier, at_mailbox, exited };
 enum class WarpOperation { sync, shuffle, ballot };
 
+// All zeros is an empty one.
+template <class T> struct Queue {
+  T *items;
+  size_t count, capacity;
+
+  void push(const T &item) {
+    if (count == capacity) {
+      capacity = 2 * capacity + 16;
+      T *grown = (T *)realloc(items, capacity * sizeof(T));
+      if (!grown) abort();
+      items = grown;
+    }
+    items[count++] = item;
+  }
+  template <class Predicate> void remove_if(Predicate is_done) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++)
+      if (!is_done(items[i])) items[kept++] = items[i];
+    count = kept;
+  }
+};
+
+// Bytes on their way to shared memory. They land when their group or their barrier is waited for.
+struct Chunk {
+  char *target;
+  char bytes[16];
+  int group;
+  const void *barrier;
+};
+
+// A thread's part of a `wgmma`.
+struct StartedProduct {
+  void (*finish)(StartedProduct &product);
+  void *sums;
+  int columns, group;
+  unsigned long long left, right; // descriptors; the left one is 0 where that operand came from registers
+  unsigned rows[2][8];
+  bool is_left_transposed, is_right_transposed, adds;
+};
+
 struct Block;
 struct Warp;
 
@@ -51,6 +92,11 @@ struct Thread {
   unsigned mask;
   int source;
   unsigned long long sent, received;
+  // Of the tensor cores and their copies.
+  unsigned shown[2][6];
+  int exchanges, chunk_groups, product_groups;
+  Queue<Chunk> chunks;
+  Queue<StartedProduct> products;
 };
 
 struct Warp {
@@ -96,6 +142,7 @@ struct Launch {
   int fiber_count;
   char *stacks;
 
+  Queue<Chunk> chunks; // that barriers count
   Variable variables[max_variables];
   int variable_count;
   size_t static_bytes, dynamic_bytes, dynamic_limit;

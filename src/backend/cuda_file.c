@@ -5,6 +5,7 @@
 #include "backend/launcher.h"
 #include "backend/outline.h"
 #include "backend/signature.h"
+#include "backend/wgmma_text.h"
 #include "support/version.h"
 
 static bool launches(const Variant *variant, const Kernel *kernel) {
@@ -31,6 +32,10 @@ static void print_when_it_runs(Text *out, const Plan *plan, const Kernel *kernel
 
 static void print_kernels(Text *out, const Unit *unit, const Plan *plan) {
   const char *place = place_for_c(out->arena, plan->graph->location);
+  if (uses_wgmma(plan))
+    text_line(out,
+              "#if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)\n"
+              "#error \"these kernels are for sm_90a: build with -gencode arch=compute_90a,code=sm_90a\"\n#endif\n");
   EACH(kernel, plan->kernels) {
     text_line(out, "// %s (%s): %s.", plan->graph->name, place, (*kernel)->summary);
     print_when_it_runs(out, plan, *kernel);
@@ -44,7 +49,8 @@ static void print_placeholder(Text *out, const Unit *unit, const Kernel *kernel)
   Text types = {.arena = out->arena};
   EACH(param, kernel->params) {
     text_join(&types, ", ", param->is_pointer && !param->is_written ? "const " : "");
-    text_printf(&types, "%s%s", device_type(param->is_pointer ? param->pointee : param->variable->type),
+    const char *type = device_type(param->is_pointer ? param->pointee : param->variable->type);
+    text_printf(&types, "%s%s", param->is_tensor_map ? "const __grid_constant__ TensorMap" : type,
                 param->is_pointer ? " *" : "");
   }
   text_code(out, "extern \"C\" __global__ void %s(%s) {}", (char *)map_get(&unit->symbols, kernel),
@@ -91,6 +97,7 @@ static void print_device_code(Text *out, const Unit *unit) {
   }
   text_line(out, "namespace " FUSEC_NAMESPACE " {\n");
   print_device_helpers(out, text_string(&kernels));
+  print_wgmma_instructions(out, unit);
   text_line(out, "%s} // namespace " FUSEC_NAMESPACE "\n", text_string(&kernels));
 }
 

@@ -42,6 +42,7 @@ static void print_step(Text *out, Outline *outline, const Step *step) {
     print_expr_fact(out, outline, "depth", step->product->depth);
   }
   print_expr_fact(out, outline, "bytes", step->bytes_moved);
+  if (step->prediction) print_fact(out, "predicted", step->prediction);
 }
 
 static void print_variant(Text *out, const Unit *unit, Outline *outline, const Variant *variant) {

@@ -64,12 +64,17 @@ static const char *fetch_text(Printer *printer, const Expr *fetch) {
   return arena_printf(printer->arena, "fetch(%s, %s, %s)", pointer, offset, code(printer, fetch->args[2]));
 }
 
+static const char *call_text(Printer *printer, const Stmt *statement);
+
 static const char *spell(void *context, const Expr *e) {
   Printer *printer = context;
   if (e->op == OP_VAR) return map_get(&printer->names, e);
   if (e->op == OP_SELECT && computes_both(e))
     return arena_printf(printer->arena, "choose<%s>(%s, %s, %s)", device_type(e->type), code(printer, e->args[0]),
                         code(printer, e->args[1]), code(printer, e->args[2]));
+  if (e->op == OP_HELPER)
+    return call_text(printer,
+                     &(Stmt){.call = (Call)e->field, .storage = e->storage, .operands = {e->args, e->count, 0}});
   if (e->op == OP_FETCH) return fetch_text(printer, e);
   if (e->op != OP_ELEMENT && e->op != OP_RESULT) return NULL;
   Text text = {.arena = printer->arena};
@@ -134,6 +139,8 @@ static const char *call_text(Printer *printer, const Stmt *statement) {
       text_printf(&text, "%c", *c);
     else if (*++c == 't')
       text_printf(&text, "%s", code(printer, statement->target));
+    else if (*c == 'S')
+      text_printf(&text, "%s", device_type(statement->storage));
     else if (*c == 'T')
       text_printf(&text, "%s",
                   operands[0]->op == OP_VAR ? (const char *)map_get(&printer->pointees, operands[0])
@@ -217,6 +224,7 @@ void print_kernel(Text *out, const Kernel *kernel, const char *symbol) {
   EACH(param, kernel->params) {
     const char *name = declare(&printer, &scope, param->variable, param->variable->var->name);
     const char *type = device_type(param->is_pointer ? param->pointee : param->variable->type);
+    if (param->is_tensor_map) type = "const __grid_constant__ TensorMap";
     map_put(&printer.pointees, param->variable, (void *)type);
     const char *text = !param->is_pointer ? arena_printf(out->arena, "%s %s", type, name)
                                           : arena_printf(out->arena, "%s%s *%s%s", param->is_written ? "" : "const ",

@@ -81,9 +81,25 @@ static Text open_call(Scope *scope, const char *function, const Step *step) {
   return call;
 }
 
+// Prints the making of a tensor map, and gives its name.
+static const char *encoded_map(Scope *scope, const char *address, const TensorMap *map) {
+  const char *extents = host_list(scope, COUNT_OF(map->extents), map->extents);
+  const char *strides = host_list(scope, COUNT_OF(map->strides), map->strides);
+  const char *name = claim_name(&scope->names, "map");
+  text_line(scope->out, "TensorMap %s;", name);
+  text_code(scope->out, "if (int status = encode_map(%s, {%s, %d, %s, %s, %d})) return status;", name, address,
+            map->element_bytes, extents, strides, map->lines);
+  return name;
+}
+
 static const char *kernel_call(Scope *scope, const Step *step) {
   Text call = open_call(scope, "launch", step);
-  for (int i = 0; i < step->arguments.count; i++) text_join(&call, ", ", host_expr(scope, argument_of(step, i)));
+  const TensorMap *map = step->maps.items;
+  for (int i = 0; i < step->arguments.count; i++) {
+    const char *argument = host_expr(scope, argument_of(step, i));
+    text_join(&call, ", ",
+              step->kernel->params.items[i].is_tensor_map ? encoded_map(scope, argument, map++) : argument);
+  }
   return arena_printf(call.arena, "%s)", text_string(&call));
 }
 

@@ -3,8 +3,6 @@
 #include "backend/outline.h"
 #include "backend/signature.h"
 
-enum { FORMAT = 1 };
-
 typedef struct {
   const Unit *unit;
   Outline outline;
@@ -44,6 +42,19 @@ static void write_argument(Writer *w, cJSON *entry, const KernelParam *param, Ex
   add_expr(w, entry, "value", without_final_conversion(value, type));
 }
 
+static void write_tensor_map(Writer *w, cJSON *entry, const TensorMap *map, Expr *address) {
+  enum { SWIZZLE_BYTES = 128 };
+  cJSON_AddStringToObject(entry, "type", "tensor_map");
+  add_expr(w, entry, "value", address);
+  cJSON_AddNumberToObject(entry, "element_bytes", map->element_bytes);
+  cJSON *extents = cJSON_AddArrayToObject(entry, "extents"), *strides = cJSON_AddArrayToObject(entry, "strides");
+  for (int d = 0; d < COUNT_OF(map->extents); d++) append_string(extents, outline_expr(&w->outline, map->extents[d]));
+  for (int d = 0; d < COUNT_OF(map->strides); d++) append_string(strides, outline_expr(&w->outline, map->strides[d]));
+  const int box[] = {SWIZZLE_BYTES / map->element_bytes, map->lines, 1};
+  cJSON_AddItemToObject(entry, "box", cJSON_CreateIntArray(box, COUNT_OF(box)));
+  cJSON_AddNumberToObject(entry, "swizzle_bytes", SWIZZLE_BYTES);
+}
+
 static void write_kernel_launch(Writer *w, cJSON *entry, const Step *step) {
   cJSON_AddStringToObject(entry, "kind", "kernel");
   cJSON_AddStringToObject(entry, "kernel", map_get(&w->unit->symbols, step->kernel));
@@ -55,8 +66,14 @@ static void write_kernel_launch(Writer *w, cJSON *entry, const Step *step) {
   cJSON_AddBoolToObject(attributes, "programmatic_stream_serialization", step->is_dependent);
   cJSON_AddBoolToObject(attributes, "non_portable_cluster_size", step->has_large_clusters);
   cJSON *arguments = cJSON_AddArrayToObject(entry, "args");
-  for (int i = 0; i < step->arguments.count; i++)
-    write_argument(w, append_object(arguments), &step->kernel->params.items[i], step->arguments.items[i]);
+  const TensorMap *map = step->maps.items;
+  for (int i = 0; i < step->arguments.count; i++) {
+    const KernelParam *param = &step->kernel->params.items[i];
+    if (param->is_tensor_map)
+      write_tensor_map(w, append_object(arguments), map++, step->arguments.items[i]);
+    else
+      write_argument(w, append_object(arguments), param, step->arguments.items[i]);
+  }
 }
 
 static void add_matrix(Writer *w, cJSON *product, const char *key, const Matrix *matrix) {
@@ -122,9 +139,19 @@ static void write_plan(Writer *w, cJSON *entry, const Plan *plan) {
   }
 }
 
+// The oldest that can say all of it, so that hosts which know only that one keep working.
+static int format_of(const Unit *unit) {
+  EACH(fusion, unit->fusions) {
+    EACH(plan, fusion->plans) {
+      if (plan_has_tensor_maps(*plan)) return 2;
+    }
+  }
+  return 1;
+}
+
 void print_manifest(Text *out, const Unit *unit) {
   cJSON *root = cJSON_CreateObject();
-  cJSON_AddNumberToObject(root, "format", FORMAT);
+  cJSON_AddNumberToObject(root, "format", format_of(unit));
   cJSON_AddStringToObject(root, "arch", unit->archs.items[0].name);
   cJSON *archs = unit->archs.count > 1 ? cJSON_AddArrayToObject(root, "archs") : NULL;
   cJSON *fusions = cJSON_AddArrayToObject(root, "fusions");

@@ -13,6 +13,12 @@ Expr *expr_element(Pool *pool, Array *array, int count, Expr **indices) {
                                   .args = indices});
 }
 
+Expr *expr_helper(Call call, Type type, Type storage, int count, Expr **operands) {
+  Expr helper = {
+      .op = OP_HELPER, .type = type, .storage = storage, .field = (int)call, .count = count, .args = operands};
+  return expr_intern(operands[0]->pool, helper);
+}
+
 // `twins` maps the first kernel's variables and arrays to the second's.
 static bool exprs_are_alike(const Expr *a, const Expr *b, const Map *twins) {
   if (!a || !b || a->op == OP_CONST) return a == b;
@@ -36,7 +42,8 @@ static bool blocks_are_alike(const Block *first, const Block *second, Map *twins
   if (first->statements.count != second->statements.count) return false;
   for (int i = 0; i < first->statements.count; i++) {
     const Stmt *a = &first->statements.items[i], *b = &second->statements.items[i];
-    if (a->kind != b->kind || a->call != b->call || a->operands.count != b->operands.count) return false;
+    if (a->kind != b->kind || a->call != b->call || a->storage != b->storage || a->operands.count != b->operands.count)
+      return false;
     if (a->array && !arrays_are_alike(a->array, b->array)) return false;
     if (a->array) map_put(twins, a->array, b->array);
     bool declares = a->target && a->kind != STMT_ASSIGN && a->kind != STMT_CALL;
@@ -57,7 +64,7 @@ bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second) 
   for (int i = 0; i < first->params.count; i++) {
     const KernelParam *a = &first->params.items[i], *b = &second->params.items[i];
     if (a->variable->type != b->variable->type || a->is_pointer != b->is_pointer || a->is_written != b->is_written ||
-        a->may_alias != b->may_alias || a->pointee != b->pointee)
+        a->may_alias != b->may_alias || a->is_tensor_map != b->is_tensor_map || a->pointee != b->pointee)
       return false;
     map_put(&twins, a->variable, b->variable);
   }

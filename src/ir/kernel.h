@@ -47,6 +47,7 @@ typedef enum {
 typedef struct {
   StmtKind kind;
   Call call;
+  Type storage; // of a call that names a type
   Expr *target; // a variable, or an OP_ELEMENT, which may leave out its last indices
   ExprList operands;
   Array *array;
@@ -61,6 +62,8 @@ struct Block {
 
 static inline Array *array_of(const Expr *element) { return (Array *)element->node; }
 Expr *expr_element(Pool *pool, Array *array, int count, Expr **indices);
+
+Expr *expr_helper(Call call, Type type, Type storage, int count, Expr **operands);
 
 // Whether they differ in nothing but names.
 bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second);

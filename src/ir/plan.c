@@ -9,6 +9,15 @@ bool plan_has_product(const Plan *plan) {
   return false;
 }
 
+bool plan_has_tensor_maps(const Plan *plan) {
+  EACH(kernel, plan->kernels) {
+    EACH(param, (*kernel)->params) {
+      if (param->is_tensor_map) return true;
+    }
+  }
+  return false;
+}
+
 bool variant_has_large_clusters(const Variant *variant) {
   EACH(step, variant->steps) {
     if (step->has_large_clusters) return true;
@@ -25,6 +34,10 @@ void step_expressions(const Step *step, ExprList *found) {
   if (step->kind == STEP_KERNEL) {
     add_present(found, 3, (Expr *[]){step->blocks, step->threads, step->cluster});
     add_present(found, step->arguments.count, step->arguments.items);
+    EACH(map, step->maps) {
+      add_present(found, COUNT_OF(map->extents), map->extents);
+      add_present(found, COUNT_OF(map->strides), map->strides);
+    }
     return;
   }
   const Product *p = step->product;

@@ -10,7 +10,8 @@ typedef struct Block Block;
 typedef struct {
   Expr *variable; // VAR_LOCAL. Its type is that of the argument: TYPE_INDEX for a pointer.
   bool is_pointer, is_written;
-  bool may_alias; // with another pointer of this kernel
+  bool may_alias;     // with another pointer of this kernel
+  bool is_tensor_map; // its argument is the address, and the step has the rest
   Type pointee;
 } KernelParam;
 
@@ -45,6 +46,13 @@ typedef struct {
   Expr *scratch, *scratch_bytes; // the library's share of the workspace
 } Product;
 
+// What Hopper's copy engine is told of a tensor: three dimensions, the first contiguous. It copies boxes of 128 bytes
+// by `lines`, with the swizzle of 128 bytes.
+typedef struct {
+  int element_bytes, lines;
+  Expr *extents[3], *strides[2]; // the strides are in bytes
+} TensorMap;
+
 typedef enum { STEP_KERNEL, STEP_PRODUCT } StepKind;
 
 // Every expression here is `on_host`.
@@ -57,8 +65,10 @@ typedef struct {
   Expr *threads;           // a 1-D block
   Expr *cluster;           // blocks per cluster, up to 16; NULL without clusters. It may turn out to be 1.
   bool has_large_clusters; // they may exceed PORTABLE_CLUSTER
-  bool is_dependent;  // launched with programmatic stream serialisation: the kernel waits for its predecessor itself
-  ExprList arguments; // one per parameter. A pointer's is a VAR_ADDRESS, or VAR_WORKSPACE plus bytes.
+  bool is_dependent;   // launched with programmatic stream serialisation: the kernel waits for its predecessor itself
+  ExprList arguments;  // one per parameter. A pointer's is a VAR_ADDRESS, or VAR_WORKSPACE plus bytes.
+  VEC(TensorMap) maps; // in the order of their parameters
+  const char *prediction; // NULL, or what the cost model expects of it and of the runner-up
   Product *product;
 } Step;
 
@@ -79,6 +89,7 @@ typedef struct {
   VEC(Variant) variants;
 } Plan;
 
+bool plan_has_tensor_maps(const Plan *plan);
 bool plan_has_product(const Plan *plan);
 bool variant_has_large_clusters(const Variant *variant);
 // Appends every expression that the step's launch needs.

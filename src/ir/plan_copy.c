@@ -103,7 +103,13 @@ static void copy_variant(Copier *c, Variant *variant) {
     Expr **sizes[] = {&step->bytes_moved, &step->blocks, &step->threads, &step->cluster};
     for (int i = 0; i < COUNT_OF(sizes); i++) copy_expr(c, sizes[i]);
     copy_text(c, &step->reason);
+    copy_text(c, &step->prediction);
     copy_exprs(c, &step->arguments);
+    COPY_ITEMS(c, step->maps);
+    EACH(map, step->maps) {
+      for (int d = 0; d < COUNT_OF(map->extents); d++) copy_expr(c, &map->extents[d]);
+      for (int d = 0; d < COUNT_OF(map->strides); d++) copy_expr(c, &map->strides[d]);
+    }
     if (step->kernel) step->kernel = map_get(&c->copies, step->kernel);
     if (step->product) step->product = copy_product(c, step->product);
   }

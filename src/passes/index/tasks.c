@@ -24,6 +24,8 @@ void lower_task(KernelBuilder *builder, const Task *task, Block *into) {
   kernel->min_blocks = task->min_blocks;
   kernel->shared_bytes = task->shared_bytes;
   builder->step->threads = expr_index(builder->pool, task->threads);
+  builder->step->cluster = task->cluster > 1 ? expr_index(builder->pool, task->cluster) : NULL;
+  builder->step->prediction = task->prediction;
   builder->step->blocks = task->blocks;
   builder->step->bytes_moved = task->bytes_moved;
   switch (task->kind) {

@@ -1,0 +1,172 @@
+// Fragments: a warp's part of a matrix, in registers. Of 16 rows, lane l holds rows l / 4 and l / 4 + 8, and of every
+// 8 columns the two from l % 4 * 2. Element 4 * n + 2 * h + e of its array is column 8 * n + l % 4 * 2 + e of the h-th
+// of those rows. Packed in pairs, the sums of one product are thus already the left operand of another.
+
+template <class T, int Blocks, int Count> __device__ __forceinline__ void clear(T (&sums)[Blocks][Count]) {
+#pragma unroll
+  for (int i = 0; i < Blocks * Count; i++) sums[i / Count][i % Count] = 0;
+}
+
+template <class A, class B> struct IsSame { static constexpr bool value = false; };
+template <class A> struct IsSame<A, A> { static constexpr bool value = true; };
+
+template <class T> __device__ __forceinline__ int pack_pair(float low, float high) { return T::encode(low, high); }
+
+// a * b + c on two pairs of 16-bit floats, rounded once.
+template <class T> __device__ __forceinline__ int packed_fma(int a, int b, int c) {
+#ifdef FUSEC_EMULATOR
+  const auto half = [=](int i) { return fmaf(T::decode(a, i), T::decode(b, i), T::decode(c, i)); };
+  a = T::encode(half(0), half(1));
+#else
+  if constexpr (IsSame<T, bf16>::value)
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  else
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+#endif
+  return a;
+}
+
+// (bits & mask) | ones. Written as one instruction, which the compiler would make two.
+__device__ __forceinline__ int masked_or(int bits, int mask, int ones) {
+#ifdef FUSEC_EMULATOR
+  bits = (bits & mask) | ones;
+#else
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(ones));
+#endif
+  return bits;
+}
+
+// Loads 16 rows and 32 bytes of depth from a tile of `Lines` lines, as four blocks of 8 rows and 16 bytes. A left
+// operand wants them down and then across, and a right one across and then down. `IsTransposed` says that a line of the
+// tile holds one depth, not one row.
+template <int Lines, bool IsTransposed, bool IsLeft>
+__device__ __forceinline__ void load_blocks(int *words, int tile, int first_row, int step) {
+  const int lane = threadIdx.x % 32, down = IsLeft ? lane / 8 % 2 : lane / 16,
+            across = IsLeft ? lane / 16 : lane / 8 % 2;
+  const int line = IsTransposed ? 16 * step + 8 * across + lane % 8 : (first_row + 8 * down + lane % 8) % Lines;
+  const unsigned chunk = IsTransposed ? first_row / 8 + down : 2 * step + across;
+  const int at = swizzled(tile + (chunk / 8 * Lines + line) * 128, chunk % 8, lane % 8);
+#ifdef FUSEC_EMULATOR
+  fusec_emulator::load_matrices(words, tile_memory(at), IsTransposed);
+#else
+  if constexpr (IsTransposed)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(at)));
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(shared_address(at)));
+#endif
+}
+
+template <int Lines, bool IsTransposed, int Blocks>
+__device__ __forceinline__ void load_left(int (&words)[Blocks][4], int tile, int first_row, int step) {
+#pragma unroll
+  for (int m = 0; m < Blocks; m++) load_blocks<Lines, IsTransposed, true>(words[m], tile, first_row + 16 * m, step);
+}
+
+#define MMA(shape_and_types, sum)                                                                                      \
+  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"           \
+      : sum(sums[0]), sum(sums[1]), sum(sums[2]), sum(sums[3])                                                         \
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right[0]), "r"(right[1]))
+
+// Adds a product of 16 rows, 8 columns and 32 bytes of depth.
+template <class T> __device__ __forceinline__ void mma(Computed<T> *sums, const int *left, const int *right) {
+#ifdef FUSEC_EMULATOR
+  fusec_emulator::mma<sizeof(T)>(sums, left, right, unpack<T>);
+#else
+  if constexpr (IsSame<T, bf16>::value)
+    MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
+  else if constexpr (IsSame<T, f16>::value)
+    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+  else if constexpr (IsSame<T, f8e4m3>::value)
+    MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+  else if constexpr (IsSame<T, f8e5m2>::value)
+    MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
+  else
+    MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+#endif
+}
+
+// Adds one step of 32 bytes of depth. The left operand starts at word `first_word`, and the right one is a tile.
+template <class T, int Lines, bool IsTransposed, int Blocks, int Count, int Words>
+__device__ __forceinline__ void multiply_in_warp(Computed<T> (&sums)[Blocks][Count], const int (&left)[Blocks][Words],
+                                                 int first_word, int tile, int first_column, int step) {
+#pragma unroll
+  for (int i = 0; i < Count; i += 8) {
+    int right[4];
+    load_blocks<Lines, IsTransposed, false>(right, tile, first_column + 2 * i, step);
+#pragma unroll
+    for (int m = 0; m < Blocks; m++) {
+      mma<T>(&sums[m][i], &left[m][first_word], right);
+      if constexpr (Count > 4) mma<T>(&sums[m][i + 4], &left[m][first_word], right + 2);
+    }
+  }
+}
+
+// Raises each row's peak to cover these logits, and turns them into their weights, 2 ** (scale * (logit - peak)).
+// What was summed under the old peak must be multiplied by the row's repair.
+template <int Blocks, int Count>
+__device__ __forceinline__ void weigh(float (&logits)[Blocks][Count], Max<float> (&peaks)[Blocks][2],
+                                      float (&repairs)[Blocks][2], float scale) {
+  float offsets[Blocks][2];
+  bool is_huge = false;
+#pragma unroll
+  for (int row = 0; row < 2 * Blocks; row++) {
+    const int m = row / 2, h = row % 2;
+    const float old = peaks[m][h].value;
+#pragma unroll
+    for (int i = 0; i < Count / 2; i++) peaks[m][h].add(logits[m][i / 2 * 4 + 2 * h + i % 2]);
+    peaks[m][h].merge_lanes(1, 4);
+    offsets[m][h] = peaks[m][h].value == -infinity() ? 0.0f : peaks[m][h].value;
+    repairs[m][h] = ex2(mul(old - offsets[m][h], scale));
+    is_huge |= fabsf(mul(offsets[m][h], scale)) > 256.0f;
+  }
+  // One instruction scales and subtracts, unless the scaled peak would lose too much to rounding.
+  if (is_huge) {
+#pragma unroll
+    for (int i = 0; i < Blocks * Count; i++) logits[i / Count][i % Count] -= offsets[i / Count][i / 2 % 2];
+    clear(offsets);
+  }
+#pragma unroll
+  for (int i = 0; i < Blocks * Count; i++) {
+    float &logit = logits[i / Count][i % Count];
+    logit = ex2(fmaf(logit, scale, mul(offsets[i / Count][i / 2 % 2], -scale)));
+  }
+}
+
+template <int Blocks, int Count>
+__device__ __forceinline__ void repair(float (&sums)[Blocks][Count], const float (&repairs)[Blocks][2]) {
+#pragma unroll
+  for (int i = 0; i < Blocks * Count; i++) sums[i / Count][i % Count] *= repairs[i / Count][i / 2 % 2];
+}
+template <int Blocks>
+__device__ __forceinline__ void repair(Sum<float> (&sums)[Blocks][2], const float (&repairs)[Blocks][2]) {
+#pragma unroll
+  for (int i = 0; i < 2 * Blocks; i++) sums[i / 2][i % 2].value *= repairs[i / 2][i % 2];
+}
+
+// Four lanes hold 32 columns of a row, in pairs. They exchange those, and each stores 8 neighbours.
+template <class T>
+__device__ __forceinline__ void store_across_quad(T *tensor, long long offset, bool wanted, const Computed<T> *values) {
+  unsigned words[4];
+#pragma unroll
+  for (int i = 0; i < 4; i++) words[i] = narrowed<2, T>(values, 2 * i).words[0];
+#pragma unroll
+  for (int bit = 1; bit <= 2; bit++) {
+    const bool is_upper = threadIdx.x & bit;
+#pragma unroll
+    for (int low = 0; low < 4; low++) {
+      if (low & bit) continue;
+      const unsigned received = __shfl_xor_sync(~0u, is_upper ? words[low] : words[low + bit], bit);
+      words[low] = is_upper ? received : words[low];
+      words[low + bit] = is_upper ? words[low + bit] : received;
+    }
+  }
+  if (!wanted) return;
+  if constexpr (sizeof(T) == 2)
+    *piece_at<8>(tensor + offset) = {{words[0], words[1], words[2], words[3]}};
+  else
+    *piece_at<8>(tensor + offset) = {{words[0] | words[1] << 16, words[2] | words[3] << 16}};
+}
