@@ -32,6 +32,7 @@ ELEMENTWISE = """abs neg sign exp exp2 expm1 log log2 log1p sqrt rsqrt reciproca
 floor ceil round trunc isnan isinf isfinite""".split()
 SAME_NAME = """atan2 fmod clamp lerp sum amax amin argmax argmin any all flatten unflatten squeeze unsqueeze transpose
 repeat_interleave roll cat stack split chunk unbind tril triu cumsum topk searchsorted matmul numel narrow""".split()
+FIELDS = "values indices min max eps tiny bits mantissa exponent".split()
 STATISTICS = "mean var std var_mean logsumexp".split()
 FUNCTIONAL = "leaky_relu silu gelu softplus softmax log_softmax layer_norm rms_norm group_norm linear".split()
 
@@ -146,6 +147,32 @@ def as_tensor(x: Any, real: torch.dtype | None, device: str) -> Tensor:
     return torch.full((), x, dtype=real if isinstance(x, float) else None, device=device)
 
 
+def method_or_function(name: str) -> Operation:
+    """`x.f(a)` and `f(x, a)` are one call here, and a method takes more forms of its arguments."""
+
+    def apply(*args: Any, **options: Any) -> Any:
+        is_method = hasattr(Tensor, name) and args and isinstance(args[0], Tensor)
+        return getattr(Tensor if is_method else torch, name)(*args, **options)
+
+    return apply
+
+
+@functools.cache
+def by_name() -> Values:
+    """Every function of PyTorch, as it is. A name means what it does in torch.nn.functional, if it is there."""
+
+    def functions(module: Any, prefix: str = "") -> Values:
+        names = [name for name in dir(module) if not name.startswith("_")]
+        return {prefix + name: getattr(module, name) for name in names if callable(getattr(module, name))}
+
+    table = functions(torch.special) | {name: method_or_function(name) for name in functions(torch) | functions(Tensor)}
+    table |= {name: function for name, function in functions(F).items() if not hasattr(Tensor, name)}
+    table |= functions(F, "F_") | functions(torch.special, "special_") | functions(torch.linalg, "linalg_")
+    table |= {"tuple": tuple, "list": list}
+    fields = {f"op_{name}": operator.attrgetter(name) for name in FIELDS}
+    return {f"fn_{name}": function for name, function in table.items()} | fields
+
+
 def operations(real: torch.dtype | None, device: str) -> Values:
     """The scope in which a translated program runs."""
     tensor = functools.partial(as_tensor, real=real, device=device)
@@ -214,4 +241,4 @@ def operations(real: torch.dtype | None, device: str) -> Values:
         "ones_like": lambda x, dtype=None: full_like(x, 1, dtype),
     }
     functions = {f"fn_{name}": with_synonyms(function) for name, function in table.items()}
-    return DTYPES | SYNTAX | functions | {"op_getitem": getitem, "op_setitem": setitem}
+    return by_name() | DTYPES | SYNTAX | functions | {"op_getitem": getitem, "op_setitem": setitem}
