@@ -54,7 +54,6 @@ BODIES = [
     ("y = x.sum(n)", "must be a constant integer, not the launch-time integer n"),
     ("y = x.sum((0, -2))", "named twice"),
     ("y = x.squeeze()", "needs its 'dim'"),
-    ("y = v.squeeze(0)", "6 is not 1"),
     ("y = v.reshape(4)", "cannot reshape [6] to [4]"),
     ("y = v.reshape(4, -1)", "do not divide evenly"),
     ("y = x.reshape(-1, -1)", "only one extent can be -1"),

@@ -131,13 +131,12 @@ REFUSED = [
     ("y = randn(M, N, 7)", "needs a seed"),
     ("y = rand_like(x)", "needs a seed"),
     ("y = F.dropout(x, 0.1)", "needs a seed"),
-    ("y = F.unfold(x, 1, 1, 1)", "'F.unfold' is not"),
     ("y = torch.range(0, 3)", "includes its end"),
     ("y = np.split(v, 2)[0]", "NumPy"),
     ("y = np.sum(x, ())", "NumPy"),
     ("y = np.exp(x, x)", "NumPy"),
     ("y = x.sigmoid()", "both a def and a method"),
-    ("y = sort(v)", "there is no 'sort'; topk"),
+    ("y = nonzero(v)", "there is no 'nonzero': a shape cannot depend on data"),
 ]
 
 

@@ -18,7 +18,7 @@ typedef enum {
   AST_NAME,          // text
   AST_TUPLE,         // (items)
   AST_LIST,          // [items]
-  AST_COMPREHENSION, // [third for first in second]
+  AST_COMPREHENSION, // [third for first in second], with an `if` for each of the items
   AST_SPREAD,        // *first
   AST_KEYWORD,       // text=first
   AST_SLICE,         // first:second:third, each of which may be NULL
@@ -44,7 +44,8 @@ typedef enum {
 
   AST_IMPORT,    // import "text"
   AST_CONST,     // const text = first
-  AST_DEF,       // def text(items) third; each item is an AST_KEYWORD, whose first is the default or NULL
+  AST_DEF,       // def text(items) third; each item is an AST_KEYWORD, whose first is the default or NULL, or the
+                 // AST_SPREAD `*text`, whose text may be NULL
   AST_FUSION,    // fusion text(items) -> first where second third; each fact is the first of an AST_KEYWORD
   AST_PARAMETER, // text: first second, the type's name and the shape. Either may be NULL.
 } AstKind;
@@ -65,4 +66,6 @@ struct Ast {
 
 // An AST_BLOCK of the file's items.
 Ast *parse_file(Names *names, const Source *source);
+// The same for some whole lines of a file.
+Ast *parse_part(Names *names, Location part);
 Ast *parse_expression(Names *names, const Source *source);

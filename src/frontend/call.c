@@ -2,14 +2,18 @@
 #include <string.h>
 
 #include "frontend/aliases.h"
+#include "frontend/gradients/tape.h"
 #include "frontend/interpret.h"
 #include "frontend/library.h"
 #include "frontend/ops/builtin.h"
+#include "frontend/options.h"
+#include "frontend/prelude.h"
 #include "frontend/writes.h"
 
 typedef struct {
   const char *name;
   bool is_optional, is_variadic, is_keyword_only;
+  const Ast *fallback; // a def's default, or NULL
 } Formal;
 
 typedef VEC(Formal) Signature;
@@ -36,7 +40,7 @@ static Signature *parse_signature(Library *library, const char *text) {
   bool is_keyword_only = false;
   for (size_t length; *text; text += length + (text[length] == ' ')) {
     length = strcspn(text, " ");
-    Formal formal = {NULL, text[length - 1] == '?', text[0] == '*', is_keyword_only};
+    Formal formal = {NULL, text[length - 1] == '?', text[0] == '*', is_keyword_only, NULL};
     int name_length = (int)length - formal.is_optional - formal.is_variadic;
     formal.name = arena_printf(library->arena, "%.*s", name_length, text + formal.is_variadic);
     if (name_length) PUSH(library->arena, signature, formal);
@@ -51,8 +55,14 @@ static const Signature *signature_of(Library *library, Function function) {
   if (signature) return signature;
   if (function.def) {
     signature = NEW(library->arena, Signature);
-    EACH(parameter, function.def->items)
-    PUSH(library->arena, signature, (Formal){.name = (*parameter)->text, .is_optional = (*parameter)->first != NULL});
+    bool is_keyword_only = false;
+    EACH(parameter, function.def->items) {
+      bool is_variadic = (*parameter)->kind == AST_SPREAD;
+      Formal formal = {(*parameter)->text, (*parameter)->first || is_variadic, is_variadic, is_keyword_only,
+                       (*parameter)->first};
+      if (formal.name) PUSH(library->arena, signature, formal);
+      is_keyword_only |= is_variadic;
+    }
   } else {
     signature = parse_signature(library, function.builtin->signature);
   }
@@ -82,7 +92,7 @@ static void match_positional(Context *c, Function function, const Signature *sig
   int used = 0;
   for (; used < signature->count && !signature->items[used].is_keyword_only && used < given.count; used++) {
     int rest = given.count - used;
-    if (signature->items[used].is_variadic && rest > 1) {
+    if (signature->items[used].is_variadic && (rest > 1 || function.def)) {
       slots[used] = tuple_value(c, (ValueList){given.items + used, rest, rest});
       return;
     }
@@ -94,11 +104,12 @@ static void match_positional(Context *c, Function function, const Signature *sig
 }
 
 static void match_keyword(Context *c, Function function, const Signature *signature, Keyword keyword,
-                          const Value **slots) {
+                          const Value **slots, Options *options) {
   const char *name = keyword.node->text;
   int position = find_formal(signature, name);
-  // There is one device, so PyTorch's `device=` says nothing.
-  if (position < 0 && function.builtin && strcmp(name, "device") == 0) return;
+  if (position >= 0 && function.def && signature->items[position].is_variadic) position = -1;
+  bool is_pytorchs = function.builtin || function.def->location.source == c->library->prelude;
+  if (position < 0 && is_pytorchs && take_option(c, options, name, keyword.value)) return;
   if (position >= 0 && !slots[position]) {
     slots[position] = keyword.value;
     return;
@@ -111,15 +122,16 @@ static void match_keyword(Context *c, Function function, const Signature *signat
 }
 
 // One value per parameter, or NULL where an optional one is left out.
-static const Value **match_arguments(Context *c, Function function, const Arguments *arguments) {
+static const Value **match_arguments(Context *c, Function function, const Arguments *arguments, Options *options) {
   const Signature *signature = signature_of(c->library, function);
   spend(c, signature->count * (1 + arguments->keywords.count / 8));
   const Value **slots = NEW_ARRAY(c->arena, const Value *, signature->count);
   match_positional(c, function, signature, arguments->positional, slots);
-  EACH(keyword, arguments->keywords) match_keyword(c, function, signature, *keyword, slots);
+  EACH(keyword, arguments->keywords) match_keyword(c, function, signature, *keyword, slots, options);
   for (int i = 0; i < signature->count; i++) {
     const Formal *formal = &signature->items[i];
     if (!slots[i] && !formal->is_optional) fail(c, "'%s' needs the argument '%s'", function.name, formal->name);
+    if (function.def && formal->is_variadic && !slots[i]) slots[i] = tuple_value(c, (ValueList){0});
     if (function.builtin && formal->is_optional && is_none(slots[i])) slots[i] = NULL;
   }
   return slots;
@@ -130,13 +142,14 @@ static const Value *inline_def(Context *c, const Ast *def, const Value **argumen
     if (frame->function == def) fail(c, "'%s' calls itself; a def is inlined, so it may not recurse", def->text);
   if (c->frame->depth == MAX_INLINE_DEPTH) fail(c, "defs call each other more than %d deep", MAX_INLINE_DEPTH);
   spend(c, 4);
-  for (int i = 0; i < def->items.count && def->location.source != c->library->prelude; i++)
+  const Signature *signature = signature_of(c->library, (Function){.def = def});
+  for (int i = 0; i < signature->count && def->location.source != c->library->prelude; i++)
     if (arguments[i]) arguments[i] = under_new_name(c, arguments[i], false);
   Frame frame = {c->frame, def, c->at, c->frame->depth + 1, .variables = {.arena = c->arena}};
   c->frame = &frame;
-  for (int i = 0; i < def->items.count; i++)
-    if (!arguments[i]) arguments[i] = interpret(c, def->items.items[i]->first);
-  for (int i = 0; i < def->items.count; i++) set_variable(c, def->items.items[i]->text, arguments[i]);
+  for (int i = 0; i < signature->count; i++)
+    if (!arguments[i]) arguments[i] = interpret(c, signature->items[i].fallback);
+  for (int i = 0; i < signature->count; i++) set_variable(c, signature->items[i].name, arguments[i]);
   run_block(c, def->third);
   c->frame = frame.caller;
   c->at = frame.call_site;
@@ -164,6 +177,16 @@ static const Value *update_first_argument(Context *c, Function function, const V
   return target;
 }
 
+// What a gradient rule takes after the result: the arguments that it names, as they are before the call.
+static const Value **rule_arguments(Context *c, const Ast *rule, const Signature *signature, const Value **slots) {
+  const Value **given = NEW_ARRAY(c->arena, const Value *, rule->items.count);
+  for (int i = 1; i < rule->items.count; i++) {
+    int position = position_of(signature, rule->items.items[i]->text);
+    given[i] = position < 0 ? NULL : snapshot(c, slots[position]);
+  }
+  return given;
+}
+
 const Value *interpret_call(Context *c, const Ast *call, int wanted_pieces) {
   Arguments arguments = {0};
   Namespace module = module_of_call(c, call);
@@ -175,14 +198,28 @@ const Value *interpret_call(Context *c, const Ast *call, int wanted_pieces) {
   c->at = call->location;
   const Ast *outer_numpy_call = c->numpy_call;
   if (module == MODULE_NUMPY) c->numpy_call = call;
-  const Value **slots = match_arguments(c, function, &arguments);
+  Options options = {0};
+  const Value **slots = match_arguments(c, function, &arguments, &options);
+  const Ast *rule = gradient_rule(c, function);
+  const Value **given = rule ? rule_arguments(c, rule, signature_of(c->library, function), slots) : NULL;
   const Value *target = function.is_in_place ? slots[0] : NULL;
   const Value *result =
       function.def ? inline_def(c, function.def, slots)
                    : run_builtin(c, function.builtin, (Call){function.name, 0, is_method, slots, wanted_pieces},
                                  signature_of(c->library, function)->count);
+  if (rule) {
+    given[0] = snapshot(c, result);
+    result = with_surrogate(c, result, inline_def(c, rule, given), slots[0]);
+  }
   c->numpy_call = outer_numpy_call;
-  return target ? update_first_argument(c, function, target, result) : result;
+  if (target) result = update_first_argument(c, function, target, result);
+  return apply_options(c, &options, function.name, result);
+}
+
+const Value *call_prelude(Context *c, const char *name, int count, const Value **arguments) {
+  Function function = {.name = name, .def = prelude_def(c->library, intern(&c->library->names, name))};
+  Arguments given = {.positional = {arguments, count, count}};
+  return inline_def(c, function.def, match_arguments(c, function, &given, &(Options){0}));
 }
 
 const Value *apply_operator(Context *c, const char *name, const Value *a, const Value *b) {

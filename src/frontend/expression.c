@@ -1,6 +1,7 @@
 // Expressions. Operators are built-in functions, except those that Python does not evaluate eagerly.
 #include "frontend/interpret.h"
 #include "frontend/ops/builtin.h"
+#include "frontend/options.h"
 
 void descend(Context *c, const Ast *node) {
   c->at = node->location;
@@ -32,6 +33,16 @@ static void save_variables(Context *c, const Ast *target, Map *saved) {
   EACH(item, target->items) save_variables(c, *item, saved);
 }
 
+static bool passes_filters(Context *c, const Ast *comprehension) {
+  EACH(filter, comprehension->items) {
+    Expr *truth = as_condition(c, interpret(c, *filter), "a condition");
+    if (!expr_is_const(truth))
+      fail(c, "a list is built at compile time, but %s is known only at launch", extent_text(c, truth));
+    if (!truth->integer) return false;
+  }
+  return true;
+}
+
 // As in Python, the loop's names do not outlive it.
 static const Value *interpret_comprehension(Context *c, const Ast *node) {
   ValueList items = iterate(c, interpret(c, node->second), 0);
@@ -40,7 +51,7 @@ static const Value *interpret_comprehension(Context *c, const Ast *node) {
   save_variables(c, node->first, &saved);
   EACH(item, items) {
     assign(c, node->first, *item);
-    append_value(c, &list.items, interpret(c, node->third));
+    if (passes_filters(c, node)) append_value(c, &list.items, interpret(c, node->third));
   }
   restore_variables(c, node->first, &saved);
   return value_new(c, list);
@@ -120,7 +131,10 @@ static const Value *interpret_operator(Context *c, const Ast *node) {
 }
 
 static const Value *interpret_attribute(Context *c, const Ast *node) {
-  if (module_of(c, node->first)) return look_up_in_module(c, node);
+  if (module_of(c, node->first)) {
+    const Value *option = option_named(c, node->text);
+    return option ? option : look_up_in_module(c, node);
+  }
   const Value *owner = interpret(c, node->first);
   c->at = node->location;
   const Value *value = attribute(c, owner, node->text);

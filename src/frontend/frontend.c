@@ -1,6 +1,7 @@
 #include "frontend/frontend.h"
 
 #include "frontend/fusion.h"
+#include "frontend/gradients/backward.h"
 #include "frontend/interpret.h"
 
 // A faulty const is an error whether or not a fusion uses it.
@@ -33,6 +34,7 @@ Module read_module(const FrontendOptions *options, const char *path) {
   EACH(fusion, library->fusions)
   PUSH(options->arena, &module.fusions, build_fusion(library, *fusion, &used_binds, &bindable));
   EACH(bind, options->binds) check_bind_was_used(library, *bind, &used_binds, bindable);
+  keep_requested(&module, options->backward);
   return module;
 }
 

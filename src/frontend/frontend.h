@@ -16,6 +16,7 @@ typedef struct {
   StringList import_paths; // -I
   VEC(Assignment) defines; // -D
   VEC(Assignment) binds;   // --bind: each becomes a requirement, ahead of the others
+  StringList backward;     // --backward
 } FrontendOptions;
 
 typedef struct {

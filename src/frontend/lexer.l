@@ -107,9 +107,9 @@ void yyfree(void *memory, yyscan_t scanner) {
   (void)scanner;
 }
 
-void start_scanner(Parser *parser) {
+void start_scanner(Parser *parser, int stop) {
   yylex_init_extra(parser, &parser->scanner);
-  yy_scan_bytes(parser->source->text, (int)parser->source->length, parser->scanner);
+  yy_scan_bytes(parser->source->text + parser->offset, stop - parser->offset, parser->scanner);
 }
 
 static bool starts_header(int token) {

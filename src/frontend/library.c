@@ -6,8 +6,7 @@
 
 #include "frontend/bounds.h"
 #include "frontend/ops/builtin.h"
-
-extern const char prelude_text[];
+#include "frontend/prelude.h"
 
 // A file is known by its identity, so that two paths to it are one import.
 typedef struct {
@@ -39,11 +38,15 @@ static void declare(Library *library, Map *table, AstList *list, const Ast *item
   PUSH(library->arena, list, item);
 }
 
-static void check_parameters(const Ast *def) {
+static void check_header(const Ast *def) {
+  if (strchr(def->text, '.')) fail_at(def->location, "the name of a def cannot hold a '.'");
   if (def->items.count > MAX_PARAMETERS) fail_at(def->location, "a def may have at most %d parameters", MAX_PARAMETERS);
-  for (int i = 1; i < def->items.count; i++) {
+  bool is_keyword_only = false;
+  for (int i = 0; i < def->items.count; i++) {
     const Ast *parameter = def->items.items[i];
-    if (!parameter->first && def->items.items[i - 1]->first)
+    if (parameter->kind == AST_SPREAD && is_keyword_only) fail_at(parameter->location, "a def may have only one '*'");
+    is_keyword_only |= parameter->kind == AST_SPREAD;
+    if (i && !is_keyword_only && !parameter->first && def->items.items[i - 1]->first)
       fail_at(parameter->location, "'%s' needs a default, because the parameter before it has one", parameter->text);
     for (int j = 0; j < i; j++)
       if (def->items.items[j]->text == parameter->text)
@@ -68,12 +71,7 @@ Library *library_new(const FrontendOptions *options) {
   library->constants = library->defs = library->prelude_defs = library->fusions_by_name = (Map){.arena = arena};
   library->builtins = library->signatures = library->overrides = (Map){.arena = arena};
   add_builtins(library);
-  library->prelude = text_source(library, "prelude.fus", prelude_text);
-  const Ast *prelude = parse_file(&library->names, library->prelude);
-  EACH(def, prelude->items) {
-    map_put(&library->prelude_defs, (*def)->text, *def);
-    if ((*def)->text[0] != '_') PUSH(arena, &library->builtin_names, (*def)->text);
-  }
+  index_prelude(library);
   return library;
 }
 
@@ -150,7 +148,7 @@ static void load_file(Loader *loader, const char *path, Location blamed) {
     } else if (item->kind == AST_CONST) {
       declare(library, &library->constants, &library->constant_list, item);
     } else if (item->kind == AST_DEF) {
-      check_parameters(item);
+      check_header(item);
       declare(library, &library->defs, &library->def_list, item);
     } else if (file == loader->files.items[0]) {
       // An imported file's fusions belong to that file's own build.

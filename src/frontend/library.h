@@ -1,4 +1,4 @@
-// A source file with its imports and the prelude, parsed: every name that a fusion can refer to.
+// A source file with its imports, parsed, and the prelude: every name that a fusion can refer to.
 #pragma once
 
 #include "frontend/ast.h"
@@ -17,10 +17,11 @@ struct Library {
   int work; // steps spent so far
 
   // By interned name. The lists give their order.
-  Map constants, defs, prelude_defs, fusions_by_name;
-  Map builtins;   // name -> Builtin
-  Map signatures; // a Builtin or a def's Ast -> Signature
-  Map overrides;  // a const's name -> the Ast of its -D value
+  Map constants, defs, fusions_by_name;
+  Map prelude_defs; // see prelude.h
+  Map builtins;     // name -> Builtin
+  Map signatures;   // a Builtin or a def's Ast -> Signature
+  Map overrides;    // a const's name -> the Ast of its -D value
   AstList constant_list, def_list, fusions;
   StringList builtin_names; // those of the prelude too
 };

@@ -14,7 +14,7 @@
 }
 
 %code provides {
-void start_scanner(Parser *parser);
+void start_scanner(Parser *parser, int stop);
 int next_token(YYSTYPE *value, Location *location, Parser *parser);
 }
 
@@ -68,7 +68,7 @@ static void yyerror(const Location *location, Parser *parser, const char *messag
 %type <node> shape facts fact_list block statements simple assigned compound branch targets target_list
 %type <node> tuple expression logic comparison link arithmetic primary atom elements element_list element
 %type <node> comprehension arguments argument_list argument subscript subscript_list index bound
-%type <text> comparator
+%type <text> comparator dotted
 
 %left OR
 %left AND
@@ -106,9 +106,15 @@ import_or_const
   ;
 
 function
-  : DEF NAME '(' defaults ')' block     { $$ = NODE(DEF, @2, .text = $2, .items = $4->items, .third = $6); }
+  : DEF dotted '(' defaults ')' block   { $$ = NODE(DEF, @2, .text = $2, .items = $4->items, .third = $6); }
   | FUSION NAME '(' parameters ')' ARROW '(' parameters ')' facts block
       { $$ = NODE(FUSION, @2, .text = $2, .items = $4->items, .first = $8, .second = $10, .third = $11); }
+  ;
+
+/* Only the prelude's defs have a module's name before their own. */
+dotted
+  : NAME
+  | dotted '.' NAME                     { $$ = NAMED(arena_printf(parser->arena, "%s.%s", $1, $3)); }
   ;
 
 defaults
@@ -124,6 +130,8 @@ default_list
 default
   : NAME                                { $$ = NODE(KEYWORD, @1, .text = $1); }
   | NAME '=' expression                 { $$ = NODE(KEYWORD, @1, .text = $1, .first = $3); }
+  | '*' NAME                            { $$ = NODE(SPREAD, @2, .text = $2); }
+  | '*'                                 { $$ = NODE(SPREAD, @1); }
   ;
 
 parameters
@@ -302,6 +310,7 @@ atom
 
 comprehension
   : expression FOR targets IN logic     { $$ = NODE(COMPREHENSION, @$, .first = $3, .second = $5, .third = $1); }
+  | comprehension IF logic              { $$ = APPEND($1, $3); }
   ;
 
 arguments
@@ -382,19 +391,26 @@ static int yyreport_syntax_error(const yypcontext_t *context, Parser *parser) {
   reject_token(parser, unprintable, describe_expected(parser, expected, count));
 }
 
-static Ast *parse(Names *names, const Source *source, int first_token) {
+static Location whole_of(const Source *source) { return (Location){source, 1, 1, 0, (int)source->length}; }
+
+static Ast *parse(Names *names, Location part, int first_token) {
   Parser parser = {.arena = names->arena,
                    .names = names,
-                   .source = source,
+                   .source = part.source,
                    .first_token = first_token,
-                   .line = 1,
+                   .offset = part.start,
+                   .line = part.line,
                    .column = 1,
                    .at_statement_start = first_token == TOKEN_START_FILE,
                    .in_header = first_token == TOKEN_START_EXPRESSION};
-  start_scanner(&parser);
+  start_scanner(&parser, part.stop);
   yyparse(&parser);
   return parser.result;
 }
 
-Ast *parse_file(Names *names, const Source *source) { return parse(names, source, TOKEN_START_FILE); }
-Ast *parse_expression(Names *names, const Source *source) { return parse(names, source, TOKEN_START_EXPRESSION); }
+Ast *parse_file(Names *names, const Source *source) { return parse_part(names, whole_of(source)); }
+Ast *parse_part(Names *names, Location part) { return parse(names, part, TOKEN_START_FILE); }
+
+Ast *parse_expression(Names *names, const Source *source) {
+  return parse(names, whole_of(source), TOKEN_START_EXPRESSION);
+}

@@ -107,6 +107,20 @@ static const Value *run_integer_divide(Context *c, const Call *call) {
   return elementwise_result(c, &operands, fold_binary(call->variant, operands.x[0], divisor));
 }
 
+static const Value *run_divide(Context *c, const Call *call) {
+  if (!call->args[2]) return run_true_divide(c, call);
+  if (as_choice(c, call->args[2], "rounding_mode", (const char *[]){"trunc", "floor", NULL}))
+    return run_integer_divide(c, call);
+  Operands operands = combine_operands(c, 2, call->args, AS_NUMERIC);
+  Expr *a = operands.x[0], *b = operands.x[1];
+  if (type_is_float(operands.type))
+    return elementwise_result(c, &operands, fold_unary(OP_TRUNC, fold_binary(OP_DIV, a, b)));
+  // What C's remainder leaves is a multiple of the divisor.
+  const Value *rest = run_integer_divide(c, &(Call){.variant = OP_FMOD, .args = call->args});
+  const Value *exact[] = {arithmetic(c, OP_SUB, call->args[0], rest), call->args[1]};
+  return run_integer_divide(c, &(Call){.variant = OP_FLOOR_DIV, .args = exact});
+}
+
 static Expr *repeated_product(Expr *base, int64_t exponent) {
   if (exponent < 2) return exponent ? base : expr_integer(base->pool, base->type, 1);
   Expr *half = repeated_product(base, exponent / 2), *square = times(half, half);
@@ -243,7 +257,7 @@ const Builtin arithmetic_builtins[] = {
     {"add", "input other * alpha?", run_scaled_sum, OP_ADD, COMPUTES},
     {"sub", "input other * alpha?", run_scaled_sum, OP_SUB, COMPUTES},
     {"mul", "input other", run_arithmetic, OP_MUL, COMPUTES},
-    {"div", "input other", run_true_divide, 0, COMPUTES},
+    {"div", "input other * rounding_mode?", run_divide, OP_FLOOR_DIV, COMPUTES},
     {"floor_divide", "input other", run_integer_divide, OP_FLOOR_DIV, COMPUTES},
     {"remainder", "input other", run_integer_divide, OP_MOD, COMPUTES},
     {"lt", "input other", run_comparison, LESS, COMPUTES},

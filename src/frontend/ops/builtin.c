@@ -4,12 +4,25 @@
 #include "frontend/narrow.h"
 
 const Builtin *const builtin_tables[] = {
-    arithmetic_builtins, elementwise_builtins, reduction_builtins,
-    view_builtins,       reshape_builtins,     padding_builtins,
-    piece_builtins,      making_builtins,      gather_builtins,
-    ordering_builtins,   topk_builtins,        bit_builtins,
-    matrix_builtins,     sequence_builtins,    inspection_builtins,
-    scan_builtins,       gradient_builtins,    NULL,
+    arithmetic_builtins,
+    elementwise_builtins,
+    reduction_builtins,
+    view_builtins,
+    reshape_builtins,
+    padding_builtins,
+    piece_builtins,
+    making_builtins,
+    gather_builtins,
+    ordering_builtins,
+    topk_builtins,
+    bit_builtins,
+    matrix_builtins,
+    sequence_builtins,
+    inspection_builtins,
+    scan_builtins,
+    gradient_builtins,
+    reflection_builtins,
+    NULL,
 };
 
 static bool may_be_permuted(Context *c, const Value *argument) {

@@ -32,7 +32,7 @@ typedef struct Builtin {
 extern const Builtin arithmetic_builtins[], elementwise_builtins[], reduction_builtins[], view_builtins[],
     reshape_builtins[], padding_builtins[], piece_builtins[], making_builtins[], gather_builtins[], ordering_builtins[],
     topk_builtins[], bit_builtins[], matrix_builtins[], sequence_builtins[], inspection_builtins[], scan_builtins[],
-    gradient_builtins[];
+    gradient_builtins[], reflection_builtins[];
 extern const Builtin *const builtin_tables[];
 
 // Hands the arguments over as the operation's `sharing` asks, and makes objects of its results.

@@ -1,5 +1,6 @@
 // Elementwise functions and conversions. On numbers they give numbers, which the host computes.
 #include <math.h>
+#include <string.h>
 
 #include "frontend/aliases.h"
 #include "frontend/narrow.h"
@@ -124,9 +125,27 @@ static const Value *cast(Context *c, const Call *call, Type target) {
   return view_or_copy(c, input, result, call->name);
 }
 
+static Type type_named_by(Context *c, const Value *target) {
+  return target->kind == VALUE_TENSOR ? stored_type(target) : as_type(c, target, "the target of 'to'");
+}
+
+static const Value *run_type_as(Context *c, const Call *call) { return cast(c, call, type_named_by(c, call->args[1])); }
+
+// A tensor's `.device` is None.
+static bool is_device(const Value *value) {
+  if (value->kind != VALUE_STRING) return is_none(value);
+  return strcmp(value->string, "cpu") == 0 || strncmp(value->string, "cuda", strlen("cuda")) == 0;
+}
+
+// By position: a device, a type or both; then `non_blocking` and `copy`.
 static const Value *run_to(Context *c, const Call *call) {
-  const Value *target = call->args[1];
-  return cast(c, call, target->kind == VALUE_TENSOR ? stored_type(target) : as_type(c, target, "the target of 'to'"));
+  ValueList given = call->args[1] ? as_one_or_many(c, call->args[1]) : (ValueList){0};
+  int next = given.count && is_device(given.items[0]);
+  const Value *target = next < given.count ? given.items[next] : call->args[2];
+  if (given.count > next + 3 || (next < given.count && call->args[2])) fail(c, "'to' takes one type");
+  bool copies = as_flag(c, given.count == next + 3 ? given.items[next + 2] : call->args[3], false, "copy");
+  const Value *result = is_none(target) ? input_of(c, call) : cast(c, call, type_named_by(c, target));
+  return copies && result->alias ? new_object(c, result, result->alias->may_be_permuted) : result;
 }
 
 static const Value *run_cast(Context *c, const Call *call) { return cast(c, call, call->variant); }
@@ -162,6 +181,8 @@ const Builtin elementwise_builtins[] = {
     {"tan", "input", run_float_function, OP_TAN, COMPUTES},
     {"tanh", "input", run_float_function, OP_TANH, COMPUTES},
     {"erf", "input", run_float_function, OP_ERF, COMPUTES},
+    {"erfc", "input", run_float_function, OP_ERFC, COMPUTES},
+    {"lgamma", "input", run_float_function, OP_LGAMMA, COMPUTES},
     {"sigmoid", "input", run_float_function, OP_SIGMOID, COMPUTES},
     {"atan2", "input other", run_atan2, 0, COMPUTES},
     {"reciprocal", "input", run_reciprocal, 0, COMPUTES},
@@ -179,8 +200,8 @@ const Builtin elementwise_builtins[] = {
     {"clip", "input min? max?", run_clamp, 0, COMPUTES},
     {"clamp_min", "input min", run_clamp_side, OP_MAX, COMPUTES},
     {"clamp_max", "input max", run_clamp_side, OP_MIN, COMPUTES},
-    {"to", "input dtype", run_to, 0, ALIASES},
-    {"type_as", "input other", run_to, 0, ALIASES},
+    {"to", "input *target? dtype? copy?", run_to, 0, ALIASES},
+    {"type_as", "input other", run_type_as, 0, ALIASES},
     {"float", "input", run_python_cast, TYPE_F32, ALIASES},
     {"int", "input", run_python_cast, TYPE_I32, ALIASES},
     {"bool", "input", run_python_cast, TYPE_BOOL, ALIASES},

@@ -98,7 +98,7 @@ static const Value *run_in(Context *c, const Call *call) {
 
 static int64_t range_bound(Context *c, const Value *bound) {
   if (is_integer(bound) && !is_constant(bound))
-    fail(c, "'range' runs at compile time, but %s is known only at launch; use a const, or arange",
+    fail(c, "%s is known only at launch, so this 'range' can only follow 'for t in'; for a tensor, use arange",
          extent_text(c, bound->number));
   return as_constant_integer(c, bound, "a bound of 'range'");
 }

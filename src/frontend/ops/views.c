@@ -1,15 +1,22 @@
 // Operations that only rewrite the index.
 #include "frontend/aliases.h"
 #include "frontend/ops/builtin.h"
+#include "frontend/prelude.h"
 
 const Value *make_view_if(Context *c, const Value *source, const Shape *shape, const Shape *index, Expr *in_range) {
   const Value *result = make_gather(c, source, shape, index, in_range);
   if (result->tensor == source->tensor) return source;
   View view = {VIEW_STRIDED, *index, .in_range = in_range};
   Shape strides = strides_of(c, source);
+  unsigned walked = 0;
   for (int d = 0; d < index->rank; d++) {
     Walk walk = walk_of(index->at[d]);
-    if (walk.axis >= 0 && strides.at[d]) view.strides.at[walk.axis] = times(strides.at[d], walk.step);
+    if (walk.axis < 0) continue;
+    // A diagonal walks two dimensions at once.
+    Expr **stride = &view.strides.at[walk.axis];
+    if (!has_dimension(walked, walk.axis)) *stride = expr_index(c->pool, 0);
+    *stride = *stride && strides.at[d] ? plus(*stride, times(strides.at[d], walk.step)) : NULL;
+    walked |= 1U << walk.axis;
   }
   return as_view_of(c, source, result, view);
 }
@@ -41,12 +48,18 @@ Expr *locate_in_view(Context *c, const Shape *source, const Shape *view, const S
   *position = (Shape){.rank = view->rank};
   for (int d = 0; d < view->rank; d++) position->at[d] = expr_index(c->pool, 0);
   Expr *is_held = expr_bool(c->pool, true);
+  unsigned walked = 0;
   for (int d = 0; d < index->rank; d++) {
     Walk walk = walk_of(index->at[d]);
     Expr *axis = expr_axis(c->pool, d);
-    is_held = both(is_held, walk.axis < 0
-                                ? equal(axis, walk.start)
-                                : lies_on(c, walk, view->at[walk.axis], axis, source->at[d], &position->at[walk.axis]));
+    if (walk.axis < 0) {
+      is_held = both(is_held, equal(axis, walk.start));
+    } else if (has_dimension(walked, walk.axis)) {
+      is_held = both(is_held, equal(axis, plus(times(position->at[walk.axis], walk.step), walk.start)));
+    } else {
+      is_held = both(is_held, lies_on(c, walk, view->at[walk.axis], axis, source->at[d], &position->at[walk.axis]));
+      walked |= 1U << walk.axis;
+    }
   }
   return is_held;
 }
@@ -86,11 +99,13 @@ static const Value *run_unsqueeze(Context *c, const Call *call) {
 
 static const Value *run_squeeze(Context *c, const Call *call) {
   const Value *result = input_of(c, call);
-  if (!call->args[1]) fail(c, "'squeeze' needs its 'dim', because a tensor's rank is fixed at compile time");
   Shape shape = shape_of(result);
-  unsigned dimensions = as_dimensions(c, call->args[1], shape.rank);
+  unsigned dimensions = call->args[1] ? as_dimensions(c, call->args[1], shape.rank) : ~0U;
   for (int d = shape.rank - 1; d >= 0; d--) {
-    if (!has_dimension(dimensions, d)) continue;
+    if (!has_dimension(dimensions, d) || (expr_is_const(shape.at[d]) && !expr_is(shape.at[d], 1))) continue;
+    if (!call->args[1] && !expr_is_const(shape.at[d]))
+      fail(c, "'squeeze' needs its 'dim' here, because a rank is fixed at compile time and %s may or may not be 1",
+           extent_text(c, shape.at[d]));
     require(c, equals_int(shape.at[d], 1), "cannot squeeze dimension %d of %s: %s is not 1", d, shape_text(c, &shape),
             extent_text(c, shape.at[d]));
     result = squeezed(c, result, d);
@@ -168,8 +183,12 @@ static const Value *flattened(Context *c, const Value *input) {
 
 static const Value *run_repeat_interleave(Context *c, const Call *call) {
   const Value *input = input_of(c, call), *dim = call->args[2];
-  if (call->args[1]->kind == VALUE_TENSOR)
-    fail(c, "'repeats' cannot be a tensor, because a shape cannot depend on data");
+  if (call->args[1]->kind == VALUE_TENSOR) {
+    if (!call->args[3])
+      fail(c, "with a tensor of 'repeats', give 'output_size', because a shape cannot depend on data");
+    const Value *arguments[] = {input, call->args[1], call->args[3], dim};
+    return snapshot(c, call_prelude(c, "_repeat_unevenly", dim ? 4 : 3, arguments));
+  }
   Expr *repeats = as_integer(c, call->args[1], "repeats");
   require_nonnegative(c, repeats, "a repeat count");
   if (!dim || !input->tensor->rank) input = flattened(c, input);
@@ -218,7 +237,8 @@ static const Value *run_roll(Context *c, const Call *call) {
 
 static const Value *run_unfold(Context *c, const Call *call) {
   const Value *input = input_of(c, call);
-  if (!input->tensor->rank) fail(c, "'unfold' needs a tensor with at least one dimension");
+  bool is_single = !input->tensor->rank;
+  if (is_single) input = unsqueezed(c, input, 0);
   Shape source = shape_of(input), axes = axes_of(c, source.rank);
   int d = as_dimension(c, call->args[1], source.rank);
   Expr *size = as_integer(c, call->args[2], "size"), *step = as_integer(c, call->args[3], "step");
@@ -231,7 +251,8 @@ static const Value *run_unfold(Context *c, const Call *call) {
   Shape index = with_item(axes, d, plus(times(axes.at[d], step), expr_axis(c->pool, source.rank)));
   const Value *windows = overlapping_view(c, input, &shape, &index);
   if (windows->alias) windows->alias->may_be_permuted = true;
-  return windows;
+  return is_single ? make_view(c, windows, &(Shape){1, {size}}, &(Shape){2, {expr_index(c->pool, 0), axes.at[0]}})
+                   : windows;
 }
 
 static const Value *run_narrow(Context *c, const Call *call) {
@@ -245,6 +266,27 @@ static const Value *run_narrow(Context *c, const Call *call) {
   require(c, both(at_least_int(start, 0), at_most(start, minus(extent, length))), "'narrow' leaves the extent %s",
           extent_text(c, extent));
   return narrowed(c, input, d, start, length);
+}
+
+static const Value *run_diagonal(Context *c, const Call *call) {
+  const Value *input = input_of(c, call);
+  Shape source = shape_of(input), shape = {0}, index = source;
+  if (source.rank < 2) fail(c, "'diagonal' needs at least two dimensions, not the shape %s", shape_text(c, &source));
+  Expr *offset = call->args[1] ? as_integer(c, call->args[1], "offset") : expr_index(c->pool, 0);
+  int rows = call->args[2] ? as_dimension(c, call->args[2], source.rank) : 0;
+  int columns = call->args[3] ? as_dimension(c, call->args[3], source.rank) : 1;
+  if (rows == columns) fail(c, "dimension %d is named twice", rows);
+  for (int d = 0; d < source.rank; d++) {
+    if (d == rows || d == columns) continue;
+    index.at[d] = expr_axis(c->pool, shape.rank);
+    append_dimension(c, &shape, source.at[d]);
+  }
+  Expr *top = fold_with_int(OP_MAX, fold_unary(OP_NEG, offset), 0), *left = fold_with_int(OP_MAX, offset, 0);
+  Expr *length = least(minus(source.at[rows], top), minus(source.at[columns], left));
+  index.at[rows] = plus(expr_axis(c->pool, shape.rank), top);
+  index.at[columns] = plus(expr_axis(c->pool, shape.rank), left);
+  append_dimension(c, &shape, is_nonnegative(c, length) ? length : fold_with_int(OP_MAX, length, 0));
+  return make_view(c, input, &shape, &index);
 }
 
 const Builtin view_builtins[] = {
@@ -262,6 +304,7 @@ const Builtin view_builtins[] = {
     {"flip", "input *dims", run_flip, 0, COMPUTES},
     {"roll", "input shifts dims?", run_roll, 0, COMPUTES},
     {"unfold", "input dimension size step", run_unfold, 0, ALIASES},
+    {"diagonal", "input offset? dim1? dim2?", run_diagonal, 0, ALIASES},
     {"narrow", "input dim start length", run_narrow, 0, ALIASES},
     {0},
 };
