@@ -94,6 +94,10 @@ template <class T> T atomicMax(T *address, fusec_emulator::Operand<T> value) {
   return fusec_emulator::atomically(address, [=](T old) { return old > value ? old : value; });
 }
 
+template <class T> T atomicOr(T *address, fusec_emulator::Operand<T> value) {
+  return fusec_emulator::atomically(address, [=](T old) { return old | value; });
+}
+
 template <class T> T atomicCAS(T *address, fusec_emulator::Operand<T> expected, fusec_emulator::Operand<T> value) {
   return fusec_emulator::atomically(address, [=](T old) { return old == expected ? (T)value : old; });
 }

@@ -109,7 +109,7 @@ struct Block {
   int rank;
   Thread *threads;
   int live, waiting;
-  bool vote, verdict;  // of __syncthreads_or: so far, and at the last barrier
+  int votes, verdict;  // of __syncthreads_count: so far, and at the last barrier
   int barrier_line;    // where its threads wait
   int boxes_with_mail; // in rounds that are not complete
   Warp warps[max_threads / warp_size];

@@ -31,8 +31,8 @@ inline void complete_warp_operation(Launch &launch, Warp &warp, unsigned mask) {
 inline void complete_block_barrier(Launch &launch, Block &block) {
   if (!block.waiting || block.waiting < block.live) return;
   block.waiting = 0;
-  block.verdict = block.vote;
-  block.vote = false;
+  block.verdict = block.votes;
+  block.votes = 0;
   wake(launch, block.threads, launch.block_size, [](Thread &thread) { return thread.state != State::exited; });
 }
 
@@ -160,12 +160,14 @@ inline void __syncthreads(int line = __builtin_LINE()) {
   yield(launch);
 }
 
-inline int __syncthreads_or(int vote, int line = __builtin_LINE()) {
+inline int __syncthreads_count(int vote, int line = __builtin_LINE()) {
   fusec_emulator::Block &block = *fusec_emulator::running->current->block;
-  block.vote |= vote != 0;
+  block.votes += vote != 0;
   __syncthreads(line);
   return block.verdict;
 }
+
+inline int __syncthreads_or(int vote, int line = __builtin_LINE()) { return __syncthreads_count(vote, line) != 0; }
 
 inline void __syncwarp(unsigned mask = ~0U) {
   fusec_emulator::join_warp(fusec_emulator::WarpOperation::sync, mask, 0, 0);

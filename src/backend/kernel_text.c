@@ -23,17 +23,6 @@ static const char *const calls[CALL_COUNT] = {
 #undef CALL
 };
 
-static const char *const state_types[] = {"Sum",    "Product", "Max",      "Min",     "ArgMax",
-                                          "ArgMin", "Moments", "Variance", "Softmax", "Entropy"};
-
-static const char *field_name(Combiner combiner, int field) {
-  static const char *const moments[] = {"mean", "squares", "count"}, *const softmax[] = {"peak", "sum", "weighted"};
-  static const char *const variance[] = {"mean", "squares.fine", "squares.coarse", "count", "rest"};
-  if (combiner == COMBINE_VARIANCE) return variance[field];
-  if (combiner == COMBINE_MOMENTS) return moments[field];
-  return sums_exponentials(combiner) ? softmax[field] : field ? "position" : "value";
-}
-
 static const char *spell(void *context, const Expr *e);
 
 static const char *code(Printer *printer, const Expr *e) { return device_expr(&(Speller){spell, printer}, e); }
@@ -66,6 +55,18 @@ static const char *fetch_text(Printer *printer, const Expr *fetch) {
 
 static const char *call_text(Printer *printer, const Stmt *statement);
 
+// `text` with the first `mark` in it, if any, replaced.
+static const char *filled_in(Printer *printer, const char *text, const char *mark, const char *filling) {
+  const char *at = strstr(text, mark);
+  return at ? arena_printf(printer->arena, "%.*s%s%s", (int)(at - text), text, filling, at + strlen(mark)) : text;
+}
+
+static const char *member_text(Printer *printer, const Expr *e) {
+  const char *member =
+      filled_in(printer, array_of(e)->members[e->field], "%s", e->count ? code(printer, e->args[0]) : "");
+  return arena_printf(printer->arena, "%s.%s", (const char *)map_get(&printer->names, e->node), member);
+}
+
 static const char *spell(void *context, const Expr *e) {
   Printer *printer = context;
   if (e->op == OP_VAR) return map_get(&printer->names, e);
@@ -77,10 +78,11 @@ static const char *spell(void *context, const Expr *e) {
                      &(Stmt){.call = (Call)e->field, .storage = e->storage, .operands = {e->args, e->count, 0}});
   if (e->op == OP_FETCH) return fetch_text(printer, e);
   if (e->op != OP_ELEMENT && e->op != OP_RESULT) return NULL;
+  if (e->op == OP_RESULT && array_of(e)->kind == ARRAY_OBJECTS) return member_text(printer, e);
   Text text = {.arena = printer->arena};
   text_printf(&text, "%s", (const char *)map_get(&printer->names, e->node));
   for (int i = 0; i < e->count; i++) text_printf(&text, "[%s]", code(printer, e->args[i]));
-  if (e->op == OP_RESULT) text_printf(&text, ".%s", field_name(array_of(e)->combiner, e->field));
+  if (e->op == OP_RESULT) text_printf(&text, ".%s", state_field_name(array_of(e)->combiner, e->field));
   bool is_narrow = array_of(e)->kind == ARRAY_STORED && e->count;
   return is_narrow ? arena_printf(printer->arena, "widen(%s)", text_string(&text)) : text_string(&text);
 }
@@ -99,13 +101,14 @@ static const char *element_type(Printer *printer, const Array *array) {
   case ARRAY_DEVIATIONS:
     return arena_printf(printer->arena, "Deviations<%s, %s<%s>>", type,
                         array->combiner == COMBINE_VARIANCE ? "WideSum" : "Sum", type);
+  case ARRAY_OBJECTS: return filled_in(printer, array->object_type, "$T", type);
   case ARRAY_STORED:
   case ARRAY_VALUES: return type;
   default: break;
   }
   if (finds_position(array->combiner))
     type = arena_printf(printer->arena, "%s, %s", type, device_type(array->position));
-  return arena_printf(printer->arena, "%s<%s>", state_types[array->combiner], type);
+  return arena_printf(printer->arena, "%s<%s>", state_type_name(array->combiner), type);
 }
 
 static const char *constants_text(Printer *printer, const Array *table) {
@@ -119,6 +122,12 @@ static void print_array(Printer *printer, Names *scope, const Array *array) {
   Text extents = {.arena = printer->arena};
   for (int d = 0; d < array->rank; d++) text_printf(&extents, "[%d]", array->extents[d]);
   const char *name = declare(printer, scope, array, array->node.name), *type = element_type(printer, array);
+  if (array->is_shared && array->kind == ARRAY_OBJECTS) {
+    // The commas in its type would part a macro's arguments.
+    const char *alias = declare(printer, scope, array->object_type, "Shared");
+    text_line(printer->out, "using %s = %s;", alias, type);
+    type = alias;
+  }
   if (array->is_shared)
     text_line(printer->out, "SHARED(%s%s, %s);", type, text_string(&extents), name);
   else if (array->constants)
@@ -141,6 +150,8 @@ static const char *call_text(Printer *printer, const Stmt *statement) {
       text_printf(&text, "%s", code(printer, statement->target));
     else if (*c == 'S')
       text_printf(&text, "%s", device_type(statement->storage));
+    else if (*c == 'm')
+      text_printf(&text, "%s", statement->method);
     else if (*c == 'T')
       text_printf(&text, "%s",
                   operands[0]->op == OP_VAR ? (const char *)map_get(&printer->pointees, operands[0])

@@ -31,10 +31,13 @@ static bool exprs_are_alike(const Expr *a, const Expr *b, const Map *twins) {
   return true;
 }
 
+static bool texts_are_alike(const char *a, const char *b) { return a && b ? !strcmp(a, b) : a == b; }
+
 static bool arrays_are_alike(const Array *a, const Array *b) {
   return a->kind == b->kind && a->type == b->type && a->is_shared == b->is_shared && a->rank == b->rank &&
          a->length == b->length && a->combiner == b->combiner && a->position == b->position &&
-         !memcmp(a->extents, b->extents, sizeof a->extents) && !a->constants == !b->constants &&
+         !strcmp(a->object_type, b->object_type) && !memcmp(a->extents, b->extents, sizeof a->extents) &&
+         !a->constants == !b->constants &&
          (!a->constants || !memcmp(a->constants, b->constants, sizeof(Expr *) * (size_t)a->extents[0]));
 }
 
@@ -44,6 +47,7 @@ static bool blocks_are_alike(const Block *first, const Block *second, Map *twins
     const Stmt *a = &first->statements.items[i], *b = &second->statements.items[i];
     if (a->kind != b->kind || a->call != b->call || a->storage != b->storage || a->operands.count != b->operands.count)
       return false;
+    if (!texts_are_alike(a->method, b->method)) return false;
     if (a->array && !arrays_are_alike(a->array, b->array)) return false;
     if (a->array) map_put(twins, a->array, b->array);
     bool declares = a->target && a->kind != STMT_ASSIGN && a->kind != STMT_CALL;
@@ -89,7 +93,7 @@ static void print_block(Text *out, const Block *block) {
   out->depth++;
   EACH(statement, block->statements) {
     Text line = {.arena = out->arena};
-    text_printf(&line, "%s", statement_name(out->arena, statement));
+    text_printf(&line, "%s", statement->method ? statement->method : statement_name(out->arena, statement));
     const Array *array = statement->array;
     if (array)
       text_printf(&line, " %s%s %s", array->is_shared ? "shared " : "", type_name(array->type), array->node.name);

@@ -9,6 +9,7 @@ typedef enum {
   ARRAY_VALUES,     // of computed values
   ARRAY_STATES,     // of a reduction's states, each empty at first
   ARRAY_DEVIATIONS, // of one thread's running moments
+  ARRAY_OBJECTS,    // of a device helper's struct. An OP_RESULT reads a member, and its operand is an index into that.
 } ArrayKind;
 
 typedef struct {
@@ -19,8 +20,10 @@ typedef struct {
   int rank, extents[MAX_AXES];
   int length;
   Combiner combiner;
-  Type position;    // of an argmax or argmin
-  Expr **constants; // NULL, or the elements of a table
+  Type position;              // of an argmax or argmin
+  Expr **constants;           // NULL, or the elements of a table
+  char object_type[96];       // in C++, with `$T` for `type`
+  const char *const *members; // of an object, by field, with `%s` for an index
 } Array;
 
 typedef enum {
@@ -47,8 +50,9 @@ typedef enum {
 typedef struct {
   StmtKind kind;
   Call call;
-  Type storage; // of a call that names a type
-  Expr *target; // a variable, or an OP_ELEMENT, which may leave out its last indices
+  const char *method; // of CALL_METHOD
+  Type storage;       // of a call that names a type
+  Expr *target;       // a variable, or an OP_ELEMENT, which may leave out its last indices
   ExprList operands;
   Array *array;
   Block *body;

@@ -5,7 +5,17 @@
 
 typedef enum {
   TASK_TILES, // a TileProgram
+  // A SortStep each.
+  TASK_SORT_SHORT_ROWS,
+  TASK_COUNT_DIGITS,
+  TASK_RADIX_PASS,
+  TASK_LAST_RADIX_PASS,
+  TASK_SELECT,
+  TASK_FIND_RUNS, // a RunSearch
 } TaskKind;
+
+// What the sorts' tasks can do: select so many results from a row of 2 ** 38, and sort all of a row of 2 ** 30.
+enum { MOST_SELECTED = 1024, SELECTED_ROW_BITS = 38, SORTED_ROW_BITS = 30 };
 
 typedef struct Task {
   TaskKind kind;

@@ -6,6 +6,7 @@ enum { SEARCH_BITS = 32 };
 
 typedef struct {
   const Value *sorted, *queries;
+  const Value *sorter; // NULL, or the positions that put `sorted` in order
   Shape shape; // of the queries, and of the result
   Expr *length;
   Type type;
@@ -16,6 +17,7 @@ typedef struct {
 static Expr *goes_after(Context *c, const Search *search, Expr *position) {
   Shape axes = axes_of(c, search->shape.rank), index = axes_of(c, search->sorted->tensor->rank);
   index.at[index.rank - 1] = position;
+  if (search->sorter) index.at[index.rank - 1] = element_as(c, search->sorter, &index, TYPE_INDEX);
   Expr *boundary = element_as(c, search->sorted, &index, search->type);
   Expr *query = element_as(c, search->queries, &axes, search->type);
   Expr *is_after = search->is_right ? at_most(boundary, query) : less(boundary, query);
@@ -64,6 +66,11 @@ static const Value *run_searchsorted(Context *c, const Call *call) {
   bool side_is_right = as_choice(c, call->args[4], "side", (const char *[]){"left", "right", NULL});
   search.is_right = as_flag(c, call->args[3], false, "right") || side_is_right;
   if (call->args[4] && search.is_right != side_is_right) fail(c, "side=\"left\" contradicts right=True");
+  if (call->args[5]) {
+    search.sorter = as_index_tensor(c, call->args[5]);
+    Shape given = shape_of(search.sorter);
+    require_same_shape(c, &given, &sorted, -1, "the sorter");
+  }
   if (sorted.rank > 1) require_same_shape(c, &search.shape, &sorted, sorted.rank - 1, "the tensor of values");
 
   Expr *queries_per_row = sorted.rank > 1 ? search.shape.at[sorted.rank - 1] : element_count(c, &search.shape);
@@ -72,6 +79,6 @@ static const Value *run_searchsorted(Context *c, const Call *call) {
 }
 
 const Builtin ordering_builtins[] = {
-    {"searchsorted", "sorted_sequence input * out_int32? right? side?", run_searchsorted, 0, COMPUTES},
+    {"searchsorted", "sorted_sequence input * out_int32? right? side? sorter?", run_searchsorted, 0, COMPUTES},
     {0},
 };

@@ -1,6 +1,7 @@
 #include "passes/index/tasks.h"
 
 #include "passes/index/params.h"
+#include "passes/index/sort/sort.h"
 
 Expr *with_fetches(KernelBuilder *builder, Expr *e, Map *done) {
   Expr *result = map_get(done, e);
@@ -29,6 +30,12 @@ void lower_task(KernelBuilder *builder, const Task *task, Block *into) {
   builder->step->blocks = task->blocks;
   builder->step->bytes_moved = task->bytes_moved;
   switch (task->kind) {
+  case TASK_SORT_SHORT_ROWS: lower_short_rows(builder, task, into); break;
+  case TASK_COUNT_DIGITS: lower_digit_counts(builder, task, into); break;
+  case TASK_RADIX_PASS:
+  case TASK_LAST_RADIX_PASS: lower_radix_pass(builder, task, into); break;
+  case TASK_SELECT: lower_selection(builder, task, into); break;
+  case TASK_FIND_RUNS: lower_run_search(builder, task, into); break;
   case TASK_TILES: break;
   }
   hoist_and_narrow(builder, builder->facts, into);

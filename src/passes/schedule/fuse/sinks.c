@@ -2,10 +2,11 @@
 
 #include <string.h>
 
-#include "passes/schedule/fuse/index_add.h"
 #include "passes/schedule/fuse/repeats.h"
 #include "passes/schedule/fuse/updates.h"
 #include "passes/schedule/fuse/versions.h"
+#include "passes/schedule/sort/scatters.h"
+#include "passes/schedule/sort/sort.h"
 
 enum { MAX_TEMPORARIES = 10000 }; // docs/language.md lists it
 
@@ -113,7 +114,7 @@ Tensor *tensor_in(Planner *planner, Buffer *buffer) {
 }
 
 bool is_stored(const Planner *planner, const Tensor *tensor) {
-  return !tensor->body || map_get(&planner->stored, tensor);
+  return !tensor->body || tensor->kind == TENSOR_SORT || map_get(&planner->stored, tensor);
 }
 
 void store_tensor(Planner *planner, Tensor *tensor, const char *reason) {
@@ -132,10 +133,17 @@ void inline_again(Planner *planner, const Tensor *tensor) {
 }
 
 const char *describe_tensor(const Planner *planner, const Tensor *tensor) {
-  const char *kind = tensor->kind == TENSOR_REDUCE ? "reduction" : tensor->kind == TENSOR_SCAN ? "scan" : "value";
+  const char *kind = tensor->kind == TENSOR_REDUCE ? "reduction"
+                     : tensor->kind == TENSOR_SCAN ? "scan"
+                     : tensor->kind == TENSOR_SORT ? "sort"
+                                                   : "value";
   if (tensor->node.name) return arena_printf(planner->arena, "`%s`", tensor->node.name);
   return arena_printf(planner->arena, "the %s at %s:%d", tensor->is_product ? "product" : kind,
                       tensor->location.source->name, tensor->location.line);
+}
+
+static bool computes_values(const Update *update) {
+  return update->collision == COLLISION_SUM || update->collision == COLLISION_PRODUCT;
 }
 
 // Follows views, and both sides of a selection, as far as `depth` allows.
@@ -150,14 +158,15 @@ static Type storage_of(const Expr *value, int depth) {
   if (value->op != OP_READ) return value->type;
   const Tensor *tensor = value->tensor;
   if (tensor->kind == TENSOR_INPUT) return tensor->param ? tensor->param->storage : value->type;
-  if (tensor->kind == TENSOR_MAP) return storage_of(tensor->body, depth - 1);
-  if (tensor->kind != TENSOR_UPDATE || tensor->update->adds_along >= 0) return value->type;
+  if (tensor->kind == TENSOR_MAP || (tensor->kind == TENSOR_SORT && !value->field))
+    return storage_of(tensor->body, depth - 1);
+  if (tensor->kind != TENSOR_UPDATE || computes_values(tensor->update)) return value->type;
   Type written = storage_of(tensor->update->value, depth / 2);
   Expr base = {.op = OP_READ, .type = value->type, .tensor = tensor->update->base};
   const Update *first = tensor->update;
   for (; base.tensor->update; base.tensor = first->base) {
     first = base.tensor->update;
-    if (first->adds_along >= 0 || storage_of(first->value, depth / 2) != written) return value->type;
+    if (computes_values(first) || storage_of(first->value, depth / 2) != written) return value->type;
   }
   return first->is_piece || written == storage_of(&base, depth - 1) ? written : value->type;
 }
@@ -186,6 +195,8 @@ static Sink *write_tensor(Planner *planner, Buffer *buffer, Tensor *tensor, int 
   if (!tensor->update || (tensor->body && !starts_there && !tensor->update->is_piece))
     return write_all(planner, buffer, read_in_order(planner, tensor, field), reason);
   const Update *update = tensor->update;
+  Expr *element = update->collision && !starts_there ? element_after_scatter(planner, tensor) : NULL;
+  if (element) return write_all(planner, buffer, element, reason);
   bool is_first_piece = update->is_piece && !update->base->update;
   Sink *before = is_first_piece ? NULL : write_tensor(planner, buffer, update->base, 0, reason);
   if (is_empty(planner, update->rank, update->domain)) return before;
@@ -199,8 +210,8 @@ static Sink *write_tensor(Planner *planner, Buffer *buffer, Tensor *tensor, int 
     sink.stands_alone = sink.is_in_range = true;
     return add_sink(planner, sink);
   }
-  if (update->adds_along >= 0)
-    add_in_order(planner, tensor, &sink);
+  if (update->collision)
+    resolve_collisions(planner, tensor, &sink);
   else
     sink.pieces = 1;
   if (sink.pieces && buffer->overwrites) sink.repeats = find_repeats(planner, update);
@@ -211,6 +222,7 @@ Buffer *buffer_holding(Planner *planner, Tensor *tensor, int field) {
   Buffer **fields = fields_of(planner, tensor);
   if (fields[field]) return fields[field];
   if (tensor->kind == TENSOR_INPUT) return fields[0] = param_buffer(planner, tensor->param, tensor);
+  if (tensor->kind == TENSOR_SORT) return fields[field] = sorted_buffer(planner, tensor, field);
   const char *reason = map_get(&planner->reasons, tensor);
   if (!reason) reason = arena_printf(planner->arena, "%s is written through indices", describe_tensor(planner, tensor));
   Type storage = exact_storage(read_in_order(planner, tensor, field));
@@ -280,6 +292,7 @@ void add_output_sinks(Planner *planner) {
     else
       write_output(planner, buffers[i], value);
   }
+  plan_sorts(planner);
 }
 
 static Expr *staged(Planner *planner, const Sink *sink, Expr *value, Type storage) {

@@ -24,7 +24,7 @@ struct Sink {
   Tensor *masked;    // the assignments in place that this makes at once, under its condition; or NULL
   Sink *before;      // the previous write to the same buffer, or NULL
   int turn;          // it follows the writes to its buffer that have the turn before
-  int pieces;        // the assignments that it stands for, which no index_add counts as
+  int pieces;        // the assignments that it stands for, which no scatter with collisions counts as
   bool stands_alone; // it is some of the rows of a concatenation, which share nothing with the others
   bool is_border;    // it is little of a stencil's work, so it may compute its inputs many times over
   bool is_in_range;  // its targets are, though the prover may not see it

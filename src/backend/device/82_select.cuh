@@ -1,0 +1,67 @@
+// Finds the first k entries of a row without sorting the others.
+
+// A block's shortlist. Entries before `limit` are appended in any order. When it may overflow it is sorted and cut to
+// k, which lowers the limit. No two entries are equal, so the result is the same whatever the order was. k is at most
+// `Threads * Held`.
+template <class Entry, int Threads, int Held, int Stretches> struct Shortlist {
+  static constexpr int batch = Threads * Held;
+  Entry entries[2 * batch], limit;
+  int count, stretches[Stretches];
+
+  // Starts from a limit that k threads' first entries pass, and few more. It is found bit by bit.
+  __device__ __forceinline__ void start(Entry first, int k) {
+    auto key = Entry::last_key;
+#pragma unroll 1
+    for (auto bit = Entry::sign; bit && k <= Threads; bit /= 2) {
+      const int passing = __syncthreads_count(first.key() <= (key ^ bit));
+      if (passing >= k) key ^= bit;
+      if (passing >= k && passing <= k + k / 8) break;
+    }
+    restart(Entry::after(key));
+  }
+  __device__ __forceinline__ void restart(Entry new_limit) {
+    __syncthreads();
+    if (!threadIdx.x) {
+      limit = new_limit;
+      count = 0;
+    }
+    __syncthreads();
+  }
+  template <int Count> __device__ __forceinline__ void offer(const Entry (&held)[Count], int k) {
+    const Entry own_limit = limit;
+    int slot = 0;
+#pragma unroll
+    for (const Entry &entry : held)
+      if (entry < own_limit) entries[slot = atomicAdd(&count, 1)] = entry;
+    if (__syncthreads_or(slot >= batch)) keep_first(k);
+  }
+  // A bitonic network, as in SortTile. Entries past the last would never move, so they need not be there.
+  __device__ __forceinline__ void keep_first(int k) {
+    const int length = count;
+#pragma unroll 1
+    for (int run = 1; run < length; run *= 2) {
+#pragma unroll 1
+      for (int distance = run; distance; distance /= 2) {
+#pragma unroll 1
+        for (int pair = threadIdx.x;; pair += Threads) {
+          const int low = 2 * pair - (pair & (distance - 1)), high = low ^ (distance == run ? 2 * run - 1 : distance);
+          if (low >= length) break;
+          if (high < length) put_in_order(entries[low], entries[high]);
+        }
+        __syncthreads();
+      }
+    }
+    __syncthreads();
+    if (!threadIdx.x) {
+      limit = entries[k - 1];
+      count = k;
+    }
+    __syncthreads();
+  }
+  // The entries so far stood for stretches of the row, each by its first value. Only the k that are left can hold the
+  // row's first k, and none of those comes after the last stretch's value.
+  __device__ __forceinline__ void open_stretches(int k) {
+    for (int i = threadIdx.x; i < k; i += Threads) stretches[i] = (int)entries[i].position();
+    restart(Entry::after(entries[k - 1].key()));
+  }
+};

@@ -1,0 +1,140 @@
+#include "passes/schedule/sort/runs.h"
+
+#include "passes/graph_rewrite.h"
+#include "passes/schedule/sort/sort.h"
+
+enum { SEARCHING_THREADS = 256 };
+
+struct SortedKeys {
+  Tensor *sort;
+  Tensor *bounds[2]; // by `RunSearch.by_key`; NULL until they are needed
+};
+
+// The keys as one number.
+static Expr *joint_key(Planner *planner, const Update *update, Expr *count) {
+  Expr *key = number(planner, 0), *inside = expr_bool(planner->pool, true);
+  for (int i = 0; i < update->key_count; i++) {
+    key = expr_add(expr_mul(key, update->key_extents[i]), update->keys[i]);
+    inside = expr_and(inside, expr_at_most(number(planner, 0), update->keys[i]));
+    inside = expr_and(inside, expr_less(update->keys[i], update->key_extents[i]));
+  }
+  key = expr_select(inside, key, count);
+  Expr *full = written_in_full(planner, facts_within(planner->variant.facts, update->rank, update->domain), key);
+  return full ? full : key;
+}
+
+// Each byte is a pass of a radix sort.
+static Type key_storage(Planner *planner, Expr *keys) {
+  int64_t largest = facts_interval(planner->variant.facts, keys).high;
+  if (largest <= UINT16_MAX) return largest <= UINT8_MAX ? TYPE_U8 : TYPE_U16;
+  return assume(planner, expr_with_int(OP_LE, keys, INT32_MAX)) ? TYPE_I32 : TYPE_I64;
+}
+
+// Fills in the key axes of a slot's index.
+static void locate_slot(const Update *update, Expr *slot, Expr **indices) {
+  for (int axis = update->rank - 1; axis >= 0; axis--) {
+    if (!(update->key_axes >> axis & 1)) continue;
+    bool is_first = axis == __builtin_ctz(update->key_axes);
+    indices[axis] = is_first ? slot : expr_mod(slot, update->domain[axis]);
+    slot = expr_div(slot, update->domain[axis]);
+  }
+}
+
+static Tensor sort_of_keys(Planner *planner, const Runs *runs, Expr *key) {
+  const Update *update = runs->update;
+  Tensor sort = {.node.name = "targets", .kind = TENSOR_SORT, .inner_rank = 1, .combiner = COMBINE_ARGMIN};
+  Expr *indices[MAX_RANK];
+  for (int axis = 0; axis < update->rank; axis++) {
+    bool is_batch = runs->batch >> axis & 1;
+    indices[axis] = is_batch ? expr_axis(planner->pool, sort.rank) : number(planner, 0);
+    if (is_batch) sort.extents[sort.rank++] = on_sizes(planner, update->domain[axis]);
+  }
+  sort.extents[sort.rank++] = runs->slots;
+  sort.extents[sort.rank] = runs->slots;
+  locate_slot(update, expr_axis(planner->pool, sort.rank), indices);
+  sort.body = expr_convert(at_indices(key, update->rank, indices), key_storage(planner, runs->keys));
+  sort.type = sort.body->type;
+  sort.location = update->base->location;
+  return sort;
+}
+
+Runs runs_of(Planner *planner, const Update *update) {
+  Runs runs = {.update = update, .along = 31 - __builtin_clz(update->key_axes)};
+  runs.slots = runs.keys = number(planner, 1);
+  for (int axis = 0; axis < update->rank; axis++)
+    if (update->key_axes >> axis & 1) runs.slots = on_sizes(planner, expr_mul(runs.slots, update->domain[axis]));
+  for (int i = 0; i < update->key_count; i++) runs.keys = on_sizes(planner, expr_mul(runs.keys, update->key_extents[i]));
+  // The first answer stands, since tensors that are stored later hide what the keys depend on.
+  const Runs *known = map_get(&planner->sorts, update);
+  if (known) return *known;
+  Expr *key = joint_key(planner, update, runs.keys);
+  runs.batch = axes_in(key) & ~update->key_axes;
+  Tensor sort = sort_of_keys(planner, &runs, key);
+  Expr *parts[MAX_RANK + 2] = {sort.body, runs.keys};
+  for (int d = 0; d < sort.rank; d++) parts[d + 2] = sort.extents[d];
+  Expr *identity = expr_op(OP_ADD, sort.rank + 2, parts);
+  runs.sorted = map_get(&planner->sorts, identity);
+  if (!runs.sorted) {
+    runs.sorted = NEW(planner->arena, SortedKeys);
+    runs.sorted->sort = add_tensor(planner, sort);
+    map_put(&planner->sorts, identity, runs.sorted);
+    sort_of(planner, runs.sorted->sort);
+  }
+  map_put(&planner->sorts, update, arena_copy(planner->arena, &runs, sizeof runs));
+  return runs;
+}
+
+// An element of a tensor that has a row for each of the batch.
+static Expr *in_row(Planner *planner, const Runs *runs, Tensor *tensor, int field, Expr *index) {
+  Expr *indices[MAX_RANK];
+  int rank = 0;
+  for (int axis = 0; axis < runs->update->rank; axis++)
+    if (runs->batch >> axis & 1) indices[rank++] = expr_axis(planner->pool, axis);
+  indices[rank] = index;
+  return expr_convert(expr_read(planner->pool, tensor, field, indices), TYPE_INDEX);
+}
+
+Expr *key_at(Planner *planner, const Runs *runs, Expr *position) {
+  return in_row(planner, runs, runs->sorted->sort, 0, position);
+}
+
+Expr *at_sorted_slot(Planner *planner, const Runs *runs, Expr *e, Expr *position) {
+  Expr *indices[MAX_RANK];
+  for (int axis = 0; axis < runs->update->rank; axis++) indices[axis] = expr_axis(planner->pool, axis);
+  locate_slot(runs->update, in_row(planner, runs, runs->sorted->sort, 1, position), indices);
+  return at_indices(e, runs->update->rank, indices);
+}
+
+static Tensor *bounds_of(Planner *planner, const Runs *runs, bool by_key) {
+  Tensor **bounds = &runs->sorted->bounds[by_key], *sort = runs->sorted->sort;
+  if (*bounds) return *bounds;
+  RunSearch search = {.keys = buffer_holding(planner, sort, 0), .length = runs->slots, .by_key = by_key};
+  search.queries = on_sizes(planner, by_key ? expr_with_int(OP_ADD, runs->keys, 1) : expr_with_int(OP_MUL, runs->slots, 2));
+  Expr *shape[MAX_RANK];
+  for (int d = 0; d < sort->rank; d++) shape[d] = d == sort->rank - 1 ? search.queries : sort->extents[d];
+  search.bounds = workspace_buffer(planner, "run_bounds", TYPE_I32, sort->rank, shape);
+  Task task = {.kind = TASK_FIND_RUNS,
+               .work = arena_copy(planner->arena, &search, sizeof search),
+               .name = "find_runs",
+               .summary = "a binary search for each bound of a run of equal indices",
+               .blocks = expr_ceil_div(search.bounds->elements, number(planner, SEARCHING_THREADS)),
+               .bytes_moved = expr_with_int(OP_MUL, search.bounds->elements, type_bytes(TYPE_I32)),
+               .threads = SEARCHING_THREADS,
+               .is_latency_bound = true};
+  PUSH(planner->arena, &task.reads, search.keys);
+  PUSH(planner->arena, &task.writes, search.bounds);
+  add_task(planner, task, "the indices with one target are found first");
+  return *bounds = tensor_in(planner, search.bounds);
+}
+
+static Run run_from(Planner *planner, const Runs *runs, bool by_key, Expr *index) {
+  Tensor *bounds = bounds_of(planner, runs, by_key);
+  Expr *start = in_row(planner, runs, bounds, 0, index);
+  return (Run){start, in_row(planner, runs, bounds, 0, expr_with_int(OP_ADD, index, 1))};
+}
+
+Run run_of_key(Planner *planner, const Runs *runs, Expr *key) { return run_from(planner, runs, true, key); }
+
+Run run_around(Planner *planner, const Runs *runs, Expr *position) {
+  return run_from(planner, runs, false, expr_with_int(OP_MUL, position, 2));
+}

@@ -1,0 +1,98 @@
+// The plan of a TENSOR_SORT: what its tasks read, how they put it in order, and what they store.
+//
+// Whatever the dimension, the tasks see numbered rows. The key is inlined down to loads over `row` and `position`, and
+// each store over those, the `place` that an element takes, and its `value`.
+#pragma once
+
+#include "passes/schedule/fuse/tasks.h"
+
+// How an element is packed for sorting: the arguments of SortEntry in the device helpers.
+typedef struct {
+  Type stored;
+  int bytes;
+  bool falls;
+} EntryFormat;
+
+// A reduction along the same rows, which the block that selects from a row finds too.
+typedef struct {
+  const Tensor *tensor;
+  Expr *length, *counts;
+  bool merges;         // its elements are the states of stretches
+  int fields;          // of an element
+  Expr *elements[2];   // over `row` and `position`
+  Expr *results[2];    // the variables that stand for it in the stores
+} RowReduction;
+
+typedef struct {
+  Tensor *tensor;
+  Facts *facts;
+  Expr *rows, *length, *count;
+  Expr *row, *position, *place, *value;
+  Expr *coordinates[MAX_RANK]; // of the row
+  Expr *key;
+  BufferList key_reads;
+  StoreList stores;
+  VEC(Sink *) finishers; // the tasks that make the stores; the sizes say which of them runs
+  // Neighbouring threads take neighbouring rows, because the sorted dimension is not the last in memory.
+  bool loads_across, stores_across;
+
+  bool selects;
+  int stretch; // 0, or the elements behind each of the `peaks`
+  Expr *stretches, *peak;
+  VEC(RowReduction) reductions;
+} Sort;
+
+// The work of one task.
+typedef struct {
+  const Sort *sort;
+  EntryFormat entry;
+  int held; // entries per thread
+
+  Expr *width; // of a short row, padded to a power of two
+
+  Buffer *entries, *counts, *progress; // of a radix sort
+  Expr *parts;                         // the blocks that count a row's digits
+  int pass;
+} SortStep;
+
+// The work of a TASK_FIND_RUNS: where the runs of equal keys start and end in sorted rows.
+typedef struct {
+  Buffer *keys, *bounds;
+  Expr *length, *queries; // per row
+  bool by_key;            // a bound for each key that there may be, and not two for each that there is
+} RunSearch;
+
+// sorts.c
+
+// Plans the tasks, the first time.
+Sort *sort_of(Planner *planner, Tensor *tensor);
+// Has the tasks store `value` at `target` where `condition` holds. These are over the sort's variables.
+void add_sorted_store(Planner *planner, Sort *sort, Buffer *buffer, Expr *const *target, Expr *value, Expr *condition);
+// A new buffer that the tasks fill with a field of the tensor.
+Buffer *sorted_buffer(Planner *planner, Tensor *tensor, int field);
+// A new tensor that they fill with the place that each position takes.
+Tensor *places_of(Planner *planner, Sort *sort);
+// Whether a block holds several rows, so that it can move them across.
+bool holds_several_rows(Planner *planner, const Sort *sort);
+Sink *add_sort_task(Planner *planner, Task task, SortStep step, const char *reason);
+void add_finisher(Planner *planner, Sort *sort, Task task, SortStep step, const char *reason);
+// The tensor's body at the sort's variables, in `format.stored`.
+EntryFormat entry_format(const Sort *sort, int bytes);
+Expr *key_at_variables(const Sort *sort, Expr *body);
+
+// selection.c
+
+// Whether to select, for which the sort gets a `stretch`.
+bool chooses_selection(Planner *planner, Sort *sort);
+void plan_selection(Planner *planner, Sort *sort);
+// The variable that stands for this read in the stores, or NULL if the selection cannot find it.
+Expr *as_row_reduction(Planner *planner, Sort *sort, Expr *read);
+
+// neighbours.c
+
+// Plans the sorts of the graph and of its scatters, and moves the outputs that follow a sort into its tasks.
+void plan_sorts(Planner *planner);
+// `e` with the elementwise tensors that it reads written out, or NULL where that would be long.
+Expr *written_in_full(Planner *planner, Facts *facts, Expr *e);
+// Whether `e`, written in full, walks memory across its rows as this axis advances.
+bool reads_across(Planner *planner, Expr *e, int axis);
