@@ -59,7 +59,12 @@ static void require_index_fits(Context *c, const Call *call, const Shape *index,
 }
 
 static const Value *run_gather(Context *c, const Call *call) {
-  const Value *input = with_a_dimension(c, input_of(c, call)), *given = as_index_tensor(c, call->args[2]);
+  const Value *input = with_a_dimension(c, input_of(c, call));
+  Shape asked = shape_of(as_tensor(c, call->args[2], "an index"));
+  // PyTorch lets an empty index have any rank and type.
+  if (expr_is(element_count(c, &asked), 0))
+    return make_stored_map(c, &asked, expr_integer(c->pool, type_of(input), 0), input->storage);
+  const Value *given = as_index_tensor(c, call->args[2]);
   const Value *indices = with_a_dimension(c, given);
   Shape source = shape_of(input), shape = shape_of(indices), axes = axes_of(c, shape.rank);
   int dimension = as_dimension(c, call->args[1], source.rank);
