@@ -68,7 +68,7 @@ def refusal(program, *args):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ({"n_layer": 3}, "has no tensor h.2."),
+        ({"n_layer": 3}, "have no tensor 'h.2."),
         ({"n_head": 5}, "n_head does not divide n_embd"),
         ({"n_embd": "wide"}, "n_embd is missing or out of range"),
         ({"n_positions": 32}, "S == 24"),

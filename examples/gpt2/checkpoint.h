@@ -1,27 +1,33 @@
-// Reads a Hugging Face checkpoint: a folder with config.json and model.safetensors. Any fault ends the program.
+// A Hugging Face checkpoint: a folder with config.json and model.safetensors. Any fault ends the program.
 #pragma once
 
-#include <cjson/cJSON.h>
-#include <stdint.h>
-
-typedef struct {
-  const char *bytes;
-  size_t size;
-} File;
+#include "kernels.h" // fusec --loader adds the reader and the writer of safetensors
+#include "support.h"
 
 typedef struct {
   const char *folder;
-  File weights;
-  size_t data_start;
-  cJSON *config, *tensors;
+  cJSON *config;
+  FusecWeights weights;
 } Checkpoint;
 
-_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+typedef struct {
+  int64_t V, S, C, H, D, F; // as in model.fus
+  float eps;
+  int layers;
+} Sizes;
+
+// A vector has no columns.
+static inline FusecTensor f32_tensor(const char *name, int64_t rows, int64_t columns) {
+  return (FusecTensor){.name = name, .type = "f32", .rank = columns ? 2 : 1, .shape = {rows, columns}};
+}
 
 Checkpoint open_checkpoint(const char *folder);
+// The same, without the weights.
+Checkpoint open_config(const char *folder);
 void close_checkpoint(Checkpoint *checkpoint);
 
-// A positive number of config.json. `otherwise` stands in for a missing one, unless it is 0.
-double config_number(const Checkpoint *checkpoint, const char *key, double otherwise);
-// The bytes of an f32 tensor with this many elements, until the checkpoint is closed.
-const void *tensor_bytes(const Checkpoint *checkpoint, const char *name, int64_t elements);
+Sizes read_sizes(const Checkpoint *checkpoint);
+// To the device.
+void copy_tensor(Checkpoint *checkpoint, FusecTensor wanted, void *memory);
+// The folder exists.
+void save_checkpoint(const char *folder, const cJSON *config, const FusecTensor *tensors, int count);

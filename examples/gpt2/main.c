@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "checkpoint.h"
@@ -44,28 +43,9 @@ static Step record_step(const Model *m) {
 static void run_step(const Model *m, Step step) { step(m); }
 #endif
 
-static void download(const Model *m, void *to, const void *from, size_t bytes) {
-  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToHost, m->stream));
-  check_cuda(cudaStreamSynchronize(m->stream));
-}
-
-static void *host_array(int64_t count, size_t size) {
-  void *array = calloc((size_t)count, size);
-  if (!array) fail("out of memory");
-  return array;
-}
-
-static int64_t parse_number(const char *text, const char *what, int64_t limit) {
-  char *end;
-  int64_t value = strtoll(text, &end, 10);
-  if (end == text || *end || value < 0 || value >= limit)
-    fail("%s must be a number from 0 to %" PRId64 ", not '%s'", what, limit - 1, text);
-  return value;
-}
-
 static void write_logits(const Model *m, FILE *file) {
   float *logits = host_array(m->V, sizeof(float));
-  download(m, logits, m->logits, (size_t)m->V * sizeof(float));
+  download(m->stream, logits, m->logits, (size_t)m->V * sizeof(float));
   if (fwrite(logits, sizeof(float), (size_t)m->V, file) != (size_t)m->V || fflush(file))
     fail("cannot write the logits: %s", strerror(errno));
   free(logits);
@@ -77,18 +57,16 @@ static void generate(const Model *m, Step step, int64_t prompt_length, int64_t c
     if (logits) write_logits(m, logits);
     if (known < prompt_length) continue;
     int64_t token;
-    download(m, &token, m->token, sizeof token);
+    download(m->stream, &token, m->token, sizeof token);
     printf("%" PRId64 "\n", token);
   }
 }
 
 static double microseconds_per_step(const Model *m, Step step) {
-  struct timespec start, end;
-  clock_gettime(CLOCK_MONOTONIC, &start);
+  double start = seconds();
   for (int64_t position = 0; position < m->S; position++) run_step(m, step);
   check_cuda(cudaStreamSynchronize(m->stream));
-  clock_gettime(CLOCK_MONOTONIC, &end);
-  return ((double)(end.tv_sec - start.tv_sec) * 1e6 + (double)(end.tv_nsec - start.tv_nsec) / 1e3) / (double)m->S;
+  return (seconds() - start) * 1e6 / (double)m->S;
 }
 
 int main(int argc, char **argv) {
@@ -97,7 +75,7 @@ int main(int argc, char **argv) {
   bool is_timed = false;
   int option;
   while ((option = getopt(argc, argv, "n:l:t")) != -1 && option != '?') {
-    if (option == 'n') count = parse_number(optarg, "the count", INT32_MAX);
+    if (option == 'n') count = parse_number(optarg, "the count", 0, INT32_MAX);
     if (option == 'l') logits_path = optarg;
     if (option == 't') is_timed = true;
   }
@@ -111,7 +89,7 @@ int main(int argc, char **argv) {
   if (prompt_length + count > model.S) fail("the model has room for only %" PRId64 " tokens", model.S);
   int64_t *prompt = host_array(model.S, sizeof *prompt);
   for (int i = 0; i < model.S; i++)
-    prompt[i] = i < prompt_length ? parse_number(argv[optind + 1 + i], "a token", model.V) : -1;
+    prompt[i] = i < prompt_length ? parse_number(argv[optind + 1 + i], "a token", 0, model.V) : -1;
   FILE *logits = logits_path ? fopen(logits_path, "wb") : NULL;
   if (logits_path && !logits) fail("cannot write %s: %s", logits_path, strerror(errno));
 

@@ -1,67 +1,46 @@
 #include "model.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "checkpoint.h"
-#include "kernels.h"
 
-#define CHECK(fusion, call) check_fusion(fusion##_##call, fusion##_error)
 #define RUN(m, fusion, ...)                                                                                            \
   CHECK(fusion, run(&(fusion##_args){__VA_ARGS__, .workspace = (m)->workspace,                                         \
                                      .workspace_bytes = (m)->workspace_bytes, .stream = (m)->stream}))
 
-static void check_fusion(int status, const char *(*explain)(int)) {
-  if (status) fail("%s", explain(status));
-}
-
-void check_cuda(cudaError_t status) {
-  if (status != cudaSuccess) fail("%s", cudaGetErrorString(status));
-}
-
-static void *allocate(const Model *m, int64_t count, size_t size) {
-  void *memory;
-  check_cuda(cudaMalloc(&memory, (size_t)count * size));
-  check_cuda(cudaMemsetAsync(memory, 0, (size_t)count * size, m->stream));
-  return memory;
-}
-
-static void upload(const Model *m, void *to, const void *from, size_t bytes) {
-  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, m->stream));
-  check_cuda(cudaStreamSynchronize(m->stream));
-}
-
-static float *load_tensor(const Model *m, const Checkpoint *checkpoint, const char *module, const char *part,
-                          int64_t elements) {
+// A vector has no columns.
+static float *load_tensor(const Model *m, Checkpoint *checkpoint, const char *module, const char *part, int64_t rows,
+                          int64_t columns) {
   char name[96];
   snprintf(name, sizeof name, "%s.%s", module, part);
-  const void *bytes = tensor_bytes(checkpoint, name, elements);
-  float *tensor = allocate(m, elements, sizeof(float));
-  upload(m, tensor, bytes, (size_t)elements * sizeof(float));
+  float *tensor = allocate(m->stream, rows * (columns ? columns : 1), sizeof(float));
+  copy_tensor(checkpoint, f32_tensor(name, rows, columns), tensor);
   return tensor;
 }
 
-// A norm has one input per output.
-static Affine load_affine(const Model *m, const Checkpoint *checkpoint, int layer, const char *name, int64_t inputs,
+// A norm has 0 inputs.
+static Affine load_affine(const Model *m, Checkpoint *checkpoint, int layer, const char *name, int64_t inputs,
                           int64_t outputs) {
   char module[64];
   snprintf(module, sizeof module, "h.%d.%s", layer, name);
-  float *stored = load_tensor(m, checkpoint, module, "weight", inputs * outputs);
-  Affine affine = {allocate(m, inputs * outputs, sizeof(float)), load_tensor(m, checkpoint, module, "bias", outputs)};
+  float *stored = load_tensor(m, checkpoint, module, "weight", inputs ? inputs : outputs, inputs ? outputs : 0);
+  Affine affine = {stored, load_tensor(m, checkpoint, module, "bias", outputs, 0)};
+  if (!inputs) return affine;
+  affine.weight = allocate(m->stream, inputs * outputs, sizeof(float));
   RUN(m, transpose_weights, .stored = stored, .weights = affine.weight, .K = inputs, .N = outputs);
   check_cuda(cudaStreamSynchronize(m->stream));
   check_cuda(cudaFree(stored));
   return affine;
 }
 
-static Layer load_layer(const Model *m, const Checkpoint *checkpoint, int layer) {
-  return (Layer){.attention_norm = load_affine(m, checkpoint, layer, "ln_1", 1, m->C),
+static Layer load_layer(const Model *m, Checkpoint *checkpoint, int layer) {
+  return (Layer){.attention_norm = load_affine(m, checkpoint, layer, "ln_1", 0, m->C),
                  .qkv = load_affine(m, checkpoint, layer, "attn.c_attn", m->C, 3 * m->C),
                  .attention_out = load_affine(m, checkpoint, layer, "attn.c_proj", m->C, m->C),
-                 .mlp_norm = load_affine(m, checkpoint, layer, "ln_2", 1, m->C),
+                 .mlp_norm = load_affine(m, checkpoint, layer, "ln_2", 0, m->C),
                  .mlp_in = load_affine(m, checkpoint, layer, "mlp.c_fc", m->C, m->F),
                  .mlp_out = load_affine(m, checkpoint, layer, "mlp.c_proj", m->F, m->C),
-                 .cache = allocate(m, 3 * m->C * m->S, sizeof(float))};
+                 .cache = allocate(m->stream, 3 * m->C * m->S, sizeof(float))};
 }
 
 // The fusions run one after another, so they share one workspace.
@@ -80,47 +59,40 @@ static size_t largest_workspace(const Model *m) {
 }
 
 static void allocate_state(Model *m) {
-  m->prompt = allocate(m, m->S, sizeof(int64_t));
-  m->token = allocate(m, 1, sizeof(int64_t));
-  m->position = allocate(m, 1, sizeof(int64_t));
-  m->x = allocate(m, m->C, sizeof(float));
-  m->scores = allocate(m, m->H * m->S, sizeof(float));
-  m->attended = allocate(m, m->C, sizeof(float));
-  m->hidden = allocate(m, m->F, sizeof(float));
-  m->logits = allocate(m, m->V, sizeof(float));
+  m->prompt = allocate(m->stream, m->S, sizeof(int64_t));
+  m->token = allocate(m->stream, 1, sizeof(int64_t));
+  m->position = allocate(m->stream, 1, sizeof(int64_t));
+  m->x = allocate(m->stream, m->C, sizeof(float));
+  m->scores = allocate(m->stream, m->H * m->S, sizeof(float));
+  m->attended = allocate(m->stream, m->C, sizeof(float));
+  m->hidden = allocate(m->stream, m->F, sizeof(float));
+  m->logits = allocate(m->stream, m->V, sizeof(float));
   m->workspace_bytes = largest_workspace(m);
-  if (m->workspace_bytes) m->workspace = allocate(m, 1, m->workspace_bytes);
+  if (m->workspace_bytes) m->workspace = allocate(m->stream, 1, m->workspace_bytes);
 }
 
 Model load_model(const char *folder) {
   Checkpoint checkpoint = open_checkpoint(folder);
-  Model m = {.V = (int64_t)config_number(&checkpoint, "vocab_size", 0),
-             .S = (int64_t)config_number(&checkpoint, "n_positions", 0),
-             .C = (int64_t)config_number(&checkpoint, "n_embd", 0),
-             .H = (int64_t)config_number(&checkpoint, "n_head", 0),
-             .eps = (float)config_number(&checkpoint, "layer_norm_epsilon", 1e-5),
-             .layer_count = (int)config_number(&checkpoint, "n_layer", 0)};
-  if (!m.H || m.C % m.H) fail("%s/config.json: n_head does not divide n_embd", folder);
-  m.D = m.C / m.H;
-  m.F = (int64_t)config_number(&checkpoint, "n_inner", 4 * (double)m.C);
-
+  Sizes sizes = read_sizes(&checkpoint);
+  Model m = {.V = sizes.V, .S = sizes.S, .C = sizes.C, .H = sizes.H, .D = sizes.D, .F = sizes.F};
+  m.eps = sizes.eps;
+  m.layer_count = sizes.layers;
   check_cuda(cudaStreamCreate(&m.stream));
   allocate_state(&m);
-  m.token_table = load_tensor(&m, &checkpoint, "wte", "weight", m.V * m.C);
-  m.position_table = load_tensor(&m, &checkpoint, "wpe", "weight", m.S * m.C);
-  m.last_norm.weight = load_tensor(&m, &checkpoint, "ln_f", "weight", m.C);
-  m.last_norm.bias = load_tensor(&m, &checkpoint, "ln_f", "bias", m.C);
-  m.layers = calloc((size_t)m.layer_count, sizeof(Layer));
-  if (!m.layers) fail("out of memory");
+  m.token_table = load_tensor(&m, &checkpoint, "wte", "weight", m.V, m.C);
+  m.position_table = load_tensor(&m, &checkpoint, "wpe", "weight", m.S, m.C);
+  m.last_norm.weight = load_tensor(&m, &checkpoint, "ln_f", "weight", m.C, 0);
+  m.last_norm.bias = load_tensor(&m, &checkpoint, "ln_f", "bias", m.C, 0);
+  m.layers = host_array(m.layer_count, sizeof(Layer));
   for (int i = 0; i < m.layer_count; i++) m.layers[i] = load_layer(&m, &checkpoint, i);
   close_checkpoint(&checkpoint);
   return m;
 }
 
 void start_prompt(const Model *m, const int64_t *prompt) {
-  upload(m, m->prompt, prompt, (size_t)m->S * sizeof *prompt);
-  upload(m, m->token, prompt, sizeof *prompt);
-  upload(m, m->position, &(int64_t){0}, sizeof(int64_t));
+  upload(m->stream, m->prompt, prompt, (size_t)m->S * sizeof *prompt);
+  upload(m->stream, m->token, prompt, sizeof *prompt);
+  upload(m->stream, m->position, &(int64_t){0}, sizeof(int64_t));
 }
 
 static void queue_layer(const Model *m, const Layer *l) {

@@ -1,8 +1,7 @@
 // GPT-2 in device memory, and its decode step. All arithmetic is in model.fus.
 #pragma once
 
-#include <cuda_runtime_api.h>
-#include <stdint.h>
+#include "support.h"
 
 typedef struct {
   float *weight, *bias;
@@ -28,8 +27,6 @@ typedef struct {
   size_t workspace_bytes;
   cudaStream_t stream;
 } Model;
-
-void check_cuda(cudaError_t status);
 
 // Its memory lasts as long as the process.
 Model load_model(const char *folder);

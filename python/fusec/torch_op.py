@@ -84,8 +84,8 @@ def register_backward(fusion: Fusion, operator: Any, name: str) -> None:
     operator.register_autograd(backward, setup_context=setup_context)
 
 
-def register(fusion: Fusion, *rest: Any) -> Any:
-    signature, name = fusion.signature, rest[-1]
+def register(fusion: Fusion, name: str) -> Any:
+    signature = fusion.signature
     if not signature.tensors:
         raise ValueError(f"{signature.name} has no tensor parameter, from which an operator would take its device")
 

@@ -106,15 +106,23 @@ static Expr **operands_behind(Context *c, Expr *e, Op op) {
   return at_index(c, e->tensor->body, e->count, e->args)->args;
 }
 
+// A row's peak or total. One that is replaced by a constant where the whole row is masked counts too.
+static Expr *statistic_behind(Context *c, Expr *e) {
+  Expr **choice = operands_behind(c, e, OP_SELECT);
+  return behind_views(c, choice && expr_is_const(choice[1]) ? choice[2] : e);
+}
+
 // For `exp(s - peak) / total`: the read of s, and in `axes` those that the softmax runs along. Otherwise NULL.
 static Expr *scores_of(Context *c, const Tensor *tensor, unsigned *axes) {
   if (tensor->body->op != OP_DIV) return NULL;
-  Expr *total = behind_views(c, tensor->body->args[1]);
-  if (total->op != OP_READ || total->tensor->combiner != COMBINE_SOFTMAX || total->field != 1) return NULL;
+  Expr *total = statistic_behind(c, tensor->body->args[1]);
+  if (total->op != OP_READ || total->tensor->kind != TENSOR_REDUCE || total->tensor->combiner != COMBINE_SOFTMAX ||
+      total->field != 1)
+    return NULL;
   Tensor *statistics = total->tensor;
   Expr **exponent = operands_behind(c, tensor->body->args[0], OP_EXP);
   Expr **gap = exponent ? operands_behind(c, exponent[0], OP_SUB) : NULL;
-  if (!gap || behind_views(c, gap[1]) != expr_read(c->pool, statistics, 0, total->args)) return NULL;
+  if (!gap || statistic_behind(c, gap[1]) != expr_read(c->pool, statistics, 0, total->args)) return NULL;
   Expr *scores = gap[0], *combined = statistics->body;
   if (statistics->counts_if || scores->op != OP_READ || combined->op != OP_READ || combined->tensor != scores->tensor ||
       scores->count != tensor->rank)

@@ -28,7 +28,7 @@ bool needs_gradient(Sweep *sweep, Expr *e) { return type_is_float(e->type) && de
 static bool tensor_depends(Sweep *sweep, const Tensor *tensor) {
   Note note = note_of(sweep->c, tensor);
   if (note.route == DETACHED) return false;
-  if (note.route == BY_SURROGATE) return map_get(&sweep->dependent, note.surrogate);
+  if (note.surrogate) return map_get(&sweep->dependent, note.surrogate);
   if (tensor->update && map_get(&sweep->dependent, tensor->update->base)) return true;
   ExprList parts = {0};
   collect_definition(tensor, &(Map){.arena = sweep->c->arena}, &parts);
@@ -111,8 +111,9 @@ static void visit(Sweep *sweep, Tensor *tensor) {
   }
   if (!tensor_depends(sweep, tensor)) return;
   Note note = note_of(c, tensor);
-  if (note.route == BY_SURROGATE) {
-    add_term(sweep, note.surrogate, 0, (Term){fields[0].mask, fields[0].value, NULL});
+  if (note.surrogate) {
+    if (note.route != BY_ORIGINAL) fields[0].origin = NULL;
+    add_term(sweep, note.surrogate, 0, fields[0]);
   } else if (note.route == BY_SLOPE) {
     Expr *x = tensor->body->args[0];
     pass_through(sweep, &domain, x, x, (Term){fields[0].mask, times(fields[0].value, tensor->body->args[1]), NULL});

@@ -37,6 +37,7 @@ static Expr *unary_gradient(Op op, Expr *g, Expr *x, Expr *y) {
   case OP_TANH: return by(g, fused(negated(y), y, one));
   case OP_SIGMOID: return by(g, fused(negated(y), y, y));
   case OP_ERF: return by(scaled(g, M_2_SQRTPI), bell(x));
+  case OP_ERFC: return by(scaled(g, -M_2_SQRTPI), bell(x));
   default: return NULL;
   }
 }

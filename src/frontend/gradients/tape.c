@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "frontend/aliases.h"
-#include "frontend/library.h"
+#include "frontend/gradients/backward.h"
 #include "frontend/ops/builtin.h"
+#include "frontend/prelude.h"
 #include "frontend/writes.h"
 
 typedef struct Tape {
@@ -35,14 +36,13 @@ static bool calls_grad(Context *c, const Ast *root) {
 }
 
 static Tape *tape_of(Context *c) {
-  static const char key;
-  Tape *tape = map_get(&c->constants, &key);
-  if (tape) return tape;
-  tape = NEW(c->arena, Tape);
-  tape->notes = tape->held = (Map){.arena = c->arena};
-  tape->differentiates = c->graph->name && calls_grad(c, map_get(&c->library->fusions_by_name, c->graph->name));
-  map_put(&c->constants, &key, tape);
-  return tape;
+  if (c->tape) return c->tape;
+  c->tape = NEW(c->arena, Tape);
+  c->tape->notes = c->tape->held = (Map){.arena = c->arena};
+  const char *name = c->graph->name;
+  c->tape->differentiates = name && (is_requested(c->library->options->backward, name) ||
+                                     calls_grad(c, map_get(&c->library->fusions_by_name, name)));
+  return c->tape;
 }
 
 bool differentiates(Context *c) { return tape_of(c)->differentiates; }
@@ -100,7 +100,7 @@ const Ast *gradient_rule(Context *c, Function function) {
   if (!differentiates(c) || (function.def && function.def->location.source != c->library->prelude)) return NULL;
   const char *name =
       arena_printf(c->arena, "_gradient_of_%s", function.def ? function.def->text : function.builtin->name);
-  const Ast *rule = map_get(&c->library->prelude_defs, intern(&c->library->names, name));
+  const Ast *rule = prelude_def(c->library, intern(&c->library->names, name));
   // A rule may call its own function, or one that calls it, to say what the slope is.
   for (const Frame *frame = c->frame; rule && frame->function; frame = frame->caller)
     if (frame->function == rule) return NULL;

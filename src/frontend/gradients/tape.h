@@ -14,8 +14,9 @@ typedef enum {
   BY_DEFINITION,
   DETACHED,
   BY_SURROGATE,
-  BY_SLOPE,   // the body is `x * slope`, and only x gets a gradient
-  ONE_TO_ONE, // by definition, and it holds each element of its source once
+  BY_ORIGINAL, // it restates its surrogate, but for a rounding
+  BY_SLOPE,    // the body is `x * slope`, and only x gets a gradient
+  ONE_TO_ONE,  // by definition, and it holds each element of its source once
 } Route;
 
 typedef struct {

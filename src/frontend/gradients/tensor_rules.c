@@ -125,6 +125,7 @@ static void differentiate_scan(Sweep *sweep, Tensor *tensor, Term g) {
 static void differentiate_update(Sweep *sweep, Tensor *tensor, Term g) {
   Context *c = sweep->c;
   Update update = *tensor->update;
+  if (update.collision > COLLISION_SUM) refuse_gradient(c, tensor, "this scatter");
   Domain domain = {.rank = update.rank};
   memcpy(domain.extents, update.domain, sizeof update.domain);
   Term written = {at_index(c, g.mask, tensor->rank, update.target), at_index(c, g.value, tensor->rank, update.target),
