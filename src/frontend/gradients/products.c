@@ -32,10 +32,16 @@ static Type gradient_storage(const Tensor *product) {
 static void differentiate_operand(Sweep *sweep, Tensor *product, Side side, Expr *gradient, const Origin *origin) {
   Context *c = sweep->c;
   if (!needs_gradient(sweep, side.own)) return;
+  Domain domain = domain_of(product);
+  // In a grouped product the row chooses the matrix, so the matrices' gradient is no one product.
+  if (has_dimension(axes_in(side.own), side.far)) {
+    pass_through(sweep, &domain, side.own, side.own, unmasked(times(gradient, side.other)));
+    return;
+  }
   int batches = product->rank - 2, inner = product->rank;
   // A weight that all batches share takes them as more of the depth.
   bool is_shared = !(axes_in(side.own) & ((1U << batches) - 1));
-  bool is_near_last = runs_along(c, side.own, side.near);
+  bool is_near_last = runs_along(c, side.own, side.near) && !has_dimension(axes_in(side.other), side.near);
   Shape shape = {0}, index = {0};
   Expr *renamed[MAX_AXES];
   for (int i = is_shared ? batches : 0; i < batches + 2; i++) {
@@ -44,7 +50,6 @@ static void differentiate_operand(Sweep *sweep, Tensor *product, Side side, Expr
     append_dimension(c, &shape, product->extents[axis]);
     append_dimension(c, &index, expr_axis(c->pool, axis));
   }
-  Domain domain = domain_of(product);
   Expr *position = expr_axis(c->pool, shape.rank), *depth = expr_index(c->pool, 1);
   for (int i = batches, last = is_shared ? 0 : batches; i >= last; i--) {
     int axis = i == batches ? side.far : i;
@@ -87,7 +92,6 @@ bool differentiate_product(Sweep *sweep, Tensor *product, Term gradient) {
   if (row < 0 || product->inner_rank != 1 || product->counts_if || product->body->op != OP_MUL) return false;
   Expr *left = product->body->args[0], *right = product->body->args[1];
   if (left->op != OP_READ || right->op != OP_READ) return false;
-  if (has_dimension(axes_in(left), column) || has_dimension(axes_in(right), row)) return false;
 
   Shape shape = tensor_shape(product);
   const Value *whole = tensor_value(c, as_whole_tensor(c, &shape, dense(gradient)), NO_STORAGE);

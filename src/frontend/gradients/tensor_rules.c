@@ -136,9 +136,10 @@ static void differentiate_update(Sweep *sweep, Tensor *tensor, Term g) {
   pass_through(sweep, &domain, update.value, update.value, written);
 
   g.origin = NULL;
-  if (update.adds_along < 0 && !update.is_piece && needs_gradient(sweep, own_element(c, update.base, 0))) {
+  if (update.collision != COLLISION_SUM && !update.is_piece && needs_gradient(sweep, own_element(c, update.base, 0))) {
     Shape shape = tensor_shape(tensor);
     update.value = number_like(update.value, 0);
+    update.collision = COLLISION_ANY;
     const Value *whole = tensor_value(c, as_whole_tensor(c, &shape, dense(g)), NO_STORAGE);
     g = unmasked(own_element(c, make_update(c, whole, update, NULL, NULL)->tensor, 0));
   }
