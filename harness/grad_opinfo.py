@@ -18,6 +18,7 @@ from harness.opinfo_cases import OPERATORS, TYPE_NAMES, Case, cases_of
 from harness.toolchain import Toolchain, default_fusec
 
 TOLERANCE = 2e-3  # relative, and a tenth of it absolute; a gradient's terms often cancel
+UNSETTLED_TIES = ("topk", "kthvalue", "mode", "median", "nanmedian")  # PyTorch may give any of the equals' positions
 
 
 def listed(names: Sequence[str]) -> str:
@@ -44,6 +45,8 @@ def differentiated(case: Case, inputs: list[Tensor], order: int) -> Case | None:
     statements, given = [statement], list(inputs)
     for level in range(order):
         results = {name: y for name, y in results.items() if isinstance(y, Tensor) and y.requires_grad}
+        if not results:
+            return None
         seeds = [torch.randn(y.shape).to(y.dtype) for y in results.values()]
         try:
             xs = [scope[name] for name in wanted]
@@ -66,7 +69,8 @@ def gradient_cases(name: str, samples: int, seed: int, order: int, ties: bool) -
     pairs = ((case, differentiated(case, case.inputs, order)) for case in cases_of(name, seed))
     for case, gradients in itertools.islice(((case, found) for case, found in pairs if found), samples):
         yield gradients
-        if ties and (tied := differentiated(case, [with_ties(x) for x in case.inputs], order)):
+        is_settled = name not in UNSETTLED_TIES or "y1" not in case.text
+        if ties and is_settled and (tied := differentiated(case, [with_ties(x) for x in case.inputs], order)):
             yield tied
 
 
@@ -74,7 +78,9 @@ def verdicts(names: Sequence[str], samples: int, seed: int, order: int, ties: bo
     """How many operators got each verdict, and why some were not right."""
     cases = [case for name in names for case in gradient_cases(name, samples, seed, order, ties)]
     with tempfile.TemporaryDirectory() as folder:
-        worst = worst_of_each(compare(Toolchain(default_fusec(), Path(folder), cxx="clang++"), cases, TOLERANCE))
+        outcomes = compare(Toolchain(default_fusec(), Path(folder), cxx="clang++"), cases, TOLERANCE)
+        # A sample whose forward pass is refused says nothing about gradients.
+        worst = worst_of_each(o for o in outcomes if o.verdict != "refused" or "gradient" in o.detail.split("\n")[0])
     reasons = [f"{o.verdict} {o.operator}: {o.detail}" for o in worst.values() if o.verdict != "right"]
     return Counter(outcome.verdict for outcome in worst.values()), reasons
 
