@@ -11,6 +11,7 @@ typedef enum {
   TASK_RADIX_PASS,
   TASK_LAST_RADIX_PASS,
   TASK_SELECT,
+  TASK_COUNT_KEYS,
   TASK_FIND_RUNS, // a RunSearch
 } TaskKind;
 

@@ -365,16 +365,3 @@ template <class Entry, int Held> struct RadixTile {
     }
   }
 };
-
-// How many of the sorted keys are below `key`.
-template <class T> __device__ __forceinline__ int count_below(const T *keys, int length, long long key) {
-  int below = 0;
-#pragma unroll 1
-  while (length > 0) {
-    const int half = length / 2;
-    const bool is_below = fetch(keys, below + half) < key;
-    below += is_below ? half + 1 : 0;
-    length = is_below ? length - half - 1 : half;
-  }
-  return below;
-}

@@ -26,8 +26,6 @@ static void require_sortable(Context *c, const Update *update) {
 }
 
 const Value *make_update(Context *c, const Value *base, Update update, Expr *body, const Value *source) {
-  if (update.adds_along >= 0) update.collision = COLLISION_SUM;
-  if (update.collision == COLLISION_SUM) update.adds_along = 0;
   if (update.collision) require_sortable(c, &update);
   Shape shape = shape_of(base);
   Tensor *tensor = tensor_new(c, TENSOR_UPDATE, type_of(base), &shape);

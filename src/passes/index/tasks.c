@@ -35,6 +35,7 @@ void lower_task(KernelBuilder *builder, const Task *task, Block *into) {
   case TASK_RADIX_PASS:
   case TASK_LAST_RADIX_PASS: lower_radix_pass(builder, task, into); break;
   case TASK_SELECT: lower_selection(builder, task, into); break;
+  case TASK_COUNT_KEYS: lower_key_counts(builder, task, into); break;
   case TASK_FIND_RUNS: lower_run_search(builder, task, into); break;
   case TASK_TILES: break;
   }

@@ -1,7 +1,10 @@
-// The kernels that sort whole rows, and the one that searches them.
+// The kernels that sort whole rows, and those that count and search the keys of a scatter.
 #include "passes/index/sort/writer.h"
 
 enum { MEMBER_ROW = FIRST_OWN_MEMBER, MEMBER_COUNT, MEMBER_PLACE };
+
+// Padding has no position to load at, so loads must stay behind the test for it, as a comment makes them.
+static const char *padding_comment(const Sort *sort) { return sort->stores_load ? "The rest is padding." : NULL; }
 
 // What a thread does in one of its turns with a tile of short rows.
 typedef struct {
@@ -39,29 +42,55 @@ void lower_short_rows(KernelBuilder *builder, const Task *task, Block *into) {
   write_method(&w, tile, "sort", step->width, NULL);
 
   at = walk_tile(&w, sort->stores_across, "place");
-  Writer inside = write_if(&at.body, expr_and(expr_less(at.row, sort->rows), expr_less(at.column, sort->count)), "The rest is padding.");
+  Writer inside = write_if(&at.body, expr_and(expr_less(at.row, sort->rows), expr_less(at.column, sort->count)),
+                           padding_comment(sort));
   inside.row = at.row;
   write_stores(&inside, tile, at.slot, at.column);
 }
 
+// Each of a row's blocks takes every `parts`-th batch of it. Gives the writer of the loop over those, after the loads.
+static Writer load_batches(Writer *w, Expr **held, Expr **first) {
+  KernelBuilder *builder = w->builder;
+  const SortStep *step = w->step;
+  const Sort *sort = step->sort;
+  name_role(builder, step->parts, "parts");
+  w->row = named_index(w, "row", expr_div(builder->block, step->parts), NULL);
+  Expr *part = named_index(w, "part", expr_mod(builder->block, step->parts), NULL), *turn, *wanted;
+  int batch = w->threads * step->held;
+  Expr *stride = expr_with_int(OP_MUL, step->parts, batch);
+  name_role(builder, stride, "stride");
+  Writer batches = write_loop(w, "first", expr_with_int(OP_MUL, part, batch), sort->length, stride, first);
+  *held = declare_entries(&batches, "held", step->held);
+  Writer each = write_turns(&batches, step->held, *first, &turn, &wanted);
+  wanted = named_index(w, "wanted", wanted, sort->length);
+  Expr *key = at_position(&each, sort->key, clamped_index(w, "position", wanted, sort->length));
+  write_method(&each, item_of(*held, turn), "set", key, wanted, expr_less(wanted, sort->length), NULL);
+  return batches;
+}
+
 void lower_digit_counts(KernelBuilder *builder, const Task *task, Block *into) {
   const SortStep *step = task->work;
-  const Sort *sort = step->sort;
   Writer w = start_kernel(builder, task, into, step);
-  Expr *counts = declare_shared_object(&w, "counts", arena_printf(builder->arena, "DigitCounts<%s>", entry_type(&w)), NULL);
-  write_method(&w, counts, "start", pointer_to(builder, step->progress, true), step->progress->elements, NULL);
+  const char *type = arena_printf(builder->arena, "DigitCounts<%s>", entry_type(&w));
+  Expr *counts = declare_shared_object(&w, "counts", type, NULL), *held, *first;
   name_role(builder, step->progress->elements, "progress_words");
-  name_role(builder, step->parts, "parts");
-  w.row = named_index(&w, "row", expr_div(builder->block, step->parts), NULL);
-  Expr *part = named_index(&w, "part", expr_mod(builder->block, step->parts), NULL), *first, *turn, *position;
-  int batch = w.threads * step->held;
-  Writer batches = write_loop(&w, "first", expr_with_int(OP_MUL, part, batch), sort->length, expr_with_int(OP_MUL, step->parts, batch), &first);
-  Expr *held = declare_entries(&batches, "held", step->held);
-  Writer each = write_turns(&batches, step->held, first, &turn, &position);
-  position = clamped_index(&w, "position", position, sort->length);
-  write_method(&each, item_of(held, turn), "set", at_position(&each, sort->key, position), position, NULL);
-  write_method(&batches, counts, "add", held, pointer_to(builder, step->entries, true), w.row, first, sort->length, NULL);
+  write_method(&w, counts, "start", pointer_to(builder, step->progress, true), step->progress->elements, NULL);
+  Writer batches = load_batches(&w, &held, &first);
+  write_method(&batches, counts, "add", held, pointer_to(builder, step->entries, true), w.row, first,
+               step->sort->length, NULL);
   write_method(&w, counts, "finish", pointer_to(builder, step->counts, true), NULL);
+}
+
+void lower_key_counts(KernelBuilder *builder, const Task *task, Block *into) {
+  const SortStep *step = task->work;
+  Writer w = start_kernel(builder, task, into, step);
+  const char *type = arena_printf(builder->arena, "KeyCounts<%d>", w.threads * step->held);
+  Expr *counts = declare_shared_object(&w, "cache", type, NULL), *held, *first;
+  Expr *totals = pointer_to(builder, step->counts, true), *keys = step->counts->shape[step->counts->rank - 1];
+  write_method(&w, counts, "start", NULL);
+  Writer batches = load_batches(&w, &held, &first);
+  write_method(&batches, counts, "add", held, totals, w.row, keys, NULL);
+  write_method(&w, counts, "finish", totals, w.row, keys, NULL);
 }
 
 void lower_radix_pass(KernelBuilder *builder, const Task *task, Block *into) {
@@ -85,9 +114,10 @@ void lower_radix_pass(KernelBuilder *builder, const Task *task, Block *into) {
   Writer each = write_turns(&w, step->held, literal(&w, 0), &turn, &slot);
   slot = named_index(&w, "slot", slot, NULL);
   Expr *count = expr_convert(member_of(tile, MEMBER_COUNT, TYPE_I32, NULL), TYPE_INDEX);
-  Writer inside = write_if(&each, expr_less(slot, count), "The rest is padding.");
+  Writer inside = write_if(&each, expr_less(slot, count), padding_comment(sort));
   Expr *place = index_member_of(&w, tile, MEMBER_PLACE, slot, "place", sort->length);
-  if (sort->count != sort->length) inside = write_if(&inside, expr_less(place, sort->count), "Only the first are wanted.");
+  if (sort->count != sort->length)
+    inside = write_if(&inside, expr_less(place, sort->count), "Only the first are wanted.");
   write_stores(&inside, tile, slot, place);
 }
 
@@ -95,17 +125,23 @@ void lower_run_search(KernelBuilder *builder, const Task *task, Block *into) {
   const RunSearch *search = task->work;
   Writer w = start_kernel(builder, task, into, NULL);
   Expr *total = search->bounds->elements;
-  Expr *bound = named_index(&w, "bound", expr_add(expr_with_int(OP_MUL, builder->block, w.threads), builder->thread), total);
+  Expr *bound =
+      named_index(&w, "bound", expr_add(expr_with_int(OP_MUL, builder->block, w.threads), builder->thread), total);
   Writer inside = write_if(&w, expr_less(bound, total), "The grid is rounded up.");
-  Expr *row = total == search->queries ? literal(&w, 0) : named_index(&w, "row", expr_div(bound, search->queries), total);
+  Expr *row =
+      total == search->queries ? literal(&w, 0) : named_index(&w, "row", expr_div(bound, search->queries), total);
   Expr *query = total == search->queries ? bound : named_index(&w, "query", expr_mod(bound, search->queries), total);
-  Expr *keys = pointer_to(builder, search->keys, false), *start = simplify_expr(builder->facts, expr_mul(row, search->length));
+  Expr *keys = pointer_to(builder, search->keys, false),
+       *start = simplify_expr(builder->facts, expr_mul(row, search->length));
   if (!search->by_key) {
     // The run of a key ends where that of the next number would start.
     Expr *offset = simplify_expr(builder->facts, expr_add(start, expr_with_int(OP_FLOOR_DIV, query, 2)));
     Expr *operands[] = {keys, offset, expr_bool(builder->pool, true)};
-    Expr *key = expr_intern(builder->pool, (Expr){.op = OP_FETCH, .type = type_computed_as(search->keys->storage), .count = 3, .args = operands});
+    Expr *key = expr_intern(
+        builder->pool,
+        (Expr){.op = OP_FETCH, .type = type_computed_as(search->keys->storage), .count = 3, .args = operands});
     query = expr_add(expr_convert(key, TYPE_INDEX), expr_with_int(OP_MOD, query, 2));
   }
-  write_call(&inside, CALL_COUNT_BELOW, NULL, pointer_to(builder, search->bounds, true), bound, keys, start, search->length, query, NULL);
+  write_call(&inside, CALL_COUNT_BELOW, NULL, pointer_to(builder, search->bounds, true), bound, keys, start,
+             search->length, query, NULL);
 }

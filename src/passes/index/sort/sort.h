@@ -7,5 +7,6 @@
 void lower_short_rows(KernelBuilder *builder, const Task *task, Block *into);
 void lower_digit_counts(KernelBuilder *builder, const Task *task, Block *into);
 void lower_radix_pass(KernelBuilder *builder, const Task *task, Block *into);
+void lower_key_counts(KernelBuilder *builder, const Task *task, Block *into);
 void lower_run_search(KernelBuilder *builder, const Task *task, Block *into);
 void lower_selection(KernelBuilder *builder, const Task *task, Block *into);

@@ -165,7 +165,8 @@ void write_stores(const Writer *w, Expr *object, Expr *index, Expr *place) {
       map_put(&variables, reduction->results[field], map_get(w->replaced, reduction->results[field]));
   }
   EACH(store, sort->stores) {
-    Writer inside = write_if(w, expr_substitute(store->condition, &variables), "Only some places are wanted.");
+    Writer inside = write_if(w, expr_substitute(store->condition, &variables),
+                             sort->stores_load ? "Only some places are wanted." : NULL);
     Expr *pointer = pointer_to(w->builder, store->buffer, true), *offset = in_kernel(w, store->offset, &variables);
     write_call(&inside, CALL_STORE_ONE, NULL, pointer, offset, in_kernel(w, store->value, &variables), NULL);
   }

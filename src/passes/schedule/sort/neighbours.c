@@ -6,8 +6,8 @@
 //
 //   rows = x[argsort(experts) // 4]
 //
-// Here each result names a whole row, and each row is wanted four times. The sort gives the inverse permutation instead,
-// and a region reads `x` once, in order, and stores each row in its four places.
+// Here each result names a whole row, and each row is wanted four times. The sort gives the inverse permutation
+// instead, and a region reads `x` once, in order, and stores each row in its four places.
 #include "passes/graph_rewrite.h"
 #include "passes/index_formulas.h"
 #include "passes/schedule/sort/scatters.h"
@@ -38,7 +38,7 @@ static Expr *write_out(Writer *writer, Expr *e) {
   return result;
 }
 
-static ExprList reads_in(Expr *e) {
+ExprList reads_in(Expr *e) {
   ExprList parts = expr_parts(e), reads = {0};
   EACH(part, parts) {
     if ((*part)->op == OP_READ) PUSH(pool_arena(e->pool), &reads, *part);
@@ -105,15 +105,18 @@ static bool match_axes(Planner *planner, Follower *follower, const Expr *read) {
 // `latest` gives the last sort that a tensor needs. Nothing else that the sink reads may need this one or a later one.
 static bool find_follower(Planner *planner, const Map *latest, Follower *follower) {
   Sink *sink = follower->sink;
-  follower->value = written_in_full(planner, facts_within(planner->variant.facts, sink->rank, sink->domain), sink->value);
+  follower->value =
+      written_in_full(planner, facts_within(planner->variant.facts, sink->rank, sink->domain), sink->value);
   if (!follower->value) return false;
   follower->reads = reads_in(follower->value);
   Expr *read = NULL;
   EACH(each, follower->reads) {
-    if ((*each)->tensor->kind == TENSOR_SORT && (!read || (*each)->tensor->node.id > read->tensor->node.id)) read = *each;
+    if ((*each)->tensor->kind == TENSOR_SORT && (!read || (*each)->tensor->node.id > read->tensor->node.id))
+      read = *each;
   }
   if (!read) return false;
-  for (int field = 0; field < 2; field++) follower->results[field] = expr_read(planner->pool, read->tensor, field, read->args);
+  for (int field = 0; field < 2; field++)
+    follower->results[field] = expr_read(planner->pool, read->tensor, field, read->args);
   EACH(each, follower->reads) {
     const Tensor *needed = map_get(latest, (*each)->tensor);
     bool is_result = *each == follower->results[0] || *each == follower->results[1];
@@ -154,7 +157,8 @@ static void store_from_sort(Planner *planner, const Follower *follower) {
     if (result) map_put(&results, *read, result);
   }
   for (int d = 0; d < sink->buffer->rank; d++) target[d] = expr_substitute(sink->target[d], &variables);
-  Expr *condition = is_axis(place) ? expr_less(sort->place, sink->domain[place->var->dimension]) : expr_equal(sort->place, place);
+  Expr *condition =
+      is_axis(place) ? expr_less(sort->place, sink->domain[place->var->dimension]) : expr_equal(sort->place, place);
   add_sorted_store(planner, sort, sink->buffer, target, expr_substitute(value, &results), condition);
   remove_sink(planner, sink);
 }
@@ -168,7 +172,8 @@ static bool gathers_rows_repeatedly(Planner *planner, const Follower *follower) 
       expr_list_find(&follower->reads, follower->results[0]) >= 0 ||
       estimate(planner, sink->domain[sink->rank - 1]) < NARROWEST_MOVED_ROW)
     return false;
-  double elements = estimated_elements(planner, sort->tensor) * estimate(planner, elements_per_result(planner, follower));
+  double elements =
+      estimated_elements(planner, sort->tensor) * estimate(planner, elements_per_result(planner, follower));
   EACH(read, follower->reads) {
     ExprList inner = reads_in(*read);
     if (expr_list_find(&inner, follower->results[1]) >= 0 && axes_in(*read) >> (sink->rank - 1) & 1 &&

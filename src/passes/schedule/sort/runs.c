@@ -3,11 +3,12 @@
 #include "passes/graph_rewrite.h"
 #include "passes/schedule/sort/sort.h"
 
-enum { SEARCHING_THREADS = 256 };
+enum { SEARCHING_THREADS = 256, COUNTING_THREADS = 512, COUNTED_AT_ONCE = 8 };
 
 struct SortedKeys {
   Tensor *sort;
   Tensor *bounds[2]; // by `RunSearch.by_key`; NULL until they are needed
+  Tensor *counts;    // likewise
 };
 
 // The keys as one number.
@@ -63,7 +64,8 @@ Runs runs_of(Planner *planner, const Update *update) {
   runs.slots = runs.keys = number(planner, 1);
   for (int axis = 0; axis < update->rank; axis++)
     if (update->key_axes >> axis & 1) runs.slots = on_sizes(planner, expr_mul(runs.slots, update->domain[axis]));
-  for (int i = 0; i < update->key_count; i++) runs.keys = on_sizes(planner, expr_mul(runs.keys, update->key_extents[i]));
+  for (int i = 0; i < update->key_count; i++)
+    runs.keys = on_sizes(planner, expr_mul(runs.keys, update->key_extents[i]));
   // The first answer stands, since tensors that are stored later hide what the keys depend on.
   const Runs *known = map_get(&planner->sorts, update);
   if (known) return *known;
@@ -109,7 +111,8 @@ static Tensor *bounds_of(Planner *planner, const Runs *runs, bool by_key) {
   Tensor **bounds = &runs->sorted->bounds[by_key], *sort = runs->sorted->sort;
   if (*bounds) return *bounds;
   RunSearch search = {.keys = buffer_holding(planner, sort, 0), .length = runs->slots, .by_key = by_key};
-  search.queries = on_sizes(planner, by_key ? expr_with_int(OP_ADD, runs->keys, 1) : expr_with_int(OP_MUL, runs->slots, 2));
+  search.queries =
+      on_sizes(planner, by_key ? expr_with_int(OP_ADD, runs->keys, 1) : expr_with_int(OP_MUL, runs->slots, 2));
   Expr *shape[MAX_RANK];
   for (int d = 0; d < sort->rank; d++) shape[d] = d == sort->rank - 1 ? search.queries : sort->extents[d];
   search.bounds = workspace_buffer(planner, "run_bounds", TYPE_I32, sort->rank, shape);
@@ -137,4 +140,40 @@ Run run_of_key(Planner *planner, const Runs *runs, Expr *key) { return run_from(
 
 Run run_around(Planner *planner, const Runs *runs, Expr *position) {
   return run_from(planner, runs, false, expr_with_int(OP_MUL, position, 2));
+}
+
+static Tensor *counts_of(Planner *planner, const Runs *runs) {
+  const Sort *sort = sort_of(planner, runs->sorted->sort);
+  SortStep step = {.sort = sort, .entry = entry_format(sort, 8), .held = COUNTED_AT_ONCE};
+  Sink zeros = {.rank = sort->tensor->rank,
+                .value = expr_integer(planner->pool, TYPE_I32, 0),
+                .reason = "counting starts from 0"};
+  for (int d = 0; d < zeros.rank; d++) {
+    zeros.domain[d] = d == zeros.rank - 1 ? runs->keys : sort->tensor->extents[d];
+    zeros.target[d] = expr_axis(planner->pool, d);
+  }
+  zeros.buffer = step.counts = workspace_buffer(planner, "counts", TYPE_I32, zeros.rank, zeros.domain);
+  add_sink(planner, zeros);
+  if (!sort->row) return tensor_in(planner, step.counts);
+  step.parts = parts_of_row(planner, sort, COUNTING_THREADS * step.held);
+  Task task = {.kind = TASK_COUNT_KEYS,
+               .reads = sort->key_reads,
+               .name = "count_indices",
+               .summary = "counts how often each index occurs, frequent ones in shared memory",
+               .blocks = expr_select(expr_less(number(planner, 0), sort->length), expr_mul(sort->rows, step.parts),
+                                     number(planner, 0)),
+               .bytes_moved = expr_with_int(OP_MUL, expr_mul(sort->rows, sort->length), type_bytes(TYPE_I32)),
+               .threads = COUNTING_THREADS};
+  PUSH(planner->arena, &task.writes, step.counts);
+  add_sort_task(planner, task, step, "the indices are counted first")->turn = 1;
+  return tensor_in(planner, step.counts);
+}
+
+Expr *count_of_key(Planner *planner, const Runs *runs, Expr *key) {
+  if (runs->sorted->sort->type != TYPE_I32) {
+    Run run = run_of_key(planner, runs, key);
+    return expr_sub(run.end, run.start);
+  }
+  if (!runs->sorted->counts) runs->sorted->counts = counts_of(planner, runs);
+  return in_row(planner, runs, runs->sorted->counts, 0, key);
 }

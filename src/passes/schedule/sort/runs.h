@@ -32,3 +32,5 @@ Expr *at_sorted_slot(Planner *planner, const Runs *runs, Expr *e, Expr *position
 // Each of these has a table of its own, so a scatter should use only one.
 Run run_of_key(Planner *planner, const Runs *runs, Expr *key);
 Run run_around(Planner *planner, const Runs *runs, Expr *position);
+// The length of that run, which needs no sorting.
+Expr *count_of_key(Planner *planner, const Runs *runs, Expr *key);

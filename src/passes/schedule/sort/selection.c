@@ -42,28 +42,60 @@ bool chooses_selection(Planner *planner, Sort *sort) {
   if (ask(planner, expr_with_int(OP_LE, sort->length, LONGEST_SORTED_ROW))) return false;
   int stretch = stretch_for(planner, sort);
   Expr *shortest = expr_with_int(OP_MAX, expr_with_int(OP_MUL, sort->count, 2L * stretch), LONGEST_DIRECT_ROW);
-  if (sort->tensor->rank < MAX_RANK && has_narrow_positions(planner, sort) && ask(planner, expr_less(shortest, sort->length)))
+  if (sort->tensor->rank < MAX_RANK && has_narrow_positions(planner, sort) &&
+      ask(planner, expr_less(shortest, sort->length)))
     sort->stretch = stretch;
   return true;
 }
 
+// `e` is over the rows' axes and then the position. The result has the stretch and the place in it instead.
+static Expr *within_stretch(Planner *planner, const Sort *sort, Expr *e) {
+  int rank = sort->tensor->rank;
+  Expr *indices[MAX_RANK];
+  for (int d = 0; d < rank; d++) indices[d] = expr_axis(planner->pool, d);
+  indices[rank - 1] = expr_add(expr_with_int(OP_MUL, indices[rank - 1], sort->stretch), expr_axis(planner->pool, rank));
+  return at_indices(e, rank, indices);
+}
+
+// The same, with each read through a view whose axes those are. Reductions share a pass if they read one such view.
+static Expr *through_stretched_views(Planner *planner, Sort *sort, Expr *e) {
+  Expr *full = written_in_full(planner, planner->variant.facts, e);
+  if (!full) return within_stretch(planner, sort, e);
+  int rank = sort->tensor->rank;
+  Map views = {.arena = planner->arena};
+  ExprList reads = reads_in(full);
+  EACH(read, reads) {
+    if (!(axes_in(*read) >> (rank - 1) & 1) || (*read)->tensor->kind == TENSOR_REDUCE) continue;
+    Expr *stretched = within_stretch(planner, sort, *read);
+    if (!map_get(&sort->stretched, *read)) {
+      Tensor view = {.kind = TENSOR_MAP,
+                     .location = sort->tensor->location,
+                     .type = (*read)->type,
+                     .rank = rank + 1,
+                     .body = stretched};
+      memcpy(view.extents, sort->tensor->extents, sizeof view.extents);
+      view.extents[rank - 1] = sort->stretches;
+      view.extents[rank] = number(planner, sort->stretch);
+      map_put(&sort->stretched, *read, add_tensor(planner, view));
+    }
+    map_put(&views, stretched, read_in_order(planner, map_get(&sort->stretched, *read), 0));
+  }
+  return expr_substitute(within_stretch(planner, sort, full), &views);
+}
+
 // The reduction of each stretch. `element` and `counts` are over the axes of `rows`, and then the position.
-static Tensor *reduced_by_stretch(Planner *planner, const Sort *sort, Tensor rows, Expr *element, Expr *counts) {
-  Pool *pool = planner->pool;
-  Expr *indices[MAX_RANK + 1];
-  for (int d = 0; d < rows.rank; d++) indices[d] = expr_axis(pool, d);
-  Expr *start = expr_with_int(OP_MUL, expr_axis(pool, rows.rank), sort->stretch);
-  Expr *position = indices[rows.rank] = expr_add(start, expr_axis(pool, rows.rank + 1));
-  rows.body = at_indices(element, rows.rank + 1, indices);
-  rows.counts_if = expr_less(position, sort->length);
-  if (counts) rows.counts_if = expr_and(rows.counts_if, at_indices(counts, rows.rank + 1, indices));
+static Tensor *reduced_by_stretch(Planner *planner, Sort *sort, Tensor rows, Expr *element, Expr *counts) {
+  Expr *is_inside = expr_less(expr_axis(planner->pool, rows.rank), sort->length);
+  rows.body = through_stretched_views(planner, sort, element);
+  rows.counts_if = within_stretch(planner, sort, counts ? expr_and(is_inside, counts) : is_inside);
   rows.extents[rows.rank++] = sort->stretches;
   rows.extents[rows.rank] = number(planner, sort->stretch);
   rows.kind = TENSOR_REDUCE;
   rows.inner_rank = 1;
   Tensor *added = add_tensor(planner, rows);
-  store_tensor(planner, added,
-               arena_printf(planner->arena, "%s is selected from its best stretches", describe_tensor(planner, sort->tensor)));
+  store_tensor(
+      planner, added,
+      arena_printf(planner->arena, "%s is selected from its best stretches", describe_tensor(planner, sort->tensor)));
   return added;
 }
 
@@ -73,7 +105,7 @@ static Expr *flip_negatives(Expr *bits) {
   return expr_select(expr_with_int(OP_LT, bits, 0), expr_binary(OP_BIT_XOR, bits, magnitude), bits);
 }
 
-static Expr *peak_of_stretch(Planner *planner, const Sort *sort) {
+static Expr *peak_of_stretch(Planner *planner, Sort *sort) {
   const Tensor *tensor = sort->tensor;
   Expr *indices[MAX_RANK + 1];
   for (int d = 0; d < tensor->rank; d++) indices[d] = expr_axis(planner->pool, d);
@@ -92,7 +124,8 @@ static Expr *peak_of_stretch(Planner *planner, const Sort *sort) {
                  .rank = tensor->rank - 1,
                  .combiner = falls ? COMBINE_MAX : COMBINE_MIN};
   memcpy(rows.extents, tensor->extents, sizeof rows.extents);
-  Expr *peak = key_at_variables(sort, read_in_order(planner, reduced_by_stretch(planner, sort, rows, element, NULL), 0));
+  Expr *peak =
+      key_at_variables(sort, read_in_order(planner, reduced_by_stretch(planner, sort, rows, element, NULL), 0));
   return compares_bits ? expr_bits(OP_FROM_BITS, flip_negatives(peak), tensor->type) : peak;
 }
 
@@ -104,7 +137,7 @@ static Facts *facts_along(const Sort *sort, Expr *length) {
 }
 
 void plan_selection(Planner *planner, Sort *sort) {
-  SortStep step = {.sort = sort, .entry = entry_format(sort, has_narrow_positions(planner, sort) ? 8 : 16)};
+  SortStep step = {.sort = sort, .rows = sort->rows, .entry = entry_format(sort, has_narrow_positions(planner, sort) ? 8 : 16)};
   // With more threads than results, the first limit lets few entries pass.
   bool are_few = is_known(planner, expr_with_int(OP_LE, sort->count, FEWEST_THREADS / 2));
   Task task = {.kind = TASK_SELECT,
@@ -112,7 +145,9 @@ void plan_selection(Planner *planner, Sort *sort) {
                .summary = sort->stretch ? "a block per row selects stretches by their peaks, and then from those"
                                         : "a block per row keeps a shortlist of its first values",
                .blocks = expr_select(expr_less(number(planner, 0), sort->count), sort->rows, number(planner, 0)),
-               .threads = are_few ? FEWEST_THREADS : expr_is_const(sort->count) ? MOST_SELECTED : 2 * FEWEST_THREADS};
+               .threads = are_few                      ? FEWEST_THREADS
+                          : expr_is_const(sort->count) ? MOST_SELECTED
+                                                       : 2 * FEWEST_THREADS};
   step.held = SHORTLIST_BYTES / 2 / step.entry.bytes / task.threads;
   EACH(buffer, sort->key_reads) PUSH(planner->arena, &task.reads, *buffer);
   Expr *read = sort->length;
@@ -144,7 +179,7 @@ static bool runs_along_rows(Planner *planner, const Sort *sort, const Expr *read
   return full && (sort->stretch || !reads_across(planner, full, tensor->rank));
 }
 
-static RowReduction plan_row_reduction(Planner *planner, const Sort *sort, const Tensor *tensor) {
+static RowReduction plan_row_reduction(Planner *planner, Sort *sort, const Tensor *tensor) {
   RowReduction reduction = {.tensor = tensor, .length = sort->length, .merges = sort->stretch, .fields = 1};
   Expr *counts = tensor->counts_if ? tensor->counts_if : expr_bool(planner->pool, true);
   reduction.elements[0] = tensor->body;
@@ -152,16 +187,19 @@ static RowReduction plan_row_reduction(Planner *planner, const Sort *sort, const
     Tensor *states = reduced_by_stretch(planner, sort, *tensor, tensor->body, tensor->counts_if);
     reduction.length = sort->stretches;
     reduction.fields = state_fields(tensor->combiner);
-    for (int field = 0; field < reduction.fields; field++) reduction.elements[field] = read_in_order(planner, states, field);
+    for (int field = 0; field < reduction.fields; field++)
+      reduction.elements[field] = read_in_order(planner, states, field);
     counts = expr_bool(planner->pool, true);
   }
   Facts *facts = facts_along(sort, reduction.length);
   BufferList *reads = &sort->finishers.items[0]->task->reads;
   reduction.counts = inlined_to_loads(planner, facts, key_at_variables(sort, counts), reads);
   for (int field = 0; field < reduction.fields; field++)
-    reduction.elements[field] = inlined_to_loads(planner, facts, key_at_variables(sort, reduction.elements[field]), reads);
+    reduction.elements[field] =
+        inlined_to_loads(planner, facts, key_at_variables(sort, reduction.elements[field]), reads);
   for (int field = 0; field < state_fields(tensor->combiner); field++)
-    reduction.results[field] = expr_variable(planner->pool, tensor->type, (Var){.kind = VAR_LOCAL, .name = "result", .dimension = -1});
+    reduction.results[field] =
+        expr_variable(planner->pool, tensor->type, (Var){.kind = VAR_LOCAL, .name = "result", .dimension = -1});
   return reduction;
 }
 

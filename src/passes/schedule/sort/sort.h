@@ -17,10 +17,10 @@ typedef struct {
 typedef struct {
   const Tensor *tensor;
   Expr *length, *counts;
-  bool merges;         // its elements are the states of stretches
-  int fields;          // of an element
-  Expr *elements[2];   // over `row` and `position`
-  Expr *results[2];    // the variables that stand for it in the stores
+  bool merges;       // its elements are the states of stretches
+  int fields;        // of an element
+  Expr *elements[2]; // over `row` and `position`
+  Expr *results[2];  // the variables that stand for it in the stores
 } RowReduction;
 
 typedef struct {
@@ -32,6 +32,7 @@ typedef struct {
   Expr *key;
   BufferList key_reads;
   StoreList stores;
+  bool stores_load;      // their values need other tensors
   VEC(Sink *) finishers; // the tasks that make the stores; the sizes say which of them runs
   // Neighbouring threads take neighbouring rows, because the sorted dimension is not the last in memory.
   bool loads_across, stores_across;
@@ -39,18 +40,20 @@ typedef struct {
   bool selects;
   int stretch; // 0, or the elements behind each of the `peaks`
   Expr *stretches, *peak;
+  Map stretched; // a read along the row -> the tensor that views it stretch by stretch
   VEC(RowReduction) reductions;
 } Sort;
 
 // The work of one task.
 typedef struct {
   const Sort *sort;
+  Expr *rows; // the sort's, or 0 at sizes where another task serves
   EntryFormat entry;
   int held; // entries per thread
 
   Expr *width; // of a short row, padded to a power of two
 
-  Buffer *entries, *counts, *progress; // of a radix sort
+  Buffer *entries, *counts, *progress; // of a radix sort; TASK_COUNT_KEYS has only the counts
   Expr *parts;                         // the blocks that count a row's digits
   int pass;
 } SortStep;
@@ -76,8 +79,11 @@ Tensor *places_of(Planner *planner, Sort *sort);
 bool holds_several_rows(Planner *planner, const Sort *sort);
 Sink *add_sort_task(Planner *planner, Task task, SortStep step, const char *reason);
 void add_finisher(Planner *planner, Sort *sort, Task task, SortStep step, const char *reason);
-// The tensor's body at the sort's variables, in `format.stored`.
+// How many blocks share a row, if each takes batches of this many elements.
+Expr *parts_of_row(Planner *planner, const Sort *sort, int batch);
+// Entries are wider than `bytes` if their keys take 64 bits.
 EntryFormat entry_format(const Sort *sort, int bytes);
+// An expression over the tensor's axes, with `position` in place of the last two.
 Expr *key_at_variables(const Sort *sort, Expr *body);
 
 // selection.c
@@ -92,6 +98,8 @@ Expr *as_row_reduction(Planner *planner, Sort *sort, Expr *read);
 
 // Plans the sorts of the graph and of its scatters, and moves the outputs that follow a sort into its tasks.
 void plan_sorts(Planner *planner);
+// Of tensors, in `e`.
+ExprList reads_in(Expr *e);
 // `e` with the elementwise tensors that it reads written out, or NULL where that would be long.
 Expr *written_in_full(Planner *planner, Facts *facts, Expr *e);
 // Whether `e`, written in full, walks memory across its rows as this axis advances.

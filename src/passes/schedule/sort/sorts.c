@@ -73,7 +73,13 @@ static BufferList copy_of(Planner *planner, const BufferList *buffers) {
   return copy;
 }
 
-static Expr *bytes_of(Expr *rows, Expr *length, int each) { return expr_with_int(OP_MUL, expr_mul(rows, length), each); }
+static Expr *bytes_of(Expr *rows, Expr *length, int each) {
+  return expr_with_int(OP_MUL, expr_mul(rows, length), each);
+}
+
+static Expr *or_none(Planner *planner, Expr *condition, Expr *count) {
+  return on_sizes(planner, expr_select(condition, count, number(planner, 0)));
+}
 
 static Expr *padded_width(Planner *planner, Expr *length, int most) {
   Expr *width = number(planner, most);
@@ -83,31 +89,39 @@ static Expr *padded_width(Planner *planner, Expr *length, int most) {
   return expr_is_const(width) ? width : expr_unary(OP_ATOM, width);
 }
 
-static void plan_short_rows(Planner *planner, Sort *sort, Expr *rows, const char *reason) {
-  SortStep step = {.sort = sort, .entry = short_entry(sort)};
+static void plan_short_rows(Planner *planner, Sort *sort, Expr *runs, const char *reason) {
+  Expr *rows = or_none(planner, runs, sort->rows);
+  SortStep step = {.sort = sort, .rows = rows, .entry = short_entry(sort)};
   int tile = longest_short_row(sort);
   step.held = held_of(step.entry);
   step.width = padded_width(planner, sort->length, tile);
   int64_t widest = facts_interval(planner->variant.facts, sort->length).high;
   while (!sort->loads_across && tile / 2 >= widest && tile / 2 >= FEWEST_THREADS * step.held) tile /= 2;
+  Expr *height = expr_div(number(planner, tile), step.width);
   Task task = {.kind = TASK_SORT_SHORT_ROWS,
                .reads = copy_of(planner, &sort->key_reads),
                .name = "sort_in_registers",
                .summary = "whole rows in a block, sorted by a bitonic network",
-               .blocks = expr_ceil_div(rows, expr_div(number(planner, tile), step.width)),
+               .blocks = expr_is(sort->rows, 1) ? rows : or_none(planner, runs, expr_ceil_div(sort->rows, height)),
                .bytes_moved = bytes_of(rows, sort->length, type_bytes(step.entry.stored)),
                .threads = tile / step.held};
   add_finisher(planner, sort, task, step, reason);
 }
 
-static void plan_radix_passes(Planner *planner, Sort *sort, Expr *rows, const char *reason) {
-  SortStep step = {.sort = sort, .entry = entry_format(sort, 8)};
+Expr *parts_of_row(Planner *planner, const Sort *sort, int batch) {
+  Expr *filling = expr_ceil_div(number(planner, 2L * sm_count(planner)), expr_with_int(OP_MAX, sort->rows, 1));
+  Expr *parts = expr_min(filling, expr_ceil_div(sort->length, number(planner, batch)));
+  return on_sizes(planner, expr_with_int(OP_MAX, expr_with_int(OP_MIN, parts, MOST_PARTS), 1));
+}
+
+static void plan_radix_passes(Planner *planner, Sort *sort, Expr *runs, const char *sorted) {
+  Expr *rows = or_none(planner, runs, sort->rows);
+  const char *reason = arena_printf(planner->arena, "%s one digit at a time", sorted);
+  SortStep step = {.sort = sort, .rows = rows, .entry = entry_format(sort, 8)};
   int passes = type_bytes(step.entry.stored), held = held_of(step.entry);
   Expr *tiles = expr_mul(rows, expr_ceil_div(sort->length, number(planner, (int64_t)DIGITS * held)));
   step.held = held / 2;
-  Expr *filling = expr_ceil_div(number(planner, 2L * sm_count(planner)), expr_with_int(OP_MAX, sort->rows, 1));
-  Expr *batches = expr_ceil_div(sort->length, number(planner, (int64_t)COUNTING_THREADS * step.held));
-  step.parts = on_sizes(planner, expr_with_int(OP_MAX, expr_with_int(OP_MIN, expr_min(filling, batches), MOST_PARTS), 1));
+  step.parts = parts_of_row(planner, sort, COUNTING_THREADS * step.held);
   Expr *entries[] = {number(planner, 2), rows, sort->length, number(planner, step.entry.bytes / 8)};
   Expr *counts[] = {rows, step.parts, number(planner, passes), number(planner, DIGITS + 1)};
   Expr *progress[] = {number(planner, passes), expr_with_int(OP_ADD, expr_with_int(OP_MUL, tiles, DIGITS), 1)};
@@ -126,12 +140,12 @@ static void plan_radix_passes(Planner *planner, Sort *sort, Expr *rows, const ch
   BufferList written = add_sort_task(planner, task, step, reason)->task->writes;
 
   step.held = held;
-  reason = arena_printf(planner->arena, "%s is sorted one digit at a time", describe_tensor(planner, sort->tensor));
   for (Buffer *turn = written.items[written.count - 1]; step.pass < passes; step.pass++) {
     bool is_last = step.pass == passes - 1;
     task = (Task){.kind = is_last ? TASK_LAST_RADIX_PASS : TASK_RADIX_PASS,
                   .name = is_last ? "last_radix_pass" : "radix_pass",
-                  .summary = is_last ? "the last pass of a radix sort, which stores the results" : "a pass of a radix sort",
+                  .summary =
+                      is_last ? "the last pass of a radix sort, which stores the results" : "a pass of a radix sort",
                   .blocks = tiles,
                   .bytes_moved = bytes_of(rows, sort->length, (is_last ? 1 : 2) * step.entry.bytes),
                   .threads = DIGITS,
@@ -139,24 +153,19 @@ static void plan_radix_passes(Planner *planner, Sort *sort, Expr *rows, const ch
     for (int i = 0; i < COUNT_OF(shared); i++) PUSH(planner->arena, &task.reads, shared[i]);
     PUSH(planner->arena, &task.reads, turn);
     if (is_last)
-      add_finisher(planner, sort, task, step, reason);
+      add_finisher(planner, sort, task, step, sorted);
     else
       turn = add_sort_task(planner, task, step, reason)->buffer;
   }
 }
 
-// The rows, or none unless the condition holds.
-static Expr *rows_if(Planner *planner, const Sort *sort, Expr *condition) {
-  condition = expr_and(condition, expr_less(number(planner, 0), sort->count));
-  return on_sizes(planner, expr_select(condition, sort->rows, number(planner, 0)));
-}
-
 static void plan_whole_rows(Planner *planner, Sort *sort) {
   Expr *is_short = on_sizes(planner, expr_with_int(OP_LE, sort->length, longest_short_row(sort)));
   const char *reason = arena_printf(planner->arena, "%s is sorted", describe_tensor(planner, sort->tensor));
-  if (!expr_is(is_short, false)) plan_short_rows(planner, sort, rows_if(planner, sort, is_short), reason);
+  Expr *has_results = expr_less(number(planner, 0), sort->count);
+  if (!expr_is(is_short, false)) plan_short_rows(planner, sort, expr_and(is_short, has_results), reason);
   if (!expr_is(is_short, true))
-    plan_radix_passes(planner, sort, rows_if(planner, sort, expr_unary(OP_NOT, is_short)), reason);
+    plan_radix_passes(planner, sort, expr_and(expr_unary(OP_NOT, is_short), has_results), reason);
 }
 
 Expr *key_at_variables(const Sort *sort, Expr *body) {
@@ -179,7 +188,8 @@ static Expr *staged_keys(Planner *planner, const Tensor *tensor, const char *why
   indices[keys.rank] = indices[keys.rank - 1];
   keys.body = at_indices(tensor->body, keys.rank + 1, indices);
   Tensor *added = add_tensor(planner, keys);
-  store_tensor(planner, added, arena_printf(planner->arena, "the keys of %s %s", describe_tensor(planner, tensor), why));
+  store_tensor(planner, added,
+               arena_printf(planner->arena, "the keys of %s %s", describe_tensor(planner, tensor), why));
   indices[keys.rank - 1] = expr_axis(planner->pool, keys.rank);
   return expr_read(planner->pool, added, 0, indices);
 }
@@ -198,6 +208,7 @@ static Sort *new_sort(Planner *planner, Tensor *tensor) {
   Sort *sort = NEW(planner->arena, Sort);
   int last = tensor->rank - 1;
   *sort = (Sort){.tensor = tensor,
+                 .stretched.arena = planner->arena,
                  .rows = number(planner, 1),
                  .length = on_sizes(planner, tensor->extents[last + 1]),
                  .count = on_sizes(planner, tensor->extents[last])};
@@ -242,13 +253,14 @@ void add_sorted_store(Planner *planner, Sort *sort, Buffer *buffer, Expr *const 
   store.condition = simplify_expr(sort->facts, condition);
   store.value = inlined_to_loads(planner, sort->facts, value, &reads);
   PUSH(planner->arena, &sort->stores, store);
+  sort->stores_load |= reads.count > 0;
   EACH(each, sort->finishers) {
     Task *task = (*each)->task;
     EACH(read, reads) PUSH(planner->arena, &task->reads, *read);
     PUSH(planner->arena, &task->writes, buffer);
     if (buffer->param) (*each)->buffer = buffer;
-    Expr *bytes = bytes_of(sort->rows, sort->count, type_bytes(buffer->storage));
-    task->bytes_moved = expr_add(task->bytes_moved, expr_select(expr_less(number(planner, 0), task->blocks), bytes, number(planner, 0)));
+    const SortStep *step = task->work;
+    task->bytes_moved = expr_add(task->bytes_moved, bytes_of(step->rows, sort->count, type_bytes(buffer->storage)));
   }
 }
 
