@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import functools
 import itertools
 import json
 import re
@@ -91,16 +92,21 @@ def compare(toolchain: Toolchain, cases: Sequence[Case], tolerance: float = 1e-4
 
 def run_build(built: Path, cases: list[list[Case]], tolerance: float) -> list[Outcome]:
     """In a process of its own, since a library cannot be unloaded, and a kernel may crash."""
+    entries = json.loads(built.with_suffix(".json").read_text())["fusions"]
+    calls = [(entry, case) for entry, alike in zip(entries, cases, strict=True) for case in alike]
 
-    def run() -> list[Outcome]:
-        library, outcomes = ctypes.CDLL(str(built)), []
-        for entry, alike in zip(json.loads(built.with_suffix(".json").read_text())["fusions"], cases, strict=True):
-            for case in alike:
-                verdict, reason = launch(library, entry, case, tolerance)
-                outcomes.append(Outcome(case.operator, verdict, f"{reason}\n  {case.text}"))
-        return outcomes
+    def run(chosen: list[tuple[dict[str, Any], Case]]) -> list[str]:
+        library = ctypes.CDLL(str(built))
+        return [" ".join(launch(library, entry, case, tolerance)) for entry, case in chosen]
 
-    return isolated(run)
+    lines = isolated(lambda: run(calls))
+    if len(lines) != len(calls):
+        lines = [isolated(functools.partial(run, [call]))[0] for call in calls]
+    outcomes = []
+    for (_, case), line in zip(calls, lines, strict=True):
+        verdict, _, reason = line.partition(" ") if line.startswith(VERDICTS) else ("wrong", "", line)
+        outcomes.append(Outcome(case.operator, verdict, f"{reason}\n  {case.text}"))
+    return outcomes
 
 
 def worst_of_each(outcomes: Iterator[Outcome]) -> dict[str, Outcome]:

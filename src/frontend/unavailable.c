@@ -11,7 +11,7 @@ static const struct {
     {" masked_select ", "a shape cannot depend on data; keep the shape, and use where or masked_fill"},
     {" unique unique_consecutive ",
      "a shape cannot depend on data; sort the values, and mark those that differ from the one before"},
-    {" tolist numpy ", "a tensor's values are on the device; make the tensor an output"},
+    {" tolist numpy cpu ", "a tensor's values are on the device; make the tensor an output"},
     {" complex polar view_as_complex view_as_real imag cfloat cdouble chalf ",
      "there are no complex numbers; keep the real and the imaginary parts in a last dimension of 2"},
     {" fft. stft istft ",
@@ -28,6 +28,9 @@ static const struct {
     {" as_strided as_strided_scatter resize_ resize_as_ set_ stride storage_offset data_ptr is_contiguous ",
      "the compiler chooses the strides; use reshape, slices, unfold or diagonal"},
     {" squeeze_ unsqueeze_ transpose_ t_ swapaxes_ swapdims_ ", "a tensor keeps its shape, so assign a view to a name"},
+    {" matrix_exp linalg.matrix_exp ",
+     "its number of steps depends on data; divide by 2**n, sum the series, and square the sum n times"},
+    {" multi_head_attention_forward ", "project with 'linear', and call 'scaled_dot_product_attention'"},
     {" backward ", "gradients are values; write grad(loss, inputs)"},
     {" manual_seed Generator ", "a kernel has no generator; give each random function a seed"},
     // These names mean something else after the prefix.

@@ -92,9 +92,15 @@ static const Value *noise(Context *c, const Call *call, Shape shape, const Value
   Stream stream = {.position = linear_position(c, &shape, &axes), .seed = stream_parameter(c, seed, "the seed")};
   stream.offset = stream_parameter(c, offset, "the offset");
   bool is_normal = call->variant;
-  return make_map(c, &shape,
-                  is_normal ? normal(c, &stream)
-                            : uniform(c, &stream, fold_with_int(OP_MOD, stream.position, PHILOX_WORDS)));
+  Expr *value =
+      is_normal ? normal(c, &stream) : uniform(c, &stream, fold_with_int(OP_MOD, stream.position, PHILOX_WORDS));
+  if (!call->args[3]) return make_map(c, &shape, value);
+  Type type = as_type(c, call->args[3], "dtype");
+  if (!type_is_float(type)) fail_kind(c, call->args[3], "dtype", "a float type");
+  // What rounds up to 1 wraps to 0, as in PyTorch.
+  value = convert(value, type);
+  if (!is_normal) value = choose(equals_int(value, 1), expr_integer(c->pool, value->type, 0), value);
+  return make_stored_map(c, &shape, value, type);
 }
 
 // PyTorch reads separate integers as extents, so a seed can be given by position only after a tuple.
@@ -114,9 +120,9 @@ static const Value *run_random_like(Context *c, const Call *call) {
 }
 
 const Builtin bit_builtins[] = {
-    {"rand", "*shape seed? offset?", run_random, false, COMPUTES},
-    {"randn", "*shape seed? offset?", run_random, true, COMPUTES},
-    {"rand_like", "input seed? offset?", run_random_like, false, INSPECTS},
-    {"randn_like", "input seed? offset?", run_random_like, true, INSPECTS},
+    {"rand", "*shape seed? offset? dtype?", run_random, false, COMPUTES},
+    {"randn", "*shape seed? offset? dtype?", run_random, true, COMPUTES},
+    {"rand_like", "input seed? offset? * dtype?", run_random_like, false, INSPECTS},
+    {"randn_like", "input seed? offset? * dtype?", run_random_like, true, INSPECTS},
     {0},
 };

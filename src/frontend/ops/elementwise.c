@@ -92,6 +92,10 @@ static bool is_mask(const Value *value) {
 }
 
 static const Value *run_where(Context *c, const Call *call) {
+  if (!call->args[1] && !call->args[2])
+    fail(c, "a shape cannot depend on data; give 'where' two values to choose from, or use nonzero_static(x, size=n)");
+  as_operand(c, call->args[1], "a value to choose");
+  as_operand(c, call->args[2], "a value to choose");
   // PyTorch's method is `x.where(condition, other)`.
   bool is_method_order = call->is_method ? is_mask(call->args[1]) : !is_mask(call->args[0]) && is_mask(call->args[1]);
   const Value *condition = as_mask(c, call->args[is_method_order], "the condition of 'where'");
@@ -194,7 +198,7 @@ const Builtin elementwise_builtins[] = {
     {"isnan", "input", run_classify, OP_IS_NAN, COMPUTES},
     {"isinf", "input", run_classify, OP_IS_INF, COMPUTES},
     {"isfinite", "input", run_isfinite, 0, COMPUTES},
-    {"where", "condition input other", run_where, 0, COMPUTES},
+    {"where", "condition input? other?", run_where, 0, COMPUTES},
     {"masked_fill", "input mask value", run_masked_fill, 0, COMPUTES},
     {"clamp", "input min? max?", run_clamp, 0, COMPUTES},
     {"clip", "input min? max?", run_clamp, 0, COMPUTES},

@@ -255,12 +255,25 @@ static const Value *run_unfold(Context *c, const Call *call) {
                    : windows;
 }
 
+// A stretch that leaves the extent reads 0 and writes nothing, as any index from data does.
+static const Value *narrowed_by_data(Context *c, const Value *input, int dimension, const Value *given, Expr *length) {
+  if (given->tensor->rank) fail_kind(c, given, "start", "a single integer");
+  require_nonnegative(c, length, "a length");
+  Shape shape = with_item(shape_of(input), dimension, length), axes = axes_of(c, shape.rank);
+  Expr *extent = input->tensor->extents[dimension];
+  Expr *written = element_as(c, as_index_tensor(c, given), &(Shape){0}, TYPE_I64);
+  Expr *start = convert(choose(negative(written), plus(written, convert(extent, TYPE_I64)), written), TYPE_INDEX);
+  Shape index = with_item(axes, dimension, plus(axes.at[dimension], start));
+  return make_view_if(c, input, &shape, &index, in_range(start, offset_by(minus(extent, length), 1)));
+}
+
 static const Value *run_narrow(Context *c, const Call *call) {
   const Value *input = input_of(c, call);
   if (!input->tensor->rank) fail(c, "'narrow' needs a tensor with at least one dimension");
   int d = as_dimension(c, call->args[1], input->tensor->rank);
-  Expr *extent = input->tensor->extents[d], *start = as_integer(c, call->args[2], "start");
-  Expr *length = as_integer(c, call->args[3], "length");
+  Expr *extent = input->tensor->extents[d], *length = as_integer(c, call->args[3], "length");
+  if (call->args[2]->kind == VALUE_TENSOR) return narrowed_by_data(c, input, d, call->args[2], length);
+  Expr *start = as_integer(c, call->args[2], "start");
   if (!is_nonnegative(c, start)) start = choose(negative(start), plus(fold_with_int(OP_MIN, start, 0), extent), start);
   require_nonnegative(c, length, "a length");
   require(c, both(at_least_int(start, 0), at_most(start, minus(extent, length))), "'narrow' leaves the extent %s",
