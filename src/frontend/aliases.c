@@ -13,7 +13,21 @@ static const Value *with_alias(Context *c, const Value *value, Alias *alias) {
   return copy;
 }
 
+// An update through `detach` changes the elements, but their gradient goes where it went before. The views that the
+// update went through are taken again.
+static void hide_detached_write(Context *c, const Alias *root, const Value *contents) {
+  const Write *write = &root->memory->family->last_write;
+  if (!write->through || write->through->memory != root->memory || write->time != c->time || root->time == c->time) return;
+  bool is_detached = false;
+  for (const Alias *alias = write->through; alias->parent; alias = alias->parent)
+    is_detached |= alias->view->kind == VIEW_DETACHED;
+  if (!is_detached || contents->tensor == root->value->tensor) return;
+  set_note(c, contents->tensor, (Note){BY_SURROGATE, root->value->tensor});
+  for (Alias *alias = write->through; alias->parent; alias = alias->parent) alias->time = c->time - 1;
+}
+
 void set_contents(Context *c, Alias *alias, const Value *contents) {
+  if (!alias->parent && alias->value) hide_detached_write(c, alias, contents);
   alias->value = with_alias(c, contents, alias);
   alias->time = c->time;
 }

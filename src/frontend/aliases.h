@@ -33,7 +33,7 @@ typedef struct {
 } View;
 
 typedef struct {
-  const Alias *through; // NULL before the first
+  Alias *through; // NULL before the first
   Location location;
   int time;
 } Write;

@@ -145,7 +145,23 @@ static void join_sums(Chooser *chooser, Tensor *total) {
     total->extents[total->inner_rank++] = e->tensor->extents[e->tensor->rank + d];
 }
 
+// The gradient of a doubtful broadcast is a sum, which has one term where the extents agree.
+static void drop_single_axes(Tensor *sum) {
+  Map axes = {.arena = pool_arena(sum->body->pool)};
+  int end = sum->rank + sum->inner_rank, kept = sum->rank;
+  for (int axis = sum->rank; axis < end; axis++) {
+    Pool *pool = sum->body->pool;
+    bool is_single = expr_is(sum->extents[axis], 1);
+    map_put(&axes, expr_axis(pool, axis), is_single ? expr_index(pool, 0) : expr_axis(pool, kept));
+    if (!is_single) sum->extents[kept++] = sum->extents[axis];
+  }
+  sum->body = expr_substitute(sum->body, &axes);
+  sum->inner_rank = kept - sum->rank;
+  if (!sum->inner_rank) sum->kind = TENSOR_MAP;
+}
+
 void choose_instructions(Graph *graph) {
+  EACH(tensor, graph->tensors) if (is_plain_sum(*tensor)) drop_single_axes(*tensor);
   fuse_entropies(graph);
   Arena *arena = pool_arena(graph->pool);
   Chooser chooser = {arena, graph, {.arena = arena}};
