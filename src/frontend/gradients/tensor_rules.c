@@ -11,18 +11,46 @@ static Expr *count_of(Context *c, const Tensor *tensor, Expr *condition) {
   return reduced(c, COMBINE_SUM, &domain, tensor->rank, convert(condition, tensor->type));
 }
 
-// Equal extremes share the gradient.
-static Term extreme_gradient(Context *c, Tensor *tensor, Term g) {
-  Expr *x = tensor->body, *is_extreme = either(equal(x, own_element(c, tensor, 0)), fold_unary(OP_IS_NAN, x));
-  g.value = fold_binary(OP_DIV, g.value, count_of(c, tensor, is_extreme));
-  return masked(g, is_extreme);
+// Whether the tensor's elements come from a sum, whose last bits depend on the kernel that computes it.
+static bool follows_a_sum(Context *c, const Tensor *tensor) {
+  Map seen = {.arena = c->arena};
+  ExprList parts = {0};
+  collect_definition(tensor, &seen, &parts);
+  for (int i = 0; i < parts.count; i++) {
+    const Tensor *source = parts.items[i]->op == OP_READ ? parts.items[i]->tensor : NULL;
+    if (!source || !type_is_float(source->type) || map_get(&seen, source)) continue;
+    if (source->kind != TENSOR_MAP && source->kind != TENSOR_INPUT) return true;
+    map_put(&seen, source, c);
+    collect_definition(source, &seen, &parts);
+    spend(c, 1);
+  }
+  return false;
 }
 
-static Term position_gradient(Context *c, Tensor *tensor, Term g) {
+// `winner` finds a position among the inner axes.
+static Expr *is_at_winner(Context *c, Tensor *winner) {
   Expr *position = expr_index(c->pool, 0);
-  for (int d = tensor->rank; d < tensor->rank + tensor->inner_rank; d++)
-    position = plus(times(position, tensor->extents[d]), expr_axis(c->pool, d));
-  return masked(g, equal(position, convert(own_element(c, tensor, 1), TYPE_INDEX)));
+  for (int d = winner->rank; d < winner->rank + winner->inner_rank; d++)
+    position = plus(times(position, winner->extents[d]), expr_axis(c->pool, d));
+  return equal(position, convert(own_element(c, winner, 1), TYPE_INDEX));
+}
+
+// Equal extremes share the gradient. An element that is computed again may no longer equal the extreme that it was, so
+// there its position counts too.
+static Term extreme_gradient(Context *c, Tensor *tensor, Term g) {
+  Expr *x = tensor->body, *is_extreme = either(equal(x, own_element(c, tensor, 0)), fold_unary(OP_IS_NAN, x));
+  if (follows_a_sum(c, tensor)) {
+    Shape shape = tensor_shape(tensor);
+    Tensor *winner = tensor_new(c, TENSOR_REDUCE, tensor->type, &shape);
+    memcpy(winner->extents, tensor->extents, sizeof winner->extents);
+    winner->inner_rank = tensor->inner_rank;
+    winner->combiner = tensor->combiner == COMBINE_MAX ? COMBINE_ARGMAX : COMBINE_ARGMIN;
+    winner->body = x;
+    winner->counts_if = tensor->counts_if;
+    is_extreme = either(is_extreme, is_at_winner(c, winner));
+  }
+  g.value = fold_binary(OP_DIV, g.value, count_of(c, tensor, is_extreme));
+  return masked(g, is_extreme);
 }
 
 // The product of the other elements, without dividing by a zero. One other zero stays a factor, since its own gradient
@@ -68,7 +96,7 @@ static Term field_gradient(Context *c, Tensor *tensor, int field, Term g) {
   case COMBINE_MAX:
   case COMBINE_MIN: return extreme_gradient(c, tensor, g);
   case COMBINE_ARGMAX:
-  case COMBINE_ARGMIN: return position_gradient(c, tensor, g);
+  case COMBINE_ARGMIN: return masked(g, is_at_winner(c, tensor));
   case COMBINE_MOMENTS:
   case COMBINE_VARIANCE: return field ? squares_gradient(c, tensor, g) : mean_gradient(c, tensor, g);
   case COMBINE_SOFTMAX: return exponentials_gradient(c, tensor, field, g);

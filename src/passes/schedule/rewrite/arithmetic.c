@@ -4,6 +4,8 @@
 
 #include "passes/schedule/rewrite/entropy.h"
 
+enum { DEEPEST_PRODUCT = 6 };
+
 typedef struct {
   int reads;
   bool meets_step; // its value reaches a rounding or a comparison, where 6 / 3 had better be 2
@@ -88,19 +90,34 @@ static Expr *divide(Chooser *chooser, Expr *e, bool meets_step) {
   return expr_mul(dividend, expr_convert(inverse, TYPE_F32));
 }
 
-// The product that `e` reads, where nothing else sees it rounded; otherwise NULL.
-static Expr *lone_product(Chooser *chooser, Expr *e) {
+static bool holds_a_read(Expr *e) {
+  ExprList parts = expr_parts(e);
+  EACH(part, parts) if ((*part)->op == OP_READ) return true;
+  return false;
+}
+
+static bool is_zero(const Expr *e) { return expr_is_const(e) && !e->integer; }
+
+// The product that `e` reads, where nothing else sees it rounded; otherwise NULL. It may lie behind views, and behind
+// masks of positions, as the taps of a window's gradient do. Those mostly fold away, and else go to both factors.
+static Expr *lone_product(Chooser *chooser, Expr *e, int depth) {
+  if (e->op == OP_SELECT && is_zero(e->args[2]) && depth < DEEPEST_PRODUCT && !holds_a_read(e->args[0])) {
+    Expr *product = lone_product(chooser, e->args[1], depth + 1);
+    return product ? expr_mul(expr_select(e->args[0], product->args[0], e->args[2]),
+                              expr_select(e->args[0], product->args[1], e->args[2]))
+                   : NULL;
+  }
   if (e->op != OP_READ) return NULL;
   const Tensor *tensor = e->tensor;
-  if (tensor->kind != TENSOR_MAP || tensor->body->op != OP_MUL || tensor->body->on_host ||
-      use_of(chooser, tensor)->reads != 1)
-    return NULL;
-  return body_at(e, 0);
+  if (tensor->kind != TENSOR_MAP || tensor->body->on_host || use_of(chooser, tensor)->reads != 1) return NULL;
+  if (tensor->body->op == OP_MUL) return body_at(e, 0);
+  bool passes = tensor->cut == CUT_IF_NEEDED && (tensor->body->op == OP_READ || tensor->body->op == OP_SELECT);
+  return passes && depth < DEEPEST_PRODUCT ? lone_product(chooser, body_at(e, 0), depth + 1) : NULL;
 }
 
 static Expr *add(Chooser *chooser, Expr *e) {
   for (int side = 1; side >= 0; side--) {
-    Expr *product = lone_product(chooser, e->args[side]);
+    Expr *product = lone_product(chooser, e->args[side], 0);
     if (!product) continue;
     Expr *operands[] = {product->args[0], product->args[1], e->args[1 - side]};
     int negated = side ? 0 : 2;
