@@ -21,6 +21,11 @@ static const char *step_summary(const Step *step) {
   return step->kind == STEP_KERNEL ? step->kernel->summary : products[step->product->epilogue];
 }
 
+static const char *describe_loop(Outline *outline, const Step *step) {
+  const char *counter = outline_counter(outline, step->counter);
+  return arena_printf(outline->arena, "For %s in range(%s)", counter, outline_expr(outline, step->count));
+}
+
 static void print_fact(Text *out, const char *label, const char *value) {
   text_wrapped(out, NULL, "             ", arena_printf(out->arena, "   %-9s %s", label, value));
 }
@@ -48,6 +53,9 @@ static void print_step(Text *out, Outline *outline, const Step *step) {
 static void print_variant(Text *out, const Unit *unit, Outline *outline, const Variant *variant) {
   int number = 0;
   EACH(step, variant->steps) {
+    if (step->kind == STEP_LOOP) text_line(out, "%s:", describe_loop(outline, step));
+    out->depth += (step->kind == STEP_LOOP) - (step->kind == STEP_END);
+    if (step->kind == STEP_LOOP || step->kind == STEP_END) continue;
     text_line(out, "%d. %s: %s", ++number, step_title(unit, step), step_summary(step));
     print_step(out, outline, step);
   }
@@ -110,9 +118,17 @@ static void draw_plan(Text *out, const Unit *unit, const Plan *plan, int *nodes)
   text_line(out, "  n%d [shape=ellipse, label=\"%s\\nsm_%d\"];", root, plan->graph->name, plan->arch);
   EACH(variant, plan->variants) {
     int previous = root;
+    VEC(int) loops = {0};
     EACH(step, variant->steps) {
+      if (step->kind == STEP_END) {
+        text_line(out, "  n%d -> n%d [style=dashed];", previous, loops.items[--loops.count]);
+        continue;
+      }
       const char *bytes = step->bytes_moved ? outline_expr(&outline, step->bytes_moved) : "?";
-      const char *text = arena_printf(arena, "%s\n%s\n%s bytes", step_title(unit, step), step_summary(step), bytes);
+      if (step->kind == STEP_LOOP) PUSH(arena, &loops, *nodes + 1);
+      const char *text = step->kind == STEP_LOOP ? describe_loop(&outline, step)
+                                                 : arena_printf(arena, "%s\n%s\n%s bytes", step_title(unit, step),
+                                                                step_summary(step), bytes);
       const char *edge = previous == root ? describe_guard(&outline, plan, variant) : step->reason;
       text_line(out, "  n%d [label=\"%s\"];", ++*nodes, label(arena, text));
       text_line(out, "  n%d -> n%d [label=\"%s\"];", previous, *nodes, label(arena, edge ? edge : ""));

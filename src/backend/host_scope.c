@@ -7,7 +7,9 @@ static Map *new_map(Arena *arena) { return arena_copy(arena, &(Map){.arena = are
 
 Scope scope_new(Launcher *launcher, Text *out) {
   Arena *arena = out->arena;
-  return (Scope){launcher, out, names_nested(&launcher->names), {.arena = arena}, new_map(arena), new_map(arena), 0};
+  return (Scope){
+      launcher,        out, names_nested(&launcher->names), {.arena = arena}, new_map(arena), new_map(arena), 0,
+      {.arena = arena}};
 }
 
 Scope scope_nested(const Scope *outer) {
@@ -35,6 +37,7 @@ static const Argument *find_argument(ArgumentList arguments, Role role, const ch
 }
 
 const char *scope_argument(Scope *scope, Role role, const char *user_name) {
+  if (user_name && map_get(&scope->counters, user_name)) return map_get(&scope->counters, user_name);
   const Signature *signature = &scope->launcher->signature;
   const Argument *argument = find_argument(signature->launch, role, user_name);
   if (!argument) argument = find_argument(signature->query, role, user_name);

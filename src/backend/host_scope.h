@@ -25,6 +25,7 @@ typedef struct {
   Map *uses;       // how often each expression is an operand, in the whole function
   Map *read_names; // the arguments that the function reads
   int locals;
+  Map counters; // from the name of a loop's counter, by its address, to what it is called here
 } Scope;
 
 // The body of a function.

@@ -167,32 +167,68 @@ static void print_workspace_check(Scope *scope, Expr *bytes) {
                 arena_printf(arena, "the workspace is null, or not aligned to %d bytes", WORKSPACE_ALIGNMENT));
 }
 
-// Everything is computed and checked before the first launch.
-static void print_variant(Scope scope, const Variant *variant) {
-  Arena *arena = scope.out->arena;
+// The step after this one, and after all that it repeats.
+static const Step *next_step(const Step *step) {
+  int depth = 0;
+  do depth += (step->kind == STEP_LOOP) - (step->kind == STEP_END), step++;
+  while (depth);
+  return step;
+}
+
+// Computes and checks what these steps need, short of what their loops repeat.
+static void prepare_steps(Scope *scope, const Step *first, const Step *end, Expr *workspace_bytes) {
+  Arena *arena = scope->out->arena;
   ExprList roots = {0};
-  PUSH(arena, &roots, variant->workspace_bytes);
-  EACH(step, variant->steps) step_expressions(step, &roots);
-  scope.uses = &(Map){.arena = arena};
-  EACH(root, roots) scope_expect(&scope, *root);
+  if (workspace_bytes) PUSH(arena, &roots, workspace_bytes);
+  for (const Step *step = first; step < end; step = next_step(step)) step_expressions(step, &roots);
+  scope->uses = arena_copy(arena, &(Map){.arena = arena}, sizeof(Map));
+  EACH(root, roots) scope_expect(scope, *root);
 
   Widths widths = {0};
   find_operands_of_floats(arena, roots, &widths.in_128_bits);
-  EACH(value, widths.in_128_bits) host_local(&scope, *value, NULL);
-  EACH(step, variant->steps)(step->kind == STEP_KERNEL ? prepare_kernel : prepare_product)(&scope, step, &widths);
-  prepare(&scope, variant->workspace_bytes, "needed", &widths.in_64_bits);
-  print_overflow_check(&scope, "int32_t", widths.in_32_bits);
-  print_overflow_check(&scope, "int64_t", widths.in_64_bits);
-  print_overflow_check(&scope, "__int128_t", widths.in_128_bits);
-  print_workspace_check(&scope, variant->workspace_bytes);
-
-  for (int i = 0; i < variant->steps.count; i++) {
-    const Step *step = &variant->steps.items[i];
-    const char *call = step->kind == STEP_KERNEL ? kernel_call(&scope, step)
-                                                 : product_call(&scope, with_row_major_result(*step->product));
-    text_code(scope.out, i + 1 < variant->steps.count ? "if (int status = %s) return status;" : "return %s;", call);
+  EACH(value, widths.in_128_bits) host_local(scope, *value, NULL);
+  for (const Step *step = first; step < end; step = next_step(step)) {
+    if (step->kind == STEP_LOOP)
+      prepare(scope, step->count, "steps", &widths.in_64_bits);
+    else
+      (step->kind == STEP_KERNEL ? prepare_kernel : prepare_product)(scope, step, &widths);
   }
-  if (!variant->steps.count) text_line(scope.out, "return 0;");
+  if (workspace_bytes) prepare(scope, workspace_bytes, "needed", &widths.in_64_bits);
+  print_overflow_check(scope, "int32_t", widths.in_32_bits);
+  print_overflow_check(scope, "int64_t", widths.in_64_bits);
+  print_overflow_check(scope, "__int128_t", widths.in_128_bits);
+}
+
+// With `returns`, the status of the last is the launcher's.
+static void print_steps(Scope *scope, const Step *first, const Step *end, bool returns) {
+  for (const Step *step = first; step < end; step = next_step(step)) {
+    if (step->kind != STEP_LOOP) {
+      const char *call = step->kind == STEP_KERNEL ? kernel_call(scope, step)
+                                                   : product_call(scope, with_row_major_result(*step->product));
+      text_code(scope->out, step + 1 < end || !returns ? "if (int status = %s) return status;" : "return %s;", call);
+      continue;
+    }
+    const char *count = host_expr(scope, step->count);
+    Scope body = scope_nested(scope);
+    const char *name = take_name(&body.names, step->counter->var->name);
+    body.counters = map_copy(&scope->counters);
+    map_put(&body.counters, step->counter->var->name, (void *)name);
+    text_code(scope->out, "for (Size %s = 0; holds(%s < %s); %s = %s + 1) {", name, name, count, name, name);
+    scope->out->depth++;
+    prepare_steps(&body, step + 1, next_step(step) - 1, NULL);
+    print_steps(&body, step + 1, next_step(step) - 1, false);
+    scope->out->depth--;
+    text_line(scope->out, "}");
+  }
+  if (returns && (first == end || end[-1].kind == STEP_END)) text_line(scope->out, "return 0;");
+}
+
+// Everything outside loops is computed and checked before the first launch.
+static void print_variant(Scope scope, const Variant *variant) {
+  const Step *first = variant->steps.items, *end = variant->steps.count ? first + variant->steps.count : first;
+  prepare_steps(&scope, first, end, variant->workspace_bytes);
+  print_workspace_check(&scope, variant->workspace_bytes);
+  print_steps(&scope, first, end, true);
 }
 
 static const char *guard_of(Scope *scope, const Variant *variant) {

@@ -106,16 +106,27 @@ static void write_product(Writer *w, cJSON *entry, const Product *product) {
   add_expr(w, entry, "scratch_bytes", product->scratch_bytes);
 }
 
+// From `*next` to the end of their loop.
+static void write_launches(Writer *w, cJSON *entry, const Variant *variant, int *next) {
+  cJSON *launches = cJSON_AddArrayToObject(entry, "launches");
+  while (*next < variant->steps.count) {
+    const Step *step = &variant->steps.items[(*next)++];
+    if (step->kind == STEP_END) return;
+    cJSON *launch = append_object(launches);
+    if (step->kind == STEP_KERNEL) write_kernel_launch(w, launch, step);
+    if (step->kind == STEP_PRODUCT) write_product(w, launch, step->product);
+    if (step->kind != STEP_LOOP) continue;
+    cJSON_AddStringToObject(launch, "kind", "loop");
+    cJSON_AddStringToObject(launch, "counter", outline_counter(&w->outline, step->counter));
+    add_expr(w, launch, "count", step->count);
+    write_launches(w, launch, variant, next);
+  }
+}
+
 static void write_variant(Writer *w, cJSON *entry, const Variant *variant) {
   add_expr(w, entry, "when", variant->when);
   add_expr(w, entry, "workspace_bytes", variant->workspace_bytes);
-  cJSON *launches = cJSON_AddArrayToObject(entry, "launches");
-  EACH(step, variant->steps) {
-    if (step->kind == STEP_KERNEL)
-      write_kernel_launch(w, append_object(launches), step);
-    else
-      write_product(w, append_object(launches), step->product);
-  }
+  write_launches(w, entry, variant, &(int){0});
 }
 
 static void write_plan(Writer *w, cJSON *entry, const Plan *plan) {
@@ -143,7 +154,7 @@ static void write_plan(Writer *w, cJSON *entry, const Plan *plan) {
 static int format_of(const Unit *unit) {
   EACH(fusion, unit->fusions) {
     EACH(plan, fusion->plans) {
-      if (plan_has_tensor_maps(*plan)) return 2;
+      if (plan_has_tensor_maps(*plan) || plan_has_step(*plan, STEP_LOOP)) return 2;
     }
   }
   return 1;

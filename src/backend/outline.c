@@ -71,6 +71,14 @@ static int name_large_operands(Outline *outline, Expr *e) {
   return sizes->parted;
 }
 
+const char *outline_counter(Outline *outline, Expr *counter) {
+  if (!map_get(&outline->sizes, counter)) {
+    measure(outline, counter);
+    map_put(&outline->spellings, counter, (void *)take_name(&outline->names, counter->var->name));
+  }
+  return map_get(&outline->spellings, counter);
+}
+
 const char *outline_expr(Outline *outline, Expr *e) {
   if (measure(outline, e)->whole > outline->largest_whole || e->depth > MAX_WHOLE_DEPTH)
     name_large_operands(outline, e);

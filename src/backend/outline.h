@@ -25,3 +25,5 @@ const char *outline_name(const Outline *outline, const char *user_name);
 const char *outline_expr(Outline *outline, Expr *e);
 // `scale(x: bf16[M, N], by: f32) -> (y: bf16[M, N])`
 const char *outline_fusion(Outline *outline, const Graph *graph);
+// Names a loop's counter, which must come before the first expression that mentions it.
+const char *outline_counter(Outline *outline, Expr *counter);

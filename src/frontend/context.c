@@ -21,7 +21,7 @@ Context *context_new(Library *library, Pool *pool) {
   Context *c = NEW(arena, Context);
   *c = (Context){.arena = arena, .pool = pool, .library = library};
   c->constants = c->required = c->guessed = c->signs = c->broadcast_parts = (Map){.arena = arena};
-  c->labels = c->weakly_named = c->binds = (Map){.arena = arena};
+  c->restrictions = c->labels = c->weakly_named = c->binds = (Map){.arena = arena};
   c->graph = NEW(arena, Graph);
   c->graph->pool = pool;
   c->frame = NEW(arena, Frame);
@@ -105,9 +105,17 @@ void require(Context *c, Expr *condition, const char *format, ...) {
   va_end(arguments);
   if (expr_is(condition, false)) fail_with(c, message, c->at, NULL);
   spend(c, 8);
+  // What a step needs does not matter where there is none.
+  for (const Expr *counter = c->counter; counter; counter = loop_of(c->graph, counter)->outer)
+    condition = either(fold_with_int(OP_LE, loop_of(c->graph, counter)->count, 0), condition);
+  if (map_get(&c->required, condition)) return;
   map_put(&c->required, condition, condition);
   learn_signs(c, condition);
-  PUSH(c->arena, &c->graph->requirements, (Requirement){condition, user_location(c), message});
+  Requirement requirement = {condition, user_location(c), message};
+  if (c->counter && innermost_counter(condition))
+    PUSH(c->arena, &c->graph->step_requirements, requirement);
+  else
+    PUSH(c->arena, &c->graph->requirements, requirement);
 }
 
 void require_nonnegative(Context *c, Expr *extent, const char *what) {
@@ -116,13 +124,14 @@ void require_nonnegative(Context *c, Expr *extent, const char *what) {
 }
 
 void guess(Context *c, Expr *condition) {
-  if (expr_is_const(condition) || map_get(&c->guessed, condition)) return;
+  if (expr_is_const(condition) || map_get(&c->guessed, condition) || (c->counter && innermost_counter(condition)))
+    return;
   map_put(&c->guessed, condition, condition);
   PUSH(c->arena, &c->graph->guesses, condition);
 }
 
 void note_nonnegative(Context *c, Expr *e) {
-  if (!c->guard) map_put(&c->signs, e, e);
+  if (!c->guard && !c->counter) map_put(&c->signs, e, e);
 }
 
 // Only successes are remembered, since a later requirement may turn a failure into one. `budget` bounds the rest.
@@ -132,7 +141,7 @@ static bool show_nonnegative(Context *c, Expr *e, int *budget) {
   if (--*budget < 0) return false;
   bool is_known = false;
   switch (e->op) {
-  case OP_VAR: is_known = e->var->kind == VAR_SIZE; break;
+  case OP_VAR: is_known = e->var->kind == VAR_SIZE || (c->counter && is_counter(e)); break;
   case OP_ADD:
   case OP_MUL:
   case OP_MIN:

@@ -40,6 +40,8 @@ typedef struct {
   Map labels;          // Expr -> what messages call it
   Map weakly_named;    // tensors named by the prelude, whose names give way to the user's
   struct Tape *tape;   // NULL until it is needed; see gradients/tape.h
+  Expr *counter;       // of the innermost loop of launch-time length that is running, or NULL
+  Map restrictions;    // Value -> what reading it takes; see loops/carried.h
 } Context;
 
 Context *context_new(Library *library, Pool *pool);

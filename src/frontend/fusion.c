@@ -5,6 +5,7 @@
 #include "frontend/aliases.h"
 #include "frontend/canonical.h"
 #include "frontend/interpret.h"
+#include "frontend/loops/carried.h"
 #include "frontend/ops/builtin.h"
 
 typedef struct {
@@ -188,6 +189,7 @@ static void declare_output(Builder *builder, const Ast *node) {
 
 static const Value *output_value(Context *c, const Param *param) {
   const Value *value = map_get(&c->frame->variables, param->name);
+  if (value) check_restriction(c, value, NULL);
   if (value) return as_operand(c, snapshot(c, value), arena_printf(c->arena, "the output '%s'", param->name));
   Suggestion suggestion = {.typed = param->name};
   EACH(name, c->frame->names) suggestion_consider(&suggestion, *name);

@@ -4,6 +4,7 @@
 
 #include "frontend/interpret.h"
 #include "frontend/library.h"
+#include "frontend/loops/carried.h"
 
 static const struct {
   const char *name;
@@ -147,6 +148,7 @@ const Value *look_up(Context *c, const Ast *name) {
   if (c->free_names && !is_in_prelude(c)) return free_integer(c, name->text);
   const Value *value = find_name(c, name->text);
   if (!value) fail(c, "unknown name '%s'%s", name->text, advice_for(c, name->text));
+  check_restriction(c, value, name);
   return value;
 }
 

@@ -1,9 +1,10 @@
-// Statements. Control flow runs here and leaves no trace in the graph.
+// Statements. Control flow runs here and leaves no trace in the graph, except for loops of launch-time length.
 #include <string.h>
 
 #include "frontend/aliases.h"
 #include "frontend/interpret.h"
 #include "frontend/library.h"
+#include "frontend/loops/carried.h"
 #include "frontend/ops/builtin.h"
 #include "frontend/writes.h"
 
@@ -134,7 +135,13 @@ static void run_if(Context *c, const Ast *statement) {
 }
 
 static void run_for(Context *c, const Ast *statement) {
-  const Value *source = interpret(c, statement->second);
+  const Iterable *iterable = interpret_iterable(c, statement->second);
+  Expr *count = launch_time_count(c, iterable);
+  if (count) {
+    run_counted_loop(c, statement, iterable, count);
+    return;
+  }
+  const Value *source = unrolled_items(c, iterable);
   ValueList items = iterate(c, source, 0);
   for (int i = 0; i < items.count && !c->frame->returned; i++) {
     assign(c, statement->first, items.items[i]);

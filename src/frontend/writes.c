@@ -55,8 +55,7 @@ static Change through_bits(Context *c, const View *view, const Value *parent, Ch
   const Value *restored = reinterpreted(c, converted(c, change.after, view->own_type), view->parent_type);
   int ratio = type_bytes(view->own_type) / type_bytes(view->parent_type), rank = parent->tensor->rank;
   Update update = change.update;
-  if (change.is_whole || !ratio || update.adds_along >= 0 || update.collision || update.rank == MAX_RANK)
-    return whole_change(c, restored);
+  if (change.is_whole || !ratio || update.collision || update.rank == MAX_RANK) return whole_change(c, restored);
   Expr *bits = expr_bits(OP_TO_BITS, convert(update.value, view->own_type), view->own_type);
   if (ratio > 1) {
     Expr *part = expr_axis(c->pool, update.rank);

@@ -27,6 +27,12 @@ typedef enum {
   // does not depend on. Its fields are those of its combiner: COMBINE_ARGMIN rises, COMBINE_ARGMAX falls. NaN is
   // largest.
   TENSOR_SORT,
+  // Loops of launch-time length. A step's other tensors are those that mention its counter, or read one that does.
+  TENSOR_STATE, // what a step starts from: `initial` in the first, and then the `next` of the step before
+  TENSOR_FINAL, // what `state` is after the last step
+  // A state before every step, along a first dimension that is one longer than their count: `body` at 0, and at t + 1
+  // what `next` is at t. Only the scheduler makes these.
+  TENSOR_RECURRENCE,
 } TensorKind;
 
 // Whether a tensor goes through memory.
@@ -88,6 +94,12 @@ struct Tensor {
   // A sum written as a matrix product: `body` is the product of two reads, rounded to `operand_storage` already.
   bool is_product;
   Type operand_storage;
+  // Of a state or a recurrence. `next` comes later in the graph, and is the only such tensor.
+  Expr *counter;
+  Tensor *initial, *next;
+  Tensor *state;       // of a TENSOR_FINAL
+  const Tensor *cycle; // NULL, or the first of the recurrences that it both follows from and feeds
+  bool leaves_loop;    // it is what the steps of a recurrence leave behind
 };
 
 typedef struct {
@@ -104,6 +116,14 @@ typedef struct {
 
 typedef VEC(Tensor *) TensorList;
 
+// A loop of launch-time length.
+typedef struct {
+  Expr *counter; // a host integer, from 0 to below `count`
+  Expr *count;   // never negative
+  Expr *outer;   // the counter of the loop around it, or NULL
+  Location location;
+} CountedLoop;
+
 typedef struct {
   Pool *pool;
   const char *name;
@@ -115,9 +135,19 @@ typedef struct {
   // Conditions on the host that usually hold and make the program simpler: that two extents are equal, and so do
   // not broadcast. The graph is right whether or not they hold.
   ExprList guesses;
-  ExprList ordinary_scalars; // conditions that make arithmetic cheaper, and that the fastest variants assume
-  TensorList tensors;        // each after those that it reads
+  ExprList ordinary_scalars;          // conditions that make arithmetic cheaper, and that the fastest variants assume
+  TensorList tensors;                 // each after those that it reads
+  VEC(CountedLoop) loops;             // each after those around it
+  VEC(Requirement) step_requirements; // these mention counters, and must hold in every step
 } Graph;
+
+static inline bool is_counter(const Expr *e) { return e->op == OP_VAR && e->var->kind == VAR_SCALAR && !e->var->param; }
+// Of the counters that `e` mentions, that of the innermost loop; or NULL.
+Expr *innermost_counter(Expr *e);
+const CountedLoop *loop_of(const Graph *graph, const Expr *counter);
+// The tensors that this one needs, some perhaps twice, except through reads that `seen` has. They include an update's
+// base, and a state's first and next value.
+TensorList operands_of_tensor(const Tensor *tensor, Map *seen);
 
 // Every subexpression of what defines the tensor, operands first, except those in `seen`. An update's base is not one.
 void collect_definition(const Tensor *tensor, Map *seen, ExprList *found);

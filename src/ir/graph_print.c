@@ -59,7 +59,7 @@ static void spell_update(Printer *p, Text *line, const Update *update) {
   static const char *const signs[] = {"=", "= last of", "+=", "*=", "max=", "min="};
   const char *base = map_get(&p->names, update->base);
   text_printf(line, "%s with [%s]", base, spell_list(p, update->base->rank, update->target));
-  text_printf(line, " %s %s", update->adds_along < 0 ? signs[update->collision] : "+=", spell(p, update->value));
+  text_printf(line, " %s %s", signs[update->collision], spell(p, update->value));
   text_printf(line, " over [%s]", spell_list(p, update->rank, update->domain));
   if (update->in_range) text_printf(line, " if %s", spell(p, update->in_range));
 }
@@ -84,6 +84,11 @@ static void print_tensor(Printer *p, const Tensor *t, int number) {
                 spell(p, t->extents[t->rank]));
     text_printf(&line, " of %s", spell(p, t->body));
     break;
+  case TENSOR_STATE:
+    text_printf(&line, "carried along %s from %s", spell(p, t->counter), (char *)map_get(&p->names, t->initial));
+    break;
+  case TENSOR_FINAL: text_printf(&line, "last of %s", (char *)map_get(&p->names, t->state)); break;
+  case TENSOR_RECURRENCE: text_printf(&line, "carried along i0 from %s", spell(p, t->body)); break;
   case TENSOR_UPDATE: spell_update(p, &line, t->update); break;
   }
   text_line(p->text, "%s", text_string(&line));
@@ -95,7 +100,12 @@ void print_graph(Text *text, const Graph *graph) {
   text_line(text, "fusion %s {", graph->name);
   text->depth++;
   EACH(requirement, graph->requirements) text_line(text, "require %s", spell(&p, requirement->condition));
+  EACH(loop, graph->loops) text_line(text, "loop %s < %s", spell(&p, loop->counter), spell(&p, loop->count));
   for (int i = 0; i < graph->tensors.count; i++) print_tensor(&p, graph->tensors.items[i], i);
+  EACH(tensor, graph->tensors) {
+    const char *name = map_get(&p.names, *tensor);
+    if ((*tensor)->next) text_line(text, "carry %s to %s", (char *)map_get(&p.names, (*tensor)->next), name);
+  }
   EACH(output, graph->outputs) {
     const char *value = map_get(&p.names, output->value);
     text_line(text, "store %s to %s as %s", value, output->param->name, type_name(output->param->storage));

@@ -1,9 +1,9 @@
 #include "ir/plan.h"
 
-bool plan_has_product(const Plan *plan) {
+bool plan_has_step(const Plan *plan, StepKind kind) {
   EACH(variant, plan->variants) {
     EACH(step, variant->steps) {
-      if (step->kind == STEP_PRODUCT) return true;
+      if (step->kind == kind) return true;
     }
   }
   return false;
@@ -17,6 +17,7 @@ bool plan_has_tensor_maps(const Plan *plan) {
   }
   return false;
 }
+bool plan_has_product(const Plan *plan) { return plan_has_step(plan, STEP_PRODUCT); }
 
 bool variant_has_large_clusters(const Variant *variant) {
   EACH(step, variant->steps) {
@@ -38,6 +39,10 @@ void step_expressions(const Step *step, ExprList *found) {
       add_present(found, COUNT_OF(map->extents), map->extents);
       add_present(found, COUNT_OF(map->strides), map->strides);
     }
+    return;
+  }
+  if (step->kind != STEP_PRODUCT) {
+    add_present(found, 1, &step->count);
     return;
   }
   const Product *p = step->product;

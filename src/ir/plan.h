@@ -53,7 +53,8 @@ typedef struct {
   Expr *extents[3], *strides[2]; // the strides are in bytes
 } TensorMap;
 
-typedef enum { STEP_KERNEL, STEP_PRODUCT } StepKind;
+// The steps between a STEP_LOOP and its STEP_END are made `count` times, and may mention its `counter`.
+typedef enum { STEP_KERNEL, STEP_PRODUCT, STEP_LOOP, STEP_END } StepKind;
 
 // Every expression here is `on_host`.
 typedef struct {
@@ -70,6 +71,7 @@ typedef struct {
   VEC(TensorMap) maps; // in the order of their parameters
   const char *prediction; // NULL, or what the cost model expects of it and of the runner-up
   Product *product;
+  Expr *counter, *count;
 } Step;
 
 typedef struct {
@@ -90,6 +92,7 @@ typedef struct {
 } Plan;
 
 bool plan_has_tensor_maps(const Plan *plan);
+bool plan_has_step(const Plan *plan, StepKind kind);
 bool plan_has_product(const Plan *plan);
 bool variant_has_large_clusters(const Variant *variant);
 // Appends every expression that the step's launch needs.

@@ -100,7 +100,7 @@ static void copy_variant(Copier *c, Variant *variant) {
   copy_expr(c, &variant->bytes_moved);
   COPY_ITEMS(c, variant->steps);
   EACH(step, variant->steps) {
-    Expr **sizes[] = {&step->bytes_moved, &step->blocks, &step->threads, &step->cluster};
+    Expr **sizes[] = {&step->bytes_moved, &step->blocks, &step->threads, &step->cluster, &step->counter, &step->count};
     for (int i = 0; i < COUNT_OF(sizes); i++) copy_expr(c, sizes[i]);
     copy_text(c, &step->reason);
     copy_text(c, &step->prediction);

@@ -39,6 +39,12 @@ VarSet variables_in(Map *memo, Expr *e) {
   return set;
 }
 
+VarSet step_digits(const DigitList *digits) {
+  VarSet set = 0;
+  EACH(digit, *digits) set |= (*digit)->is_step ? (*digit)->bit : 0;
+  return set;
+}
+
 VarSet owned_digits(const DigitList *digits) {
   VarSet set = 0;
   EACH(digit, *digits) set |= (*digit)->is_owned ? (*digit)->bit : 0;
@@ -66,6 +72,9 @@ ExprList store_expressions(Arena *arena, const StoreList *stores) {
     PUSH(arena, &roots, store->value);
     PUSH(arena, &roots, store->offset);
     PUSH(arena, &roots, store->condition);
+    if (!store->state) continue;
+    PUSH(arena, &roots, store->state);
+    PUSH(arena, &roots, store->initial);
   }
   return expr_parts_of(&roots);
 }
@@ -94,7 +103,13 @@ void print_work(Text *out, const DigitList *digits, const ReductionList *reducti
   EACH(e, all) {
     if ((*e)->op == OP_LOAD) text_line(out, "load %s[%s]", (*e)->node->name, expr_string((*e)->args[0]));
   }
-  EACH(store, *stores) text_line(out, "store %s[%s]", store->buffer->node.name, expr_string(store->offset));
+  EACH(store, *stores) {
+    if (store->state)
+      text_line(out, "carry %s[%s] along (%s)", store->buffer->node.name, expr_string(store->state->args[0]),
+                digit_names(out->arena, digits, step_digits(digits)));
+    else
+      text_line(out, "store %s[%s]", store->buffer->node.name, expr_string(store->offset));
+  }
 }
 
 static void print_region(Text *out, const Region *region) {
@@ -110,6 +125,11 @@ static void print_region(Text *out, const Region *region) {
 }
 
 void print_launch(Text *out, const Launch *launch) {
+  if (launch->loop) text_line(out, "repeat %s times", expr_string(launch->loop->count));
+  if (launch->loop || launch->ends_loop) {
+    out->depth += launch->loop ? 1 : -1;
+    return;
+  }
   text_line(out, "%s", launch->product ? "matrix product" : launch->task ? launch->task->summary : "launch");
   out->depth++;
   EACH(region, launch->regions) print_region(out, *region);

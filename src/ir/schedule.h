@@ -41,9 +41,11 @@ typedef struct {
   bool may_be_empty; // its extent may be 0 while the region has work to do
   bool is_atomic;    // it cannot be split or expanded: a scan or a chain runs along it
   bool is_mirrored;  // its axis runs backwards, for a scan from the end
+  bool is_padded;    // it starts before its axis does, so that stretches of steps begin at its multiples
   bool is_owned;     // one thread holds all of its values
   bool has_pieces;   // a selection tells its values apart, as that of a `cat` does
   bool is_slot;      // it is its region's `slot`
+  bool is_step;      // recurrences run along it, so each thread takes all of its values, in order
   bool is_picked;    // its two values are exchanged, within a thread or between lanes
 
   int tile;         // a thread holds this many consecutive values
@@ -77,6 +79,8 @@ typedef struct {
   Expr *offset, *condition, *value;
   VarSet digits;     // it happens once for each value of these
   bool is_last_turn; // of the slots with one key, only the last makes it
+  // NULL, or in place of memory the OP_STATE that has `value` in the next step, and `initial` in the first.
+  Expr *state, *initial;
 } Store;
 
 // Digits that are walked as one line of tiles. Tile number ((chunk * repeat) + r) * threads + thread goes to that
@@ -116,7 +120,8 @@ typedef struct {
                  // stores
   Digit *slot;   // NULL, or a digit whose values with equal keys one block must run in turn. Its band is the last.
   Expr *slot_key;
-  Expr *runs_if; // otherwise it has no blocks
+  BufferList streams; // with step digits, whose band is the last: what is loaded a whole chunk of steps ahead
+  Expr *runs_if;      // otherwise it has no blocks
   // NULL, or where this is one of several schedules of the same work: when it is the one that runs.
   Expr *is_chosen;
   struct Facts *facts; // with what that implies
@@ -157,6 +162,9 @@ typedef struct {
   Product *product;
   Expr *bytes_moved; // by the product
   const char *reason;
+  // In place of all those: a mark. The launches between these two are repeated.
+  const CountedLoop *loop;
+  bool ends_loop;
 } Launch;
 
 static inline Buffer *buffer_of_load(const Expr *load) { return (Buffer *)load->node; }
@@ -164,6 +172,7 @@ static inline Reduction *reduction_of(const Expr *reduce) { return (Reduction *)
 
 // The tiles in a chunk of a band whose threads are a constant.
 static inline int span_of(const Band *band) { return (int)band->threads->integer * band->repeat; }
+static inline bool is_after_steps(const Expr *e) { return e->op == OP_STATE && e->count == 2; }
 static inline bool is_partial(const Store *store) {
   return store->value->op == OP_REDUCE && reduction_of(store->value)->kind == REDUCE_PARTIAL;
 }
@@ -176,6 +185,7 @@ const char *strategy_description(Strategy strategy);
 VarSet variables_in(Map *memo, Expr *e);
 // The union of the digits that its reductions of this kind run over.
 VarSet reduced_digits(const ReductionList *reductions, ReductionKind kind);
+VarSet step_digits(const DigitList *digits);
 VarSet owned_digits(const DigitList *digits);
 bool is_overwritten(const Region *region, const Buffer *buffer);
 // Every subexpression of the stores, operands first.

@@ -1,4 +1,5 @@
 // The first three passes. Each takes the graph one stage of rewriting further.
+#include "passes/every_step.h"
 #include "passes/graph_rewrite.h"
 #include "passes/pipeline.h"
 
@@ -35,6 +36,10 @@ static void run_stage(Program *program, Stage stage) {
   program->general.facts = facts;
 }
 
-void flatten(Program *program) { run_stage(program, STAGE_FLATTEN); }
+void flatten(Program *program) {
+  require_for_all_steps(program->graph, program->no_facts);
+  run_stage(program, STAGE_FLATTEN);
+}
+
 void simplify(Program *program) { run_stage(program, STAGE_SIMPLIFY); }
 void eliminate_trivial_predicates(Program *program) { run_stage(program, STAGE_PREDICATES); }

@@ -1,9 +1,11 @@
 #include "passes/graph_rewrite.h"
 
+#include "passes/every_step.h"
 #include "passes/footprint.h"
 #include "passes/index_formulas.h"
 
 typedef struct {
+  const Graph *graph;
   Pool *pool;
   Facts *facts;
   Stage stage;
@@ -59,8 +61,9 @@ static void rewrite_each(Rewriter *r, Facts *facts, int count, Expr **expression
     if (!expressions[i]) continue;
     Expr *e = redirect(r, expressions[i]);
     if (!e->on_host && r->stage == STAGE_SIMPLIFY) e = with_index_formulas(e, &r->formulas);
-    e = simplify_until(facts, r->stage, e);
-    expressions[i] = !e->on_host && r->stage == STAGE_PREDICATES ? past_missed_updates(r, facts, e) : e;
+    Facts *here = r->graph->loops.count ? facts_in_step(r->graph, facts, innermost_counter(e)) : facts;
+    e = simplify_until(here, r->stage, e);
+    expressions[i] = !e->on_host && r->stage == STAGE_PREDICATES ? past_missed_updates(r, here, e) : e;
   }
 }
 
@@ -104,27 +107,33 @@ static Tensor *rewrite_tensor(Rewriter *r, const Tensor *old) {
   }
   if (t.counts_if && expr_is(t.counts_if, 1)) t.counts_if = NULL;
   if (t.update) t.update = rewrite_update(r, t.update);
-  Expr *content = t.body && !t.update ? content_of(r->pool, &t) : NULL;
+  rewrite_each(r, r->facts, 1, &t.factor);
+  if (t.initial) t.initial = map_get(&r->copies, t.initial);
+  if (t.state) t.state = map_get(&r->copies, t.state);
+  Expr *content = t.body && !t.update && !t.next && !t.factor ? content_of(r->pool, &t) : NULL;
   Tensor *tensor = content ? map_get(&r->by_content, content) : NULL;
   if (!tensor) tensor = arena_copy(pool_arena(r->pool), &t, sizeof t);
   if (!tensor->node.name) tensor->node.name = t.node.name;
+  tensor->leaves_loop |= t.leaves_loop;
+  if (!tensor->cycle) tensor->cycle = t.cycle;
   if (content) map_put(&r->by_content, content, tensor);
   return tensor;
 }
 
-static TensorList needed_tensors(const Graph *graph) {
+static Tensor *definition_of(const Map *given, Tensor *tensor) {
+  return map_get(given, tensor) ? map_get(given, tensor) : tensor;
+}
+
+static TensorList needed_tensors(const Graph *graph, const Map *given) {
   Map needed = {.arena = pool_arena(graph->pool)}, seen = needed;
-  ExprList parts = {0};
-  EACH(output, graph->outputs) map_put(&needed, output->value, output->value);
-  for (int i = graph->tensors.count - 1; i >= 0; i--) {
-    const Tensor *tensor = graph->tensors.items[i];
-    if (!map_get(&needed, tensor)) continue;
-    parts.count = 0;
-    collect_definition(tensor, &seen, &parts);
-    EACH(part, parts) {
-      if ((*part)->op == OP_READ) map_put(&needed, (*part)->tensor, *part);
-    }
-    if (tensor->update) map_put(&needed, tensor->update->base, tensor->update);
+  TensorList pending = {0};
+  EACH(output, graph->outputs) PUSH(needed.arena, &pending, output->value);
+  while (pending.count) {
+    Tensor *tensor = pending.items[--pending.count];
+    if (map_get(&needed, tensor)) continue;
+    map_put(&needed, tensor, tensor);
+    TensorList operands = operands_of_tensor(definition_of(given, tensor), &seen);
+    EACH(operand, operands) PUSH(needed.arena, &pending, *operand);
   }
   // A tensor that others were merged into is listed once for each, and its first place is the one that counts.
   TensorList kept = {0};
@@ -135,20 +144,49 @@ static TensorList needed_tensors(const Graph *graph) {
   return kept;
 }
 
-Graph *rewrite_graph(const Graph *graph, Facts *facts, Stage stage) {
+typedef struct {
+  Rewriter rewriter;
+  const Map *given;
+  TensorList copied;
+} Copier;
+
+// Only where tensors are replaced may one come before its operands.
+static void copy_tensor(Copier *c, Tensor *old) {
+  Rewriter *r = &c->rewriter;
+  if (map_get(&r->copies, old)) return;
+  Tensor definition = *definition_of(c->given, old);
+  if (c->given->count) {
+    Tensor acyclic = definition;
+    acyclic.next = NULL;
+    TensorList operands = operands_of_tensor(&acyclic, &(Map){.arena = r->copies.arena});
+    EACH(operand, operands) copy_tensor(c, *operand);
+  }
+  Tensor *copy = rewrite_tensor(r, &definition);
+  map_put(&r->copies, old, copy);
+  PUSH(r->copies.arena, &c->copied, copy);
+}
+
+Graph *rewrite_with(const Graph *graph, Facts *facts, Stage stage, const Map *given) {
   Arena *arena = pool_arena(graph->pool);
   Map empty = {.arena = arena};
-  Rewriter r = {graph->pool, facts, stage, empty, empty, empty, empty, empty};
+  Copier c = {.rewriter = {graph, graph->pool, facts, stage, empty, empty, empty, empty, empty}, .given = given};
   Graph *result = arena_copy(arena, graph, sizeof *graph);
-  result->tensors = needed_tensors(graph);
-  EACH(tensor, result->tensors) {
-    Tensor *copy = rewrite_tensor(&r, *tensor);
-    map_put(&r.copies, *tensor, copy);
-    *tensor = copy;
+  TensorList needed = needed_tensors(graph, given);
+  EACH(tensor, needed) copy_tensor(&c, *tensor);
+  for (int i = 0; i < c.copied.count; i++) {
+    Tensor *tensor = c.copied.items[i];
+    if (!tensor->next) continue;
+    copy_tensor(&c, tensor->next);
+    tensor->next = map_get(&c.rewriter.copies, tensor->next);
   }
+  result->tensors = c.copied;
   result->outputs.items = arena_copy(arena, graph->outputs.items, sizeof(Output) * (size_t)graph->outputs.count);
   result->outputs.capacity = graph->outputs.count;
-  EACH(output, result->outputs) output->value = map_get(&r.copies, output->value);
-  result->tensors = needed_tensors(result);
+  EACH(output, result->outputs) output->value = map_get(&c.rewriter.copies, output->value);
+  result->tensors = needed_tensors(result, &empty);
   return result;
+}
+
+Graph *rewrite_graph(const Graph *graph, Facts *facts, Stage stage) {
+  return rewrite_with(graph, facts, stage, &(Map){.arena = pool_arena(graph->pool)});
 }

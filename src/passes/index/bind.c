@@ -151,6 +151,7 @@ static void visit_block(Binder *binder, Frame *outer, const Stmt *owner, Block *
   EACH(each, block->statements) {
     Stmt statement = *each;
     if (statement.array) map_put(&binder->binders, statement.array, frame);
+    if (statement.array && statement.target) continue; // see `mark_changing`
     if (!rewrites && statement.kind == STMT_CALL) name_offsets(binder, &statement);
     Expr *target = statement.target;
     Expr **indices = target ? arena_copy(arena, target->args, sizeof(Expr *) * (size_t)target->count) : NULL;

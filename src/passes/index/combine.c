@@ -340,9 +340,9 @@ void emit_scan(Lowering *lowering, Expr *scan) {
   const Held *totals =
       declare_array(lowering, shared_words("warp_totals", most_warps(lowering) * repeat * scan_slot_bytes(carry)), 0);
   enter_loops(lowering, kept);
-  emit_call(lowering, CALL_SCAN, held_element(lowering, values, NULL), constant(lowering, repeat),
-            constant(lowering, tile), held_element(lowering, carry, NULL), whole_array(lowering, totals->array),
-            team.count, team.place, NULL);
+  emit_call(lowering, array.combiner == COMBINE_AFFINE ? CALL_EXCLUSIVE_SCAN : CALL_SCAN,
+            held_element(lowering, values, NULL), constant(lowering, repeat), constant(lowering, tile),
+            held_element(lowering, carry, NULL), whole_array(lowering, totals->array), team.count, team.place, NULL);
   lowering->scope = before;
   if (team.spans_cluster) scan_cluster(lowering, values, carry, repeat * tile);
 }

@@ -1,4 +1,6 @@
 // Says which values of each digit a thread holds, in terms of its number, its block's, and loop variables.
+#include <string.h>
+
 #include "passes/index/params.h"
 
 static Expr *local_variable(KernelBuilder *builder, const char *name, int loop) {
@@ -43,12 +45,15 @@ static Expr *add_loop(Lowering *lowering, const char *name, Loop loop) {
     lowering->chunk_loops |= 1ULL << number;
   }
   if (loop.is_tile) lowering->tile_loops |= 1ULL << number;
-  assume_below(lowering, loop.variable, loop.stop);
+  // A state depends on its loop even if that has one turn.
+  assume_below(lowering, loop.variable, loop.is_over_steps ? expr_with_int(OP_MAX, loop.stop, 2) : loop.stop);
   lowering->loops[number] = loop;
   return loop.variable;
 }
 
 static const char *band_name(const Lowering *lowering, int band, const char *what) {
+  if (lowering->region->bands.items[band].set & step_digits(&lowering->region->digits))
+    return !strcmp(what, "r") ? "step" : arena_printf(lowering->arena, "step_%s", what);
   return lowering->region->bands.count == 1
              ? what
              : arena_printf(lowering->arena, "%s_%c", what, band < 3 ? 'x' + band : 'a' + band - 3);
@@ -236,6 +241,7 @@ void place_thread(Lowering *lowering, Expr *block) {
     BandPlace *place = &layout->bands[b];
     if (!place->band.is_looped) continue;
     Loop loop = {.start = place->block, .stop = chunks_of(lowering, &place->band), .step = place->band.blocks};
+    loop.is_over_steps = place->band.set & step_digits(&region->digits);
     place->chunk = add_loop(lowering, band_name(lowering, b, "chunk"), loop);
   }
   for (int b = count - 1; b >= 0; b--) place_in_band(lowering, layout, b);

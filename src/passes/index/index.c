@@ -1,6 +1,7 @@
 // The index pass: one kernel for each launch of each variant, and the host plan that runs them.
 #include <string.h>
 
+#include "passes/every_step.h"
 #include "passes/index/params.h"
 #include "passes/index/tasks.h"
 
@@ -221,24 +222,59 @@ static bool starts_early(const Launch *launch, int overlap) {
   return !launch->product && overlap >= (is_latency_bound ? 2 : 3);
 }
 
+static bool is_zero(ScheduledVariant *variant, Expr *count) {
+  return expr_is(simplify_expr(variant->facts, expr_substitute(count, &variant->derived)), 0);
+}
+
 static Launch without_empty_regions(Arena *arena, ScheduledVariant *variant, const Launch *launch) {
   Launch rest = *launch;
   rest.regions.count = rest.regions.capacity = 0;
   EACH(region, launch->regions) {
-    Expr *blocks = simplify_expr(variant->facts, expr_substitute((*region)->blocks, &variant->derived));
-    if (!expr_is(blocks, 0)) PUSH(arena, &rest.regions, *region);
+    if (!is_zero(variant, (*region)->blocks)) PUSH(arena, &rest.regions, *region);
   }
+  if (rest.task && is_zero(variant, rest.task->blocks)) rest.task = NULL;
   return rest;
+}
+
+static Step loop_mark(const Launch *launch, Facts *facts) {
+  if (!launch->loop) return (Step){.kind = STEP_END, .bytes_moved = expr_index(facts_pool(facts), 0)};
+  return (Step){.kind = STEP_LOOP,
+                .counter = launch->loop->counter,
+                .count = simplify_expr(facts, launch->loop->count),
+                .bytes_moved = expr_index(facts_pool(facts), 0)};
+}
+
+// Of the steps from `*next` to the end of their loop. Where a loop's steps differ, the middle one stands for all.
+static Expr *total_bytes(const ScheduledVariant *scheduled, const Variant *variant, int *next) {
+  Expr *total = expr_index(scheduled->graph->pool, 0);
+  while (*next < variant->steps.count) {
+    const Step *step = &variant->steps.items[(*next)++];
+    if (step->kind == STEP_END) break;
+    Expr *bytes = step->bytes_moved;
+    if (step->kind == STEP_LOOP) {
+      Expr *middle = expr_with_int(OP_FLOOR_DIV, step->count, 2);
+      bytes = expr_mul(step->count,
+                       with_value(scheduled->facts, total_bytes(scheduled, variant, next), step->counter, middle));
+    }
+    total = expr_add(total, bytes);
+  }
+  return total;
 }
 
 static Variant lower_variant(const Program *program, ScheduledVariant *scheduled) {
   Arena *arena = pool_arena(program->graph->pool);
   int overlap = program->options->arch >= 90 ? knob(program->options, "overlap", 2) : 1;
   Variant variant = {0};
-  Facts *facts = scheduled->facts;
+  Facts *outside = scheduled->facts, *facts = outside;
+  Expr *counter = NULL;
   for (int i = 0; i < scheduled->launches.count; i++) {
     const Launch *whole = &scheduled->launches.items[i], rest = without_empty_regions(arena, scheduled, whole),
                  *launch = &rest;
+    if (launch->loop || launch->ends_loop) {
+      PUSH(arena, &variant.steps, loop_mark(launch, facts));
+      counter = launch->loop ? launch->loop->counter : loop_of(scheduled->graph, counter)->outer;
+      facts = scheduled->facts = facts_in_step(scheduled->graph, outside, counter);
+    }
     if (!launch->regions.count && !launch->product && !launch->task) continue;
     Step step = {.kind = launch->product ? STEP_PRODUCT : STEP_KERNEL,
                  .reason = variant.steps.count ? launch->reason : NULL,
@@ -254,8 +290,7 @@ static Variant lower_variant(const Program *program, ScheduledVariant *scheduled
       if (*sizes[k]) *sizes[k] = simplify_expr(facts, expr_substitute(*sizes[k], &scheduled->derived));
     PUSH(arena, &variant.steps, step);
   }
-  variant.bytes_moved = expr_index(program->graph->pool, 0);
-  EACH(step, variant.steps) variant.bytes_moved = expr_add(variant.bytes_moved, step->bytes_moved);
+  variant.bytes_moved = total_bytes(scheduled, &variant, &(int){0});
   if (variant.steps.count <= MOST_SIMPLIFIED_STEPS) variant.bytes_moved = simplify_expr(facts, variant.bytes_moved);
   variant.workspace_bytes = simplify_expr(facts, expr_substitute(scheduled->workspace_bytes, &scheduled->derived));
   ExprList guard = {0};

@@ -35,7 +35,7 @@ typedef struct {
 typedef struct {
   Expr *variable;
   int extent; // 0 for chunks
-  bool is_tile;
+  bool is_tile, is_over_steps;
   Expr *start, *stop, *step;
 } Loop;
 

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "passes/every_step.h"
+
 enum { SMALL_FACTOR = 64 };
 
 Expr *on_host(KernelBuilder *builder, Expr *e) {
@@ -16,6 +18,11 @@ bool fits_32_bits(KernelBuilder *builder, Expr *e) {
   Interval range = facts_interval(builder->facts, e);
   if (range.low >= -GUARDED && range.high <= GUARDED) return true;
   if (variant->is_general || range.low > GUARDED || range.high < -GUARDED) return false;
+  // The guard is tested once for all the steps of a loop.
+  if (innermost_counter(e)) {
+    Expr *most = most_in_any_step(variant->graph, builder->facts, e);
+    return most && range.low >= -GUARDED && fits_32_bits(builder, most);
+  }
   if (range.high > GUARDED) expr_list_add_once(&variant->guard, expr_with_int(OP_LE, e, GUARDED));
   if (range.low < -GUARDED) expr_list_add_once(&variant->guard, expr_at_most(expr_index(builder->pool, -GUARDED), e));
   return true;

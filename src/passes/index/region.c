@@ -2,6 +2,7 @@
 #include "passes/index/combine.h"
 #include "passes/index/slots.h"
 #include "passes/index/stages.h"
+#include "passes/index/steps.h"
 
 static bool threads_work_alone(const Region *region) {
   bool works_alone = !region->transposed.count && !region->staged.count && !region->fenced;
@@ -56,6 +57,7 @@ static const Region *with_settled_bands(KernelBuilder *builder, const Region *re
     band->is_looped = band->is_looped && !expr_is(on_host(builder, expr_at_most(band->tiles, covered)), true);
     // Even with at most one slice, it is the loop's bounds that tell whether a chain has a link.
     band->is_looped |= (band->set & reduced_digits(&region->reductions, REDUCE_CHAIN)) != 0;
+    band->is_looped |= (band->set & step_digits(&region->digits)) != 0;
   }
   return settled;
 }
@@ -91,6 +93,10 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   const TaskList *lists[] = {&staged, &main, &crossed};
   for (int i = 0; i < COUNT_OF(lists); i++) EACH(task, *lists[i]) PUSH(lowering->arena, &all, *task);
   ExprList roots = roots_of(lowering, &all);
+  EACH(carry, writes.carries) {
+    PUSH(lowering->arena, &roots, carry->initial);
+    PUSH(lowering->arena, &roots, carry->next);
+  }
   gather_loads(lowering, &roots);
   lowering->roots = roots;
   EACH(band, region->bands) {
@@ -108,7 +114,10 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   }
   emit_tasks(lowering, &staged);
   if (staged.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);
-  emit_main_tasks(lowering, main, &writes.partial);
+  if (writes.carries.count)
+    emit_steps(lowering, &writes);
+  else
+    emit_main_tasks(lowering, main, &writes.partial);
   if (crossed.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);
   emit_tasks(lowering, &crossed);
   copy_rows(lowering, &writes, true);

@@ -95,6 +95,10 @@ Held *declare_array(Lowering *lowering, Array array, VarSet loops) {
   return held;
 }
 
+void mark_changing(Lowering *lowering, Array *array) {
+  emit(lowering, (Stmt){.kind = STMT_DECLARE, .array = array, .target = whole_array(lowering, array)});
+}
+
 Expr *held_element(Lowering *lowering, const Held *held, Expr *last) {
   Expr *indices[MAX_AXES];
   int count = 0;
@@ -149,6 +153,10 @@ Expr *in_registers(Lowering *lowering, Expr *e) {
   if (map_get(&lowering->kept, e)) return held_element(lowering, map_get(&lowering->kept, e), NULL);
   if (e->op == OP_LOAD) {
     result = loaded_element(lowering, e);
+  } else if (e->op == OP_STATE) {
+    const Held *held = find_held(lowering, expr_rebuild(e, 2, e->args));
+    assert(held);
+    result = held_element(lowering, held, NULL);
   } else if (e->op == OP_REDUCE) {
     result = result_of(lowering, e);
   } else {

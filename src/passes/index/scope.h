@@ -44,6 +44,9 @@ Scope *enter_else(Lowering *lowering);
 
 // Declares it, with a dimension for each of the loops that is not open, before any that it has already.
 Held *declare_array(Lowering *lowering, Array array, VarSet loops);
+// Says that the elements of an array that is declared further out are not those that they were before this block, so
+// that nothing made of them may leave it. It is a declaration with a target, which `bind_values` takes out again.
+void mark_changing(Lowering *lowering, Array *array);
 // Its element for the current values of its loops, with `last` as one more index unless that is NULL.
 Expr *held_element(Lowering *lowering, const Held *held, Expr *last);
 // The deviations whose count the current ones go by; NULL when that is their own.

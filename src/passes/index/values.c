@@ -134,6 +134,18 @@ static Expr *lower_load(const Walk *walk, Expr *load, const Point *point) {
   return lowered;
 }
 
+// What a step reads depends on all the loops over steps, and so stays inside them.
+static Expr *lower_state(const Walk *walk, Expr *state, const Point *point) {
+  Lowering *lowering = walk->lowering;
+  Expr *is_inside = are_inside(walk, digits_of(walk, expr_rebuild(state, 2, state->args)), point);
+  Expr *operands[] = {lower(walk, state->args[0], point), expr_and(lower(walk, state->args[1], point), is_inside),
+                      constant(lowering, 0)};
+  for (VarSet loops = loops_over(lowering, walk->layout, step_digits(&lowering->region->digits)); loops;
+       loops &= loops - 1)
+    operands[2] = expr_add(operands[2], lowering->loops[first_loop(loops)].variable);
+  return simplified(lowering, expr_rebuild(state, state->count, operands));
+}
+
 // Threads along a faster band that the elements do not depend on hold copies. With those left out, the band can take
 // part, and the threads that do are neighbours.
 static Expr *without_copies(const Walk *walk, Expr *reduce, VarSet *digits) {
@@ -265,6 +277,7 @@ static Expr *lower_anew(const Walk *walk, Expr *e, const Point *point) {
   }
   if (e->op == OP_LOAD) return lower_load(walk, e, point);
   if (e->op == OP_REDUCE) return lower_reduction(walk, e, point);
+  if (e->op == OP_STATE) return lower_state(walk, e, point);
   if (e->op == OP_PICK) return lower_pick(walk, e, point);
   if (e->op == OP_SELECT) return lower_selection(walk, e, point);
   Expr **args = NEW_ARRAY(lowering->arena, Expr *, e->count);
@@ -327,6 +340,20 @@ static void add_write(const Walk *walk, WriteList *list, const Store *store, con
   if (!expr_is(write.condition, false)) PUSH(lowering->arena, list, write);
 }
 
+static void add_carry(const Walk *walk, const Store *store, const Point *point, Expr *next) {
+  Lowering *lowering = walk->lowering;
+  Expr *state = lower(walk, store->state, point);
+  Carry carry = {.state = expr_rebuild(state, 2, state->args), .next = next};
+  EACH(known, walk->writes->carries) {
+    if (known->state == carry.state) return;
+  }
+  carry.initial = lower(walk, store->initial, point);
+  carry.condition = lower(walk, store->condition, point);
+  carry.is_inside = are_inside(walk, step_digits(&lowering->region->digits), point);
+  carry.loops = loops_in(lowering, carry.state);
+  PUSH(lowering->arena, &walk->writes->carries, carry);
+}
+
 Expr *lower_at_slot(Lowering *lowering, Expr *e, Expr *slot) {
   Layout layout = {.bands = lowering->layout.bands, .lowered.arena = lowering->arena};
   Writes unused = {0};
@@ -344,6 +371,10 @@ Writes lower_stores(Lowering *lowering) {
     Point point = {0};
     do {
       Expr *value = lower(&walk, store->value, &point);
+      if (store->state) {
+        add_carry(&walk, store, &point, value);
+        continue;
+      }
       if (is_partial(store) || !is_transposed(&walk, store->offset)) {
         add_write(&walk, is_partial(store) ? &writes.partial : &writes.main, store, &point, value);
         continue;

@@ -20,6 +20,15 @@ typedef struct {
   bool is_written;
 } StagedRows;
 
+// One state in registers, for each value of `loops`.
+typedef struct {
+  Expr *state; // its OP_STATE without the step
+  Expr *initial, *next;
+  Expr *condition; // that the step is one of its own
+  Expr *is_inside; // that the step exists
+  VarSet loops;
+} Carry;
+
 // In order, with a barrier between those that a transposition separates.
 typedef struct {
   VEC(Array *) tiles;
@@ -28,6 +37,7 @@ typedef struct {
   WriteList main;
   WriteList crossed; // out of shared memory
   WriteList partial;
+  VEC(Carry) carries;
 } Writes;
 
 Writes lower_stores(Lowering *lowering);

@@ -54,8 +54,11 @@ static void add_access(Planner *planner, Accesses *accesses, const DigitList *di
 
 Accesses list_accesses(Planner *planner, const DigitList *digits, const StoreList *stores) {
   Accesses accesses = {0};
-  EACH(store, *stores)
-  add_access(planner, &accesses, digits, (Access){.buffer = store->buffer, .offset = store->offset, .is_store = true});
+  EACH(store, *stores) {
+    if (!store->state)
+      add_access(planner, &accesses, digits,
+                 (Access){.buffer = store->buffer, .offset = store->offset, .is_store = true});
+  }
   ExprList all = store_expressions(planner->arena, stores);
   EACH(e, all) {
     if ((*e)->op == OP_LOAD)

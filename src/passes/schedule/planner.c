@@ -44,6 +44,19 @@ Facts *facts_with_digits(Facts *facts, const DigitList *digits) {
   return facts;
 }
 
+Planner planner_for(const Planner *shared, const Graph *graph) {
+  Planner planner = *shared;
+  planner.graph = graph;
+  planner.tensors = (TensorList){0};
+  EACH(tensor, graph->tensors) PUSH(planner.arena, &planner.tensors, *tensor);
+  planner.largest_input = NULL;
+  Map *maps[] = {&planner.stored,  &planner.reasons,   &planner.replaced,      &planner.mergers, &planner.links,
+                 &planner.packed,  &planner.shortened, &planner.writer_tables, &planner.sorts,   &planner.costs,
+                 &planner.fan_ins, &planner.chains,    &planner.digit_use};
+  for (int i = 0; i < COUNT_OF(maps); i++) *maps[i] = (Map){.arena = planner.arena};
+  return planner;
+}
+
 Expr *on_sizes(Planner *planner, Expr *e) { return simplify_expr(planner->variant.facts, e); }
 Expr *number(const Planner *planner, int64_t value) { return expr_index(planner->pool, value); }
 bool is_known(Planner *planner, Expr *condition) { return expr_is(on_sizes(planner, condition), true); }
@@ -55,7 +68,9 @@ static void add_to_guard(Planner *planner, Expr *condition) {
 }
 
 // Finds more than `on_sizes` does, as when each side of an earlier `or` rules out one side of this `and`.
+// A guard is tested once for all the steps of a loop, so it cannot mention their counter.
 static bool can_hold(Planner *planner, Expr *condition) {
+  if (planner->graph->loops.count && innermost_counter(condition)) return false;
   Facts *after = facts_copy(planner->variant.facts);
   facts_assume(after, condition);
   return !facts_are_contradictory(after);
@@ -191,7 +206,7 @@ int threads_per_sm(const Planner *planner) {
 
 int largest_cluster(const Planner *planner) {
   int arch = planner->options->arch;
-  bool has_stand_in = !planner->variant.is_stand_in && !planner->has_own_guards;
+  bool has_stand_in = !planner->variant.is_stand_in && !planner->has_own_guards && !planner->counter;
   int largest = arch < 90 ? 1 : arch < 110 && has_stand_in ? 2 * PORTABLE_CLUSTER : PORTABLE_CLUSTER;
   int wanted = knob(planner->options, "cluster", largest);
   return wanted < largest ? wanted : largest;

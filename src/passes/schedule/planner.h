@@ -12,6 +12,8 @@ typedef enum {
   MODE_GENERAL, // nothing
 } Mode;
 
+enum { WORKSPACE_ALIGNMENT = 256 };
+
 typedef VEC(bool) Answers;
 typedef struct Sink Sink;
 typedef struct Space Space;
@@ -32,6 +34,9 @@ typedef struct {
   int asked, most_questions;
   bool is_rare;       // only a misaligned pointer or an unusual size gets this far
   bool is_second_try; // the first found no order, so this one cuts between reductions that cross, and copies versions
+  Expr *counter;      // of the loop that the launcher repeats this graph in, or NULL
+  Expr *workspace_start; // the bytes before it hold what such loops pass on
+  Expr *unfit_loop;      // once planning has failed: NULL, or the counter of a loop that no kernel can hold
 
   TensorList tensors; // the graph's, then those that planning makes
   VEC(Sink *) sinks;
@@ -50,6 +55,9 @@ typedef struct {
   Map chains;        // Tensor -> the chains of reductions behind it
   Map digit_use;     // memo of `variables_in`
 } Planner;
+
+// A planner for this graph, which goes on with the variant and the answers of `shared`, and has planned nothing yet.
+Planner planner_for(const Planner *shared, const Graph *graph);
 
 // Whether to specialise for `condition`, which then joins the guard. Planning runs again for the other answer, as far
 // as the budget of variants goes, so what follows "no" must be right at every size.

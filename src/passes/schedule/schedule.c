@@ -6,6 +6,7 @@
 #include "passes/schedule/layout/alternatives.h"
 #include "passes/schedule/layout/invariance.h"
 #include "passes/schedule/layout/launches.h"
+#include "passes/schedule/loops/plan_loops.h"
 #include "passes/schedule/rewrite/arithmetic.h"
 
 // Once a mode has this many variants, or the fusion this much code, open questions get the answer that always works.
@@ -41,7 +42,20 @@ typedef struct {
   Answers *answers;
   bool explores, is_rare, is_second_try, has_own_guards;
   ScheduledVariant *replaced; // NULL, or the variant with large clusters whose guard this one starts from
+  ExprList *repeated;         // the counters of the loops that have not fitted in a kernel
 } Attempt;
+
+static bool plan_graph(Planner *planner) {
+  GroupList groups = {0};
+  if (!segment(planner, &groups)) return false;
+  if (dumps_after(planner->options, "fuse")) {
+    Text text = {.arena = planner->arena, .depth = 1};
+    if (planner->variant.groups) text_printf(&text, "%s", planner->variant.groups);
+    print_groups(&text, &groups);
+    planner->variant.groups = text_string(&text);
+  }
+  return add_launches(planner, &groups);
+}
 
 static bool plan_variant(Program *program, Attempt attempt) {
   static const char *const suffixes[] = {
@@ -51,36 +65,27 @@ static bool plan_variant(Program *program, Attempt attempt) {
   const Concretization *concrete = mode == MODE_GENERAL ? &program->general : &program->likely;
   Arena *arena = pool_arena(program->graph->pool);
   Map empty = {.arena = arena};
-  Planner planner = {.options = program->options,
-                     .graph = concrete->graph,
-                     .pool = program->graph->pool,
-                     .arena = arena,
-                     .mode = mode,
-                     .mode_was_used = mode >= MODE_SCALAR,
-                     .answers = answers,
-                     .most_questions =
-                         attempt.explores && !attempt.is_rare ? questions_within_budget(concrete->graph) : 0,
-                     .is_rare = attempt.is_rare || mode == MODE_GENERAL,
-                     .is_second_try = attempt.is_second_try,
-                     .has_own_guards = attempt.has_own_guards,
-                     .variant = {.facts = concrete->facts,
-                                 .is_general = mode == MODE_GENERAL,
-                                 .is_stand_in = attempt.replaced != NULL,
-                                 .name_suffix = attempt.has_own_guards ? "" : suffixes[mode],
-                                 .derived = empty},
-                     .stored = empty,
-                     .reasons = empty,
-                     .replaced = empty,
-                     .mergers = empty,
-                     .links = empty,
-                     .packed = empty,
-                     .shortened = empty,
-                     .writer_tables = empty,
-                     .sorts = empty,
-                     .costs = empty,
-                     .fan_ins = empty,
-                     .chains = empty,
-                     .digit_use = empty};
+  Planner shared = {
+      .workspace_start = expr_index(program->graph->pool, 0),
+      .options = program->options,
+      .graph = concrete->graph,
+      .pool = program->graph->pool,
+      .arena = arena,
+      .mode = mode,
+      .mode_was_used = mode >= MODE_SCALAR,
+      .answers = answers,
+      .most_questions = attempt.explores && !attempt.is_rare ? questions_within_budget(concrete->graph) : 0,
+      .is_rare = attempt.is_rare || mode == MODE_GENERAL,
+      .is_second_try = attempt.is_second_try,
+      .has_own_guards = attempt.has_own_guards,
+      .variant = {.facts = concrete->facts,
+                  .is_general = mode == MODE_GENERAL,
+                  .is_stand_in = attempt.replaced != NULL,
+                  .name_suffix = attempt.has_own_guards ? "" : suffixes[mode],
+                  .derived = empty,
+                  .graph = concrete->graph},
+  };
+  Planner planner = planner_for(&shared, concrete->graph);
   if (attempt.replaced) {
     planner.variant.facts = attempt.replaced->facts;
     EACH(condition, attempt.replaced->guard)
@@ -88,16 +93,11 @@ static bool plan_variant(Program *program, Attempt attempt) {
   } else {
     EACH(assumption, concrete->assumptions) PUSH(arena, &planner.variant.guard, *assumption);
   }
-  EACH(tensor, concrete->graph->tensors) PUSH(arena, &planner.tensors, *tensor);
   if (mode != MODE_GENERAL) assume_ordinary_arguments(&planner);
-  GroupList groups = {0};
-  if (!segment(&planner, &groups)) return false;
-  if (dumps_after(program->options, "fuse")) {
-    Text text = {.arena = arena, .depth = 1};
-    print_groups(&text, &groups);
-    planner.variant.groups = text_string(&text);
+  if (!(concrete->graph->loops.count ? plan_loops(&planner, attempt.repeated, plan_graph) : plan_graph(&planner))) {
+    if (planner.unfit_loop) PUSH(arena, attempt.repeated, planner.unfit_loop);
+    return false;
   }
-  if (!add_launches(&planner, &groups)) return false;
   answers->count = planner.asked; // a second try may ask less
   if (planner.mode_was_used) PUSH(arena, &program->schedules->variants, planner.variant);
   return true;
@@ -105,11 +105,15 @@ static bool plan_variant(Program *program, Attempt attempt) {
 
 // Gives whether it took a second try.
 static bool plan_until_ordered(Program *program, Attempt attempt) {
-  if (plan_variant(program, attempt)) return false;
-  attempt.is_second_try = true;
-  bool is_planned = plan_variant(program, attempt);
-  assert(is_planned);
-  return is_planned;
+  ExprList repeated = {0};
+  attempt.repeated = &repeated;
+  bool has_retried = false;
+  for (int known = 0; !plan_variant(program, attempt); known = repeated.count) {
+    if (repeated.count > known) continue;
+    assert(!has_retried);
+    has_retried = attempt.is_second_try = true;
+  }
+  return has_retried;
 }
 
 static bool has_large_clusters(const ScheduledVariant *variant) {
@@ -174,12 +178,12 @@ static bool plan_variants(Program *program, bool is_second_try) {
                       count_launches(program->schedules) < MOST_LAUNCHES * (mode == MODE_VECTOR ? 2 : 1);
       int known = program->schedules->variants.count;
       has_retried |=
-          plan_until_ordered(program, (Attempt){mode, &answers, explores, is_rare, is_second_try, false, NULL});
+          plan_until_ordered(program, (Attempt){mode, &answers, explores, is_rare, is_second_try, false, NULL, NULL});
       if (program->schedules->variants.count == known) continue;
       ScheduledVariant *latest = &program->schedules->variants.items[known];
       planned -= latest->is_unusual;
       if (has_large_clusters(latest))
-        plan_until_ordered(program, (Attempt){mode, &(Answers){0}, false, is_rare, is_second_try, false, latest});
+        plan_until_ordered(program, (Attempt){mode, &(Answers){0}, false, is_rare, is_second_try, false, latest, NULL});
     } while (next_answers(&answers));
   }
   return has_retried;
@@ -192,8 +196,11 @@ static void plan_with_own_guards(Program *program) {
 }
 
 void schedule(Program *program) {
-  choose_instructions(program->general.graph);
-  if (program->likely.graph != program->general.graph) choose_instructions(program->likely.graph);
+  // With loops, each variant has graphs of its own.
+  if (!program->graph->loops.count) {
+    choose_instructions(program->general.graph);
+    if (program->likely.graph != program->general.graph) choose_instructions(program->likely.graph);
+  }
   if (dumps_after(program->options, "rewrite")) print_graph(program->options->dump, program->likely.graph);
   if (has_many_unrelated_sizes(program->likely.graph) && !program->options->batch_invariant)
     plan_with_own_guards(program);

@@ -5,6 +5,7 @@
 #include "passes/pipeline.h"
 
 typedef struct {
+  const Graph *graph;
   ExprList guard;
   Facts *facts;            // the requirements and the guard
   bool is_general;         // the last variant, which may assume nothing

@@ -35,6 +35,7 @@ static bool stays_in_thread(Space *space, Expr *read, Expr *written) {
 
 // Has one block take a whole short row, if the space's reductions and butterflies allow.
 static bool fence(Space *space, VarSet row) {
+  if (space->recurrence) return false;
   EACH(digit, space->digits) {
     if ((*digit)->may_be_empty || ((*digit)->is_picked && !((*digit)->bit & row))) return false;
   }
@@ -62,7 +63,7 @@ static bool follows_reduction(Expr *e, VarSet over) {
 // reduced, and stores only after that.
 static bool is_read_first(Space *space, Expr *index, Expr *written, const Buffer *buffer) {
   VarSet row = reduced_digits(&space->reductions, REDUCE_BLOCKING);
-  if (!row || digits_in(space, index) & row || digits_in(space, written) & ~row) return false;
+  if (!row || space->recurrence || digits_in(space, index) & row || digits_in(space, written) & ~row) return false;
   EACH(store, space->stores) {
     if (store->buffer == buffer && !follows_reduction(store->value, row)) return false;
   }
@@ -105,6 +106,8 @@ static bool is_private(Space *space, Expr *read, const Member *member) {
   // it is complete.
   VarSet spanned =
       member_digits(space, member, 0, member->sink->rank) | reduced_digits(&space->reductions, REDUCE_BLOCKING);
+  // What is stored once for all steps is stored after them.
+  spanned |= step_digits(&space->digits);
   EACH(digit, space->digits) {
     if (!((*digit)->bit & spanned) && !(*digit)->is_inner && !(*digit)->is_owned) return false;
   }

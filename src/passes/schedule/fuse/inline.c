@@ -5,6 +5,7 @@
 #include "passes/schedule/fuse/fan_in.h"
 #include "passes/schedule/fuse/inliner.h"
 #include "passes/schedule/fuse/layers.h"
+#include "passes/schedule/fuse/steps.h"
 #include "passes/schedule/fuse/tasks.h"
 
 enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400, MOST_BORDER_COST = 4000, MOST_HELD = 16 };
@@ -46,7 +47,7 @@ static bool is_loaded(const Inliner *inliner, const Tensor *tensor) {
   EACH(member, inliner->space->members) {
     if (member->sink->defines == tensor) return false;
   }
-  return is_stored(inliner->planner, tensor);
+  return is_stored(inliner->planner, tensor) && !computes_cycle_of(inliner->space, tensor);
 }
 
 static Expr *load_of(Space *space, Expr *read) {
@@ -67,6 +68,8 @@ static Expr *body_of(Inliner *inliner, Expr *read) {
     body = load_of(space, read);
   else if (merger)
     body = expr_read(read->pool, merger, read->field, read->args);
+  else if (tensor->kind == TENSOR_RECURRENCE)
+    body = inline_state(inliner, read);
   else if (tensor->kind == TENSOR_REDUCE || tensor->kind == TENSOR_SCAN)
     body = inline_reduction(inliner, read);
   else
@@ -92,7 +95,8 @@ static int expression_cost(Planner *planner, const Expr *e) {
 
 // The operations behind one element, counted as a tree.
 static int tensor_cost(Planner *planner, const Tensor *tensor) {
-  if (is_stored(planner, tensor) || tensor->kind == TENSOR_REDUCE || tensor->kind == TENSOR_SCAN) return 1;
+  if (is_stored(planner, tensor) || tensor->kind == TENSOR_REDUCE || tensor->kind == TENSOR_SCAN || tensor->next)
+    return 1;
   return expression_cost(planner, tensor->body);
 }
 
@@ -235,10 +239,26 @@ static void add_stores(Inliner *inliner, Member *member) {
               reduction_at(space, sink->partial, REDUCE_PARTIAL, member->axes, over, field));
 }
 
+// Each state's next value may read others, which then get their turn.
+static void carry_states(Inliner *inliner) {
+  for (int i = 0; i < inliner->states.count && !has_ended(inliner); i++) {
+    Store store = step_of_state(inliner, inliner->states.items[i]);
+    Expr **parts[] = {&store.state, &store.initial, &store.value};
+    for (int k = 0; k < COUNT_OF(parts) && refined(inliner, *parts[k]); k++) *parts[k] = resolve(inliner, *parts[k]);
+    if (has_ended(inliner)) return;
+    store.digits = digits_in(inliner->space, store.state);
+    PUSH(inliner->planner->arena, &inliner->space->stores, store);
+  }
+}
+
 static void finish(Inliner *inliner) {
   Space *space = inliner->space;
   int kept = 0;
   EACH(digit, space->digits) {
+    if ((*digit)->is_step && !space->recurrence) {
+      (*digit)->is_step = false;
+      if ((*digit)->is_inner) continue;
+    }
     if ((*digit)->bit & inliner->active) space->digits.items[kept++] = *digit;
   }
   space->digits.count = kept;
@@ -264,7 +284,8 @@ static bool attempt(Space *space) {
                    .reduced_axes = empty,
                    .layers = empty};
   renew_facts(space);
-  Inliner inliner = {space, planner, empty, empty, empty, empty, empty, 0, 0, 0, false};
+  Inliner inliner = {space, planner, empty, empty, empty, empty, empty, 0, 0, 0, false, {0}, {0}};
+  inliner.active = step_digits(&space->digits);
   EACH(digit, space->digits)(*digit)->is_picked = false;
   EACH(member, space->members) inliner.active |= member_digits(space, member, 0, member->sink->rank);
   EACH(member, space->members) add_stores(&inliner, member);
@@ -280,6 +301,8 @@ static bool attempt(Space *space) {
   EACH(member, space->members) {
     if (member->key && !has_ended(&inliner)) member->key = resolve(&inliner, member->key);
   }
+  carry_states(&inliner);
+  if (!has_ended(&inliner)) check_steps(space);
   if (!has_ended(&inliner)) finish(&inliner);
   return !inliner.starts_over;
 }

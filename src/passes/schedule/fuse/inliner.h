@@ -14,6 +14,8 @@ typedef struct {
   VarSet varied; // along these, the result of a wanted reduction changes
   int reductions_met;
   bool starts_over;
+  ExprList states; // the reads of recurrences that it carries, each at the step in hand
+  VEC(struct Registers) registers;
 } Inliner;
 
 // `e` with each axis replaced, simplified.

@@ -53,8 +53,11 @@ static VarSet fill_gaps(Space *host, const Digit *own, Map *solution) {
 // The host with the guest added so that the two reads coincide, not inlined yet; or NULL.
 static Space *aligned_at(const Space *host, Expr *host_read, const Space *guest, const Expr *guest_read) {
   Map solution = {.arena = host->planner->arena};
+  // A thread holds all that it carries, so it can store that too.
+  VarSet hidden = inner_digits(host) & (host->recurrence ? step_digits(&host->digits) : ~0ULL);
+  int most_owned = host->recurrence ? 2 * MOST_OWNED : MOST_OWNED;
   for (int d = 0; d < guest_read->count; d++)
-    if (!(digits_in(host, host_read->args[d]) & inner_digits(host)))
+    if (!(digits_in(host, host_read->args[d]) & hidden))
       solve(guest, guest_read->args[d], host_read->args[d], &solution);
   if (solution.count) pair_owned_digits(host, digits_in(host, host_read), guest, &solution);
   VarSet unsolved = 0;
@@ -62,7 +65,7 @@ static Space *aligned_at(const Space *host, Expr *host_read, const Space *guest,
     if (!(*digit)->is_inner && !map_get(&solution, (*digit)->variable)) unsolved |= (*digit)->bit;
   }
   if (unsolved &&
-      (!solution.count || host->next_bit + MOST_OWNED > MAX_DIGITS || !can_own(guest, unsolved, MOST_OWNED)))
+      (!solution.count || host->next_bit + MOST_OWNED > MAX_DIGITS || !can_own(guest, unsolved, most_owned)))
     return NULL;
   Space *space = copy_space(host);
   VarSet added = 0;
@@ -79,6 +82,8 @@ static Space *aligned_at(const Space *host, Expr *host_read, const Space *guest,
   for (int axis = 0; axis < member.sink->rank; axis++)
     member.axes[axis] = expr_substitute(member.axes[axis], &solution);
   PUSH(host->planner->arena, &space->members, member);
+  EACH(digit, space->digits)
+  (*digit)->is_inner &= !(member_digits(space, &member, 0, member.sink->rank) & (*digit)->bit);
   return space;
 }
 

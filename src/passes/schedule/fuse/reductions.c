@@ -52,6 +52,7 @@ Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const
     counts =
         expr_and(counts, expr_and(expr_at_most(number(planner, 0), index), expr_less(index, tensor->extents[axis])));
   }
+  if (tensor->factor) counts = expr_at_most(number(planner, 0), expr_axis(planner->pool, tensor->scan_axis));
   operands[count++] = at_axes(space, counts, rank, axes);
   operands[count++] = at_axes(space, tensor->body, rank, axes);
   Expr **links = map_get(&planner->links, tensor);
@@ -208,6 +209,16 @@ static Expr *first_of_scan(Space *space, const Expr *read) {
   return read->field ? expr_integer(read->pool, scan->type, 1) : at_axes(space, scan->body, scan->rank, read->args);
 }
 
+// Whether the scan is read at this value of the digit. A loop's steps may also start later than the digit, or end
+// sooner.
+static bool walks_scan(Space *space, const Expr *read, const Digit *digit, Expr *value) {
+  const Tensor *scan = read->tensor;
+  Expr *index = read->args[scan->scan_axis];
+  if (!scan->factor) return index == value && digit->extent == on_sizes(space->planner, scan->extents[scan->scan_axis]);
+  Expr *delay = simplify_expr(space->facts, expr_sub(value, index));
+  return delay->on_host && is_known(space->planner, expr_at_most(number(space->planner, 0), delay));
+}
+
 static Expr *inline_scan(Inliner *inliner, Expr *read) {
   Space *space = inliner->space;
   Tensor *tensor = read->tensor;
@@ -219,14 +230,14 @@ static Expr *inline_scan(Inliner *inliner, Expr *read) {
   EACH(each, space->digits) {
     Digit *digit = *each;
     Expr *mirrored = simplify_expr(space->facts, from_the_end(digit));
-    if (mirrored == read->args[tensor->scan_axis] && digit->extent == extent && !digit->is_atomic && !digit->is_inner &&
-        !digit->is_owned && !digit->is_picked) {
+    if (walks_scan(space, read, digit, mirrored) && !digit->is_atomic && !digit->is_inner && !digit->is_owned &&
+        !digit->is_picked) {
       // For a sum from the end, everything else runs backwards.
       replace_digit(space, digit, mirrored);
       digit->is_mirrored = digit->is_atomic = inliner->starts_over = true;
       return NULL;
     }
-    if (digit->variable != read->args[tensor->scan_axis] || digit->extent != extent || digit->bit & others) continue;
+    if (!walks_scan(space, read, digit, digit->variable) || digit->bit & others) continue;
     if (digit->is_owned || digit->is_picked || blocking_digits(space) & ~digit->bit || !nests(space, digit->bit)) break;
     VarSet unused = inliner->active & ~digits_in(space, read);
     if (reduced_digits(&space->reductions, REDUCE_PARTIAL) || (unused && !can_own(space, unused, MOST_CHANNELS))) break;

@@ -16,14 +16,15 @@ static bool is_deeper(Planner *planner, const Tensor *a, const Tensor *b) {
 static Sources find_sources(Planner *planner, const Readers *readers, const Tensor *tensor, const Map *known) {
   Sources sources = {0};
   Expr *elements = on_sizes(planner, outer_volume(planner, tensor));
-  EACH(read, *(ExprList *)map_get(&readers->reads, tensor)) {
-    Tensor *operand = (*read)->tensor;
-    if (on_sizes(planner, outer_volume(planner, operand)) != elements) continue;
-    Sources own = operand->kind == TENSOR_REDUCE ? (Sources){.reduction = operand} : (Sources){.stream = operand};
-    if (use_count(readers, operand) == 1 && map_get(known, operand)) own = *(Sources *)map_get(known, operand);
-    if (is_deeper(planner, own.reduction, sources.reduction)) sources.reduction = own.reduction;
-    if (is_deeper(planner, own.stream, sources.stream)) sources.stream = own.stream;
-  }
+  const ExprList *reads = map_get(&readers->reads, tensor);
+  if (reads) EACH(read, *reads) {
+      Tensor *operand = (*read)->tensor;
+      if (on_sizes(planner, outer_volume(planner, operand)) != elements) continue;
+      Sources own = operand->kind == TENSOR_REDUCE ? (Sources){.reduction = operand} : (Sources){.stream = operand};
+      if (use_count(readers, operand) == 1 && map_get(known, operand)) own = *(Sources *)map_get(known, operand);
+      if (is_deeper(planner, own.reduction, sources.reduction)) sources.reduction = own.reduction;
+      if (is_deeper(planner, own.stream, sources.stream)) sources.stream = own.stream;
+    }
   return sources;
 }
 

@@ -12,6 +12,7 @@
 #include "passes/schedule/fuse/repeats.h"
 #include "passes/schedule/fuse/residuals.h"
 #include "passes/schedule/fuse/split.h"
+#include "passes/schedule/fuse/steps.h"
 
 enum { DEEPEST_SCAN = 6, MANY_TOTALS = 16 };
 
@@ -47,6 +48,7 @@ static Tensor *reduction_after_scan(const Space *space) {
 }
 
 static Tensor *best_cut(const Space *space) {
+  if (space->obstacle->cycle) return cut_for_cycle(space);
   Tensor *reduction = reduction_after_scan(space);
   if (reduction) return reduction;
   EACH(read, space->reads) {
@@ -114,8 +116,14 @@ static void plan_alone(Planner *planner, Sink *sink) {
       write_slice_by_slice(planner, sink);
       return;
     }
-    if (cut_between_pieces(space) || cut_off_borders(space)) continue;
-    Tensor *changed = space->obstacle ? best_cut(space) : split_reduction(space, cuts.count > 0);
+    if (!space->recurrence && (cut_between_pieces(space) || cut_off_borders(space))) continue;
+    Tensor *changed = space->obstacle     ? best_cut(space)
+                      : space->recurrence ? NULL
+                                          : split_reduction(space, cuts.count > 0);
+    if (space->obstacle && !changed) {
+      planner->unfit_loop = space->obstacle->cycle->counter;
+      return;
+    }
     if (space->obstacle) {
       assert(!is_stored(planner, changed));
       store_tensor(planner, changed,
@@ -142,6 +150,7 @@ static void plan_each_alone(Planner *planner) {
       Sink *sink = planner->sinks.items[i];
       if (sink->space || sink->call || sink->task) continue;
       plan_alone(planner, sink);
+      if (planner->unfit_loop) return;
       is_settled = false;
     }
   }
@@ -149,7 +158,7 @@ static void plan_each_alone(Planner *planner) {
 
 bool segment(Planner *planner, GroupList *ordered) {
   EACH(tensor, planner->graph->tensors) {
-    if ((*tensor)->cut == CUT_ALWAYS) store_tensor(planner, *tensor, "a long row's `topk` is found in steps");
+    if ((*tensor)->cut == CUT_ALWAYS) store_tensor(planner, *tensor, "a loop of few rows runs in stretches");
   }
   split_long_scans(planner);
   add_output_sinks(planner);
@@ -158,6 +167,7 @@ bool segment(Planner *planner, GroupList *ordered) {
   sort_by_work(planner);
   for (;;) {
     plan_each_alone(planner);
+    if (planner->unfit_loop) return false;
     sort_by_work(planner);
     GroupList groups = form_groups(planner);
     if (order_groups(planner, &groups, ordered)) return true;

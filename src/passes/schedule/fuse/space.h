@@ -34,7 +34,8 @@ struct Space {
   LabelList labels;
   ExprList reads; // of every tensor, at each index that is needed, consumers first
   BufferList loaded;
-  Map layers; // Param -> the first index of all its accesses, or an axis if they differ
+  Map layers;         // Param -> the first index of all its accesses, or an axis if they differ
+  Tensor *recurrence; // NULL, or one of those whose steps it takes
   Expr *part;
   VarSet fenced;
   Digit *slot; // as in Region

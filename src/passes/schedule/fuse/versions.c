@@ -63,7 +63,7 @@ static void note_reads(Survey *survey, const Tensor *reader, const void *consume
   if (!is_version) {
     Expr *everywhere = read_in_order(planner, base, 0);
     note_read(survey, base, footprint_of(planner->variant.facts, base->rank, everywhere->args), NULL);
-  } else if (reader->update->adds_along >= 0 || reader->update->collision) {
+  } else if (reader->update->collision) {
     note_read(survey, base, *written_footprint(planner->variant.facts, reader, &survey->written), reader);
   }
 }
@@ -105,6 +105,8 @@ Map versions_in_place(Planner *planner) {
     for (Tensor *version = output->value; version; version = version->update ? version->update->base : NULL)
       map_put(&survey.histories, version, history);
   }
+  // The survey goes from readers to what they read, which a cycle has no order for.
+  EACH(tensor, planner->graph->tensors) histories.count *= !(*tensor)->next;
   if (!histories.count) return held;
 
   EACH(output, planner->graph->outputs) {

@@ -34,3 +34,4 @@ void lay_out_transposed(Draft *draft);
 void lay_out_rows(Draft *draft);
 void lay_out_columns(Draft *draft);
 void lay_out_partial(Draft *draft);
+void lay_out_steps(Draft *draft);

@@ -3,8 +3,9 @@
 #include "passes/schedule/fuse/products.h"
 #include "passes/schedule/layout/alternatives.h"
 #include "passes/schedule/layout/loop_nests.h"
+#include "passes/schedule/layout/steps.h"
 
-enum { WORKSPACE_ALIGNMENT = 256, MOST_REGIONS = 64 };
+enum { MOST_REGIONS = 64 };
 
 // Stretches of the workspace. A buffer takes over one whose earlier buffers are dead.
 typedef struct {
@@ -45,7 +46,7 @@ static void lay_out_workspace(Planner *planner, const GroupList *groups) {
     }
   }
   Expr *start = expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_WORKSPACE, .name = "workspace"});
-  Expr *used = number(planner, 0);
+  Expr *used = planner->workspace_start;
   EACH(slot, slots) {
     used = on_sizes(
         planner, expr_with_int(OP_MUL, expr_ceil_div(used, number(planner, WORKSPACE_ALIGNMENT)), WORKSPACE_ALIGNMENT));
@@ -113,7 +114,7 @@ static void choose_cache_hints(Planner *planner, const GroupList *groups, const 
   is_read_again |= later->level > group->level && later->space && shares_large_input(planner, group, later);
   bool passes =
       region->reductions.count == 1 && (is_read_again || fills_workspace(group) || drains_workspace(group, region));
-  region->loads_evict_first = knob(planner->options, "pass", passes ? 2 : 1) == 2;
+  region->loads_evict_first = knob(planner->options, "pass", passes ? 2 : 1) == 2 && !group->space->recurrence;
   region->keeps_last_loads = is_read_again;
 }
 
@@ -142,7 +143,7 @@ bool add_launches(Planner *planner, const GroupList *groups) {
   ScheduledVariant *variant = &planner->variant;
   lay_out_workspace(planner, groups);
   EACH(group, *groups) planner->has_major_region |= !group->space || !is_lesser_work(planner, &group->space->digits);
-  int level_start = 0;
+  int level_start = variant->launches.count;
   EACH(group, *groups) {
     if (group > groups->items && group[-1].level < group->level) level_start = variant->launches.count;
     const Launch *beside = variant->launches.count > level_start ? &variant->launches.items[level_start] : NULL;
@@ -156,7 +157,8 @@ bool add_launches(Planner *planner, const GroupList *groups) {
     RegionList alternatives = schedule_group(planner, groups, group, beside);
     for (int choice = 0; choice < alternatives.count; choice++) {
       Region *region = alternatives.items[choice];
-      if (reenters_a_loop(planner, region)) return false;
+      if (!holds_its_states(region)) planner->unfit_loop = group->space->recurrence->counter;
+      if (planner->unfit_loop || reenters_a_loop(planner, region)) return false;
       choose_cache_hints(planner, groups, group, region);
       int i = level_start;
       while (i < variant->launches.count && !has_room(&variant->launches.items[i], region, choice)) i++;

@@ -16,7 +16,7 @@ static bool is_placed(const Region *region, const Digit *digit) {
   EACH(band, region->bands) {
     if (band->set & digit->bit) return true;
   }
-  return is_whole(digit) || digit->is_slot;
+  return is_whole(digit) || digit->is_slot || digit->is_step;
 }
 
 static bool are_reduced_alike(const Region *region, const Digit *first, const Digit *second) {
@@ -125,7 +125,9 @@ static void lay_out(Draft *draft) {
   EACH(band, region->bands) blocks |= band->is_blocking;
   bool is_crossed =
       draft->crossed && region->bands.count >= 2 && bands[1].digits.items[0] == fastest_digit(draft->crossed);
-  if (bands[0].is_blocking)
+  if (draft->steps)
+    lay_out_steps(draft);
+  else if (bands[0].is_blocking)
     lay_out_rows(draft);
   else if (blocks)
     lay_out_columns(draft);
@@ -222,7 +224,7 @@ static void add_up(Draft *draft) {
   EACH(band, region->bands) {
     threads = expr_mul(threads, band->threads);
     blocks = expr_mul(blocks, band->blocks);
-    held *= band->repeat;
+    held *= band->set & draft->steps ? 1 : band->repeat;
   }
   if (!region->threads) region->threads = on_sizes(planner, threads);
   if (expr_is_const(region->threads)) region->max_threads = (int)region->threads->integer;
@@ -335,6 +337,7 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
   draft.blocking =
       reduced_digits(&region->reductions, REDUCE_BLOCKING) | reduced_digits(&region->reductions, REDUCE_SCAN);
   draft.blocking |= region->fenced;
+  draft.steps = step_digits(&region->digits);
   draft.partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
   own_short_reductions(&draft);
   lead_across_long_rows(&draft);
@@ -345,7 +348,7 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
   }
   draft.results = result_digits(&draft, &all);
   draft.is_lesser = planner->has_major_region && is_lesser_work(planner, &region->digits);
-  if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading && !draft.is_lesser &&
+  if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading && !draft.is_lesser && !draft.steps &&
       !planner->has_own_guards)
     draft.is_small = ask(planner, expr_with_int(OP_LE, volume(planner, &region->digits, ~0ULL), SMALL_ELEMENTS));
   for (Region blank = *region;; *region = blank, draft.picks_in_thread = true) {
@@ -355,5 +358,5 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
   }
   if (region->slot) add_slot_band(&draft);
   add_up(&draft);
-  coalesce_stores(&draft);
+  if (!draft.steps) coalesce_stores(&draft);
 }

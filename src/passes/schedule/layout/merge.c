@@ -17,6 +17,9 @@ static void rewrite(Merger *merger, Map *replacements) {
     store->offset = simplify_expr(facts, expr_substitute(store->offset, replacements));
     store->condition = simplify_expr(facts, expr_substitute(store->condition, replacements));
     store->value = simplify_expr(facts, expr_substitute(store->value, replacements));
+    if (!store->state) continue;
+    store->state = simplify_expr(facts, expr_substitute(store->state, replacements));
+    store->initial = simplify_expr(facts, expr_substitute(store->initial, replacements));
   }
   EACH(label, region->labels) label->value = simplify_expr(facts, expr_substitute(label->value, replacements));
 }

@@ -16,6 +16,7 @@ typedef struct {
   const Access *leading; // NULL when nothing depends on a digit
   const Access *crossed; // a major access that is contiguous along another digit, or NULL
   VarSet blocking, partial;
+  VarSet steps;
   VarSet results;          // a thread holds all of these, but needs them only once its row is reduced
   VarSet chained;          // a chain runs along these or starts by them, so a thread has one value of each at a time
   const Region *neighbour; // whose block it would best take, or NULL

@@ -165,7 +165,8 @@ static void hold_in_cluster(Rows *rows, Portion portion) {
 // With few rows latency rules, so each is spread as thin as it goes.
 static bool hold_thinly(Rows *rows, int repeat) {
   Planner *planner = rows->planner;
-  if (planner->mode != MODE_VECTOR || !expr_is_const(rows->width) || rows->draft->partial || rows->draft->shares_launch)
+  if (planner->mode != MODE_VECTOR || !expr_is_const(rows->width) || rows->draft->partial ||
+      rows->draft->shares_launch || rows->draft->steps)
     return false;
   int largest = rows->largest_cluster, blocks = rows->width->integer <= 2 * 2 * WIDEST_BLOCK ? 1 : largest;
   int most_threads =
@@ -205,7 +206,8 @@ static void cap_registers(Rows *rows) {
 static bool hold(Rows *rows) {
   Planner *planner = rows->planner;
   Mode mode = planner->mode;
-  if ((mode == MODE_GENERAL || knob(planner->options, "stream", 1) == 2) && !rows->sums_columns) return false;
+  if ((mode == MODE_GENERAL || knob(planner->options, "stream", 1) == 2) && !rows->sums_columns && !rows->draft->steps)
+    return false;
   int registers = rows->registers, is_scalar = tile_elements(rows->region, rows->draft->blocking) == 1;
   int repeat = is_scalar && registers <= 4 ? 8 : registers <= 12 ? 4 : registers <= 24 ? 2 : 1;
   if (rows->sums_columns) repeat = is_scalar ? 8 : 2;
@@ -217,7 +219,8 @@ static bool hold(Rows *rows) {
   if (hold_thinly(rows, repeat)) return true;
   if (ask(planner, fits(rows, WARP * warp_repeat))) {
     hold_in_warp(rows, warp_repeat);
-  } else if (is_scalar && !rows->sums_columns && mode == MODE_SCALAR && !expr_is_const(rows->width)) {
+  } else if (is_scalar && !rows->sums_columns && mode == MODE_SCALAR && !expr_is_const(rows->width) &&
+             !rows->draft->steps) {
     return false;
   } else if (ask(planner, fits(rows, WIDEST_BLOCK * repeat))) {
     hold_in_block(rows, repeat);
@@ -226,7 +229,8 @@ static bool hold(Rows *rows) {
     while (!is_known(planner, fits(rows, WIDEST_BLOCK * repeat)) && WIDEST_BLOCK * repeat < 2 * WIDEST_COLUMN_SUMS)
       repeat++;
     hold_in_block(rows, repeat);
-  } else if (!is_scalar && ask(planner, fits(rows, rows->largest_cluster * portion.threads * portion.repeat))) {
+  } else if (!is_scalar && !rows->draft->steps &&
+             ask(planner, fits(rows, rows->largest_cluster * portion.threads * portion.repeat))) {
     hold_in_cluster(rows, portion);
   } else {
     return false;
@@ -234,7 +238,7 @@ static bool hold(Rows *rows) {
   Region *region = rows->region;
   region->stays_packed = rows->row->repeat * registers > 16;
   region->loads_late = region->stays_packed || mode == MODE_RAGGED;
-  if (region->stays_packed && !is_scalar) cap_registers(rows);
+  if (region->stays_packed && !is_scalar && !rows->draft->steps) cap_registers(rows);
   int loaded = rows->row->repeat * registers;
   if (knob(planner->options, "keep", 2) == 2)
     region->kept_values = region->registers || loaded > WORKING_REGISTERS ? loaded : WORKING_REGISTERS;
@@ -382,7 +386,9 @@ void lay_out_rows(Draft *draft) {
       rows.registers = tile_elements(region, ~0ULL);
   }
   rows.largest_cluster =
-      !region->slot && suits_cluster(&rows) && mailed_bytes(&rows) <= MOST_MAILED_BYTES ? largest_cluster(planner) : 1;
+      !region->slot && !draft->steps && suits_cluster(&rows) && mailed_bytes(&rows) <= MOST_MAILED_BYTES
+          ? largest_cluster(planner)
+          : 1;
   lay_out_inner_bands(&rows);
   rows.width = on_sizes(planner, expr_with_int(OP_MUL, rows.row->tiles, rows.inner));
   bool is_read_again = is_needed_again(draft, rows.row->set);

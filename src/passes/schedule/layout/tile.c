@@ -195,6 +195,10 @@ void choose_tile(Draft *draft) {
     planner->mode_was_used |= tile_invariantly(draft);
     return;
   }
+  if (draft->steps) {
+    planner->mode_was_used |= planner->mode == MODE_VECTOR && tile_for_steps(draft);
+    return;
+  }
   bool merges = region->reductions.count > 0;
   EACH(reduction, region->reductions) merges &= (*reduction)->merges;
   Mode mode = merges ? MODE_SCALAR : planner->mode;

@@ -12,6 +12,12 @@ enum {
 
 bool tile_vectors(Draft *draft);
 bool tile_ragged(Draft *draft);
+// Vectors for a region with step digits, which has few threads and wants no wider ones than it can afford.
+bool tile_for_steps(Draft *draft);
+// Widens the tile until the access has whole vectors of this many elements, as far as the extents allow.
+void cover(Draft *draft, const Access *access, int width);
+// Adds to the guard that the vectors of every access are aligned.
+void align_accesses(Draft *draft);
 // The same tile in every mode, whole or not, aligned or not, so that sums are taken in one order.
 bool tile_invariantly(Draft *draft);
 void tile_for_sharing(Draft *draft);

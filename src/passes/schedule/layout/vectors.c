@@ -41,8 +41,7 @@ static bool has_whole_tiles(Draft *draft, Expr *extent, int tile) {
   return ask(draft->planner, divides);
 }
 
-// Widens the tile until the access has whole vectors of this many elements, as far as the extents allow.
-static void cover(Draft *draft, const Access *access, int width) {
+void cover(Draft *draft, const Access *access, int width) {
   if (!access->run || !expr_is_const(stride_along(access, access->order.items[0]))) return;
   for (int i = 0; i < access->run && spanned_run(access) % width; i++) {
     Digit *digit = access->order.items[i];
@@ -125,6 +124,13 @@ static bool has_neighbour(Draft *draft, const Access *access) {
   return false;
 }
 
+void align_accesses(Draft *draft) {
+  EACH(access, draft->accesses) {
+    align(draft, access);
+    if (has_neighbour(draft, access)) align_pointer(draft, access, widest_vector(draft, access));
+  }
+}
+
 // Each load of a ragged row that starts elsewhere is cut out of two vectors. A patchwork of one tensor has many.
 static bool is_better_ragged(Draft *draft) {
   int loads = 0;
@@ -156,10 +162,7 @@ bool tile_vectors(Draft *draft) {
     take_few_channels(draft);
     if (spanned_run(draft->crossed) == 1 && !draft->blocking) return false;
   }
-  EACH(access, draft->accesses) {
-    align(draft, access);
-    if (has_neighbour(draft, access)) align_pointer(draft, access, widest_vector(draft, access));
-  }
+  align_accesses(draft);
   return true;
 }
 

@@ -1,0 +1,16 @@
+// What a `for` runs over: a range, a tensor's rows or a sequence, perhaps under `reversed`, `enumerate` and `zip`.
+#pragma once
+
+#include "frontend/value.h"
+
+typedef struct Iterable Iterable;
+
+const Iterable *interpret_iterable(Context *c, const Ast *node);
+// The number of items. NULL where that is a constant, or where they exist only one by one, as a tuple's do.
+Expr *launch_time_count(Context *c, const Iterable *iterable);
+// Where there is such a count, the item at a position below it.
+const Value *item_at(Context *c, const Iterable *iterable, Expr *position);
+// The tensors whose rows are among the items.
+ValueList iterated_tensors(Context *c, const Iterable *iterable);
+// Where there is no count, the value to unroll the loop over.
+const Value *unrolled_items(Context *c, const Iterable *iterable);
