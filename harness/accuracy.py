@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from harness import grad_reference, reference
 from harness.program import Fusion, Param, Values
-from harness.reference import evaluate
 from harness.torch_ops import DTYPES, store
 
 
@@ -86,6 +86,7 @@ def disagreement(got: Tensor, exact: Tensor, single: Tensor, tolerance: Toleranc
 class Expected:
     def __init__(self, fusion: Fusion, values: Values, inputs: Sequence[Tensor], device: str) -> None:
         self.fusion = fusion
+        evaluate = (grad_reference if "grad(" in fusion.program.shared + fusion.body else reference).evaluate
         self.exact = evaluate(fusion, values, inputs, torch.float64, device)
         self.single = evaluate(fusion, values, inputs, torch.float32, device)
         # A count that rests on a long sum may lie anywhere between its values at two nearby thresholds.

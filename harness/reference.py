@@ -4,6 +4,7 @@ Views are PyTorch's own, and updates change its tensors in place, so it is PyTor
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -281,6 +282,12 @@ class Reference:
         product = self.matmul(x, weight.t())
         return product if bias is None else product + bias
 
+    def grouped_mm(self, a: Tensor, b: Tensor, offs: Tensor) -> Tensor:
+        """Rows past the last group give 0."""
+        ends = offs.tolist()
+        groups = [self.matmul(a[start:end], b[e]) for e, (start, end) in enumerate(itertools.pairwise([0, *ends]))]
+        return F.pad(torch.cat(groups), (0, 0, 0, len(a) - ends[-1]))
+
     def random(self, distribution: Operation, shape: Any, seed: Any, offset: Any = 0) -> Tensor:
         values: Tensor = distribution(torch_ops.dims((shape,)), int(seed), int(offset))
         return values.to(self.device, self.real)
@@ -312,7 +319,7 @@ class Reference:
             "fn_randn": functools.partial(self.random, noise.randn),
         }
         amended: list[Operation] = [gather, index_select, chunk, squeeze, topk, pad, self.to, self.where, self.clamp]
-        amended += [self.matmul, self.linear, self.dropout, searchsorted]
+        amended += [self.matmul, self.linear, self.grouped_mm, self.dropout, searchsorted]
         scope |= {f"fn_{function.__name__}": torch_ops.with_synonyms(function) for function in amended}
         scope |= {f"fn_{name}": torch_ops.with_synonyms(getattr(torch, name)) for name in SCANS}
         scope |= {name: self.promoting(scope[name]) for name in PROMOTING}

@@ -4,6 +4,7 @@
 
 #include "frontend/aliases.h"
 #include "frontend/canonical.h"
+#include "frontend/gradients/backward.h"
 #include "frontend/interpret.h"
 #include "frontend/loops/carried.h"
 #include "frontend/ops/builtin.h"
@@ -235,5 +236,6 @@ Graph *build_fusion(Library *library, const Ast *fusion, Map *used_binds, String
   EACH(output, outputs->items) declare_output(&builder, *output);
   run_block(c, fusion->third);
   for (int i = 0; i < graph->outputs.count; i++) finish_output(c, &graph->outputs.items[i], outputs->items.items[i]);
+  derive_backward(c, library->options->backward);
   return graph;
 }

@@ -160,11 +160,19 @@ static bool are_neighbours(const Space *host, const Expr *host_read, const Space
   return true;
 }
 
+// Of a stencil's reads, only the centre covers what another sink does.
+static bool is_shifted(const Expr *read) {
+  for (int d = 0; d < read->count; d++)
+    if (!read->args[d]->on_host && constant_term(read->args[d])) return true;
+  return false;
+}
+
 Space *joined_space(const Space *space, Sink *sink) {
   const Space *guest = sink->space;
   Map host_reads = {.arena = space->planner->arena};
   EACH(read, space->reads) {
-    if (!map_get(&host_reads, (*read)->tensor)) map_put(&host_reads, (*read)->tensor, *read);
+    const Expr *known = map_get(&host_reads, (*read)->tensor);
+    if (!known || (is_shifted(known) && !is_shifted(*read))) map_put(&host_reads, (*read)->tensor, *read);
   }
   ExprList tried = {0};
   EACH(read, guest->reads) {
