@@ -1,5 +1,8 @@
 // Matrix products, as sums that the scheduler may give to the tensor cores.
+#include "frontend/ops/matrices.h"
+
 #include "frontend/aliases.h"
+#include "frontend/gradients/tape.h"
 #include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
@@ -43,8 +46,7 @@ static Expr *viewed_element(const Tensor *tensor) {
   return e->op == OP_READ && e->tensor->kind == TENSOR_MAP ? e : NULL;
 }
 
-// Rounds below the views, so that what is stored for a product is narrow, and is not its repeated heads or its patches.
-static const Value *rounded_operand(Context *c, const Value *operand, Type storage) {
+const Value *rounded_operand(Context *c, const Value *operand, Type storage) {
   enum { MOST_VIEWS = 32 };
   Tensor *views[MOST_VIEWS], *source = operand->tensor;
   if (operand->storage == storage || source->type != type_computed_as(storage) || source->type == storage)
@@ -59,6 +61,7 @@ static const Value *rounded_operand(Context *c, const Value *operand, Type stora
     Shape shape = shape_of(tensor_value(c, views[count], NO_STORAGE));
     rounded = make_stored_map(c, &shape, expr_substitute(views[count]->body, &replacements), storage);
   }
+  set_note(c, rounded->tensor, (Note){BY_ORIGINAL, operand->tensor});
   return rounded;
 }
 
@@ -148,21 +151,8 @@ static const Value *run_grouped_mm(Context *c, const Call *call) {
   return promoted_from(c, make_map(c, &shape, choose(less(group, b.at[0]), sum, zero)), 2, call->args);
 }
 
-// A tuple or a list as it is, and anything else in a tuple of its own.
-static const Value *run_listed(Context *c, const Call *call) {
-  const Value *value = call->args[0];
-  return value->kind == VALUE_SEQUENCE ? value
-                                       : tuple_value(c, (ValueList){arena_copy(c->arena, &value, sizeof value), 1, 1});
-}
-
-static const Value *run_is_string(Context *c, const Call *call) {
-  return boolean_value(c, call->args[0]->kind == VALUE_STRING);
-}
-
 const Builtin matrix_builtins[] = {
     {"grouped_mm", "input mat2 offs?", run_grouped_mm, 0, COMPUTES},
-    {"_listed", "value", run_listed, 0, INSPECTS},
-    {"_is_string", "value", run_is_string, 0, INSPECTS},
     {"@", "input other", run_matmul, 0, COMPUTES},
     {"matmul", "input other", run_matmul, 0, COMPUTES},
     {0},
