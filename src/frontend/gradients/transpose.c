@@ -20,6 +20,7 @@ enum {
   MOST_COMPARED = 16, // the values that a sum tries, in place of a scatter
   MOST_CHOICES = 8,   // one within another
   MOST_CASES = 32,
+  LONG_RUN = 256, // elements whose sum costs little to store
 };
 
 typedef struct {
@@ -323,8 +324,31 @@ static void narrow_range(System *s, Unknown unknown) {
   settle(s, unknown, plus(new_unknown(s, fold_with_int(OP_MAX, minus(high, low), 0)), low));
 }
 
+// A channel's sum over planes and a batch is first taken plane by plane. That stage can share a pass with whatever else
+// reduces the planes, as a norm does. `first_run` is the first of the domain's axes that run through a plane.
+static Expr *sum_in_stages(Context *c, Domain domain, int first, int first_run, Expr *e) {
+  Expr *length = evaluate(product_of(c->pool, domain.rank - first_run, domain.extents + first_run), &c->binds);
+  if (first < first_run && first_run < domain.rank && (!length || length->integer >= LONG_RUN)) {
+    // The batch goes first, as it does in memory.
+    Domain planes = domain;
+    Expr *inward[MAX_AXES], *outward[MAX_AXES];
+    for (int d = 0; d < domain.rank; d++) {
+      int place = d < first ? d + first_run - first : d < first_run ? d - first : d;
+      planes.extents[place] = domain.extents[d];
+      inward[d] = expr_axis(c->pool, place);
+      outward[place] = expr_axis(c->pool, d);
+    }
+    e = reduced(c, COMBINE_SUM, &planes, first_run, at_index(c, e, domain.rank, inward));
+    e->tensor->cut = CUT_ALWAYS;
+    e = at_index(c, e, domain.rank, outward);
+    domain.rank = first_run;
+  }
+  return reduced(c, COMBINE_SUM, &domain, first, e);
+}
+
 // Sums over the unknowns that are left, and puts the tensor's axes in place of the targets.
-static Term summed(System *s, const Shape *shape, const Shape *targets) {
+static Term summed(System *s, Expr *read, const Shape *targets) {
+  Shape shape = tensor_shape(read->tensor);
   Context *c = s->c;
   UnknownList left = {0};
   EACH(unknown, s->unknowns) PUSH(c->arena, &left, *unknown);
@@ -332,27 +356,29 @@ static Term summed(System *s, const Shape *shape, const Shape *targets) {
 
   Map axes = {.arena = c->arena};
   Domain domain = {0};
-  for (; domain.rank < shape->rank; domain.rank++) {
+  for (; domain.rank < shape.rank; domain.rank++) {
     map_put(&axes, targets->at[domain.rank], expr_axis(c->pool, domain.rank));
-    domain.extents[domain.rank] = shape->at[domain.rank];
+    domain.extents[domain.rank] = shape.at[domain.rank];
   }
   Expr *copies = expr_index(c->pool, 1);
+  int first_run = shape.rank;
   EACH(unknown, s->unknowns) {
     if (!mentions(dense(s->term), unknown->variable)) {
       copies = times(copies, unknown->extent);
       continue;
     }
-    if (domain.rank - shape->rank == MAX_RANK) fail(c, "this gradient is a sum over more than %d dimensions", MAX_RANK);
+    if (domain.rank - shape.rank == MAX_RANK) fail(c, "this gradient is a sum over more than %d dimensions", MAX_RANK);
     map_put(&axes, unknown->variable, expr_axis(c->pool, domain.rank));
     domain.extents[domain.rank++] = unknown->extent;
+    if (axes_in(unknown->variable) <= axes_in(read)) first_run = domain.rank;
   }
   Term each = unmasked(substituted(s->term.value, &axes)), total = each;
   ExprList conditions = conjuncts_of(c, substituted(s->term.mask, &axes));
   EACH(condition, conditions) {
-    Term *term = axes_in(*condition) >> shape->rank ? &each : &total;
+    Term *term = axes_in(*condition) >> shape.rank ? &each : &total;
     *term = masked(*term, *condition);
   }
-  total.value = reduced(c, COMBINE_SUM, &domain, shape->rank, dense(each));
+  total.value = sum_in_stages(c, domain, shape.rank, first_run, dense(each));
   if (expr_is(copies, 1)) return total;
   total.value = times(total.value, convert(copies, total.value->type));
   return masked(total, at_least_int(copies, 1));
@@ -375,7 +401,7 @@ static bool solve(Context *c, const Domain *domain, Expr *read, Term *term, bool
   if (!compare_rest(&s)) return false;
   for (int d = 0; d < shape.rank; d++)
     if (expr_is_const(targets.at[d])) targets.at[d] = new_variable(c);
-  *term = summed(&s, &shape, &targets);
+  *term = summed(&s, read, &targets);
   return true;
 }
 

@@ -1,0 +1,113 @@
+"""`grad` gives PyTorch's gradients, in as few passes as a backward kernel that is derived by hand."""
+
+import itertools
+import json
+import os
+import re
+
+import pytest
+from corpus import sample
+
+from harness.fuzz.gradients import check_batch
+from harness.program import find_programs
+from harness.toolchain import ROOT
+
+EXAMPLES = find_programs([ROOT / "examples/gradients"])
+CASES = find_programs([ROOT / "tests/gradients"])
+# Those whose gradients take a rule of their own, or an index that is hard to solve.
+OPERATORS = (
+    "amax|clamp|cumprod|cummax|logcumsumexp|median|prod|sort|std|topk|scatter_reduce.*|index_put|diagonal|unfold|pow"
+    "|lgamma|einsum|nn.functional.(conv2d|max_pool2d|pad.reflect|embedding|interpolate.bilinear|batch_norm)"
+)
+
+
+@pytest.mark.parametrize("path", CASES + sample(EXAMPLES, 3), ids=lambda path: path.stem)
+def test_program(check, path):
+    check(path)
+
+
+@pytest.mark.parametrize("batch", sample(range(20), 10))
+def test_random_programs(toolchain, batch):
+    toolchain.out.mkdir()
+    assert check_batch(toolchain, range(10 * batch, 10 * batch + 10)) == []
+
+
+def test_operator_samples():
+    from harness import grad_opinfo  # takes seconds
+
+    wanted = ".*" if os.environ.get("ALL_PROGRAMS") else OPERATORS
+    names = [name for name, op in grad_opinfo.OPERATORS.items() if op.supports_autograd and re.fullmatch(wanted, name)]
+    count, reasons = grad_opinfo.verdicts(names, samples=2, seed=0, order=1, ties=True)
+    assert reasons == []
+    assert count["right"] >= 25
+
+
+def first_variant(source):
+    return json.loads(source.with_suffix(".json").read_text())["fusions"][0]["variants"][0]
+
+
+def bind(**sizes):
+    return itertools.chain.from_iterable(("--bind", f"{name}={size}") for name, size in sizes.items())
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "tensors"),
+    [
+        ("layer_norm_grad", {"M": 65536, "N": 768}, 3),
+        ("rms_norm_grad", {"M": 65536, "N": 768}, 4),
+        ("geglu_grad", {"M": 65536, "N": 768}, 5),
+        ("capped_loss_grad", {"M": 1024, "V": 49152}, 2),
+        ("short_conv_grad", {"B": 16, "T": 4096, "C": 768}, 3),
+        ("group_norm_grad", {"B": 48, "G": 32, "K": 8, "S": 4096}, 3),
+    ],
+)
+def test_each_large_tensor_moves_once(run_fusec, name, sizes, tensors):
+    """At these sizes, each holds 65,536 by 768 elements of two bytes."""
+    plan = run_fusec(ROOT / f"examples/gradients/{name}.fus", "--explain", *bind(**sizes)).stdout
+    launches = re.findall(r"^ +bytes +(\d+)$", plan.split("  Runs ")[1], re.M)
+    assert sum(map(int, launches)) == pytest.approx(tensors * 65536 * 768 * 2, rel=0.02)
+
+
+def test_a_forward_value_that_is_not_needed_is_gone(compiled):
+    source = compiled("fusion f(x: f32[N], w: f32[N]) -> (dx: f32) { dx, = grad((x * w + sin(w)).sum(), x) }")
+    assert [argument["value"] for argument in first_variant(source)["launches"][0]["args"]].count("x") == 0
+    assert "sin" not in source.read_text().split("__global__")[1].split("\n}")[0]
+
+
+def test_attention_reduces_over_the_keys_only_in_products_and_the_softmax(run_fusec):
+    graph = run_fusec(ROOT / "examples/gradients/causal_attention_grad.fus", "--dump-after", "predicates").stdout
+    over_keys = [line for line in graph.splitlines() if "over [T]" in line]
+    assert len(over_keys) == 5, over_keys  # the softmax, y, dq, dk and dv
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("y, = grad(x.sum(), k)", "an input of 'grad' must be a float tensor, not a tensor i32[M, N]"),
+        ("y, = grad(k.sum(), x)", "integers and booleans have no gradient"),
+        ("y, = grad((x * s).sum(), s)", "a scalar that has a gradient is a tensor such as f32[]"),
+        ("y, = grad(v * 2, v)", "has shape [6], so it needs its gradient in 'grad_outputs'"),
+        ("y, = grad(v * 2, v, v[:3])", "has shape [3], which does not match [6]"),
+        ("y, = grad(x * 2, x, v)", "whose rank is not that of [M, N]"),
+        ("y, = grad(v * 2, v, 1.0)", "must be a tensor or None"),
+        ("y, = grad((v, v), v, v)", "one gradient for each output: 2, not 1"),
+        ("y = grad(v.sum(), ())", "at least one input"),
+        ("y, = grad(v.max(0), v)", "take .values or .indices"),
+        ("y, = grad(v.sum(), v, is_grads_batched=True)", "call 'grad' in a loop"),
+        ("y, = grad((v.view(i32) + 1).view(f32).sum(), v)", "a float that is made of bits; to leave it out, use .detach()"),
+    ],
+)
+def test_refusals(run_fusec, tmp_path, body, message):
+    path = tmp_path / "model.fus"
+    path.write_text(f"fusion f(x: f32[M, N], k: i32[M, N], v: f32[6], s: f32) -> (y: f32) {{\n  {body}\n}}\n")
+    done = run_fusec(path, "-o", tmp_path / "kernel.cu")
+    assert done.returncode == 1
+    assert re.search(rf"model.fus:2:\d+: error: .*{re.escape(message)}", done.stderr), done.stderr
+
+
+def test_a_wrong_shape_that_shows_only_at_launch_is_refused(check):
+    check("""
+        # check: M=3 N=3
+        # refuse: M=3 N=1
+        fusion f(x: f32[M], dy: f32[N]) -> (dx: f32) { dx, = grad(x * x, x, dy) }
+    """)
