@@ -27,12 +27,14 @@ static const char help[] = "Usage: fusec model.fus -o kernel.cu [options]   writ
                            "  --bind N=4096          fix a size or an integer scalar\n"
                            "  -D T=f16               override a const\n"
                            "  --prefix f16_          prefix every exported name\n"
+                           "  --backward f:x,w       write f's backward pass instead, for these parameters\n"
                            "  --batch-invariant      a row's bits depend on neither batch size nor alignment\n"
                            "  --schedule NAME=VALUE  force a scheduling choice (--schedule help lists them)\n"
                            "  --tuning FILE          use the schedules that fusec tune found\n"
                            "  --explain[=dot]        print the kernels, when each runs, and why they split\n"
                            "  --dump-after PASS      print the program after flatten, simplify, predicates,\n"
                            "                         concretize, rewrite, fuse, schedule or index\n"
+                           "  --syntax-only          write nothing; check names, types and shapes, and stop\n"
                            "  --check                write nothing; fail with a diff if the files differ\n"
                            "  -I DIR                 look for imports in DIR\n"
                            "  -MD, -MF FILE, -MT TARGET, -MQ TARGET, -MP\n"
@@ -68,6 +70,7 @@ enum { GO_ON = -1 };
 enum {
   FLAG_INPUT = 1, // getopt's code for an argument that is not an option
   FLAG_ARCH = UCHAR_MAX + 1,
+  FLAG_BACKWARD,
   FLAG_BATCH_INVARIANT,
   FLAG_BIND,
   FLAG_CHECK,
@@ -83,6 +86,7 @@ enum {
   FLAG_RUST,
   FLAG_SCHEDULE,
   FLAG_SEED,
+  FLAG_SYNTAX_ONLY,
   FLAG_TUNING,
   FLAG_VERSION,
   FLAG_WEIGHTS,
@@ -90,6 +94,7 @@ enum {
 
 static const struct option long_flags[] = {
     {"arch", required_argument, NULL, FLAG_ARCH},
+    {"backward", required_argument, NULL, FLAG_BACKWARD},
     {"batch-invariant", no_argument, NULL, FLAG_BATCH_INVARIANT},
     {"bind", required_argument, NULL, FLAG_BIND},
     {"check", no_argument, NULL, FLAG_CHECK},
@@ -105,6 +110,7 @@ static const struct option long_flags[] = {
     {"rust", no_argument, NULL, FLAG_RUST},
     {"schedule", required_argument, NULL, FLAG_SCHEDULE},
     {"seed", required_argument, NULL, FLAG_SEED},
+    {"syntax-only", no_argument, NULL, FLAG_SYNTAX_ONLY},
     {"tuning", required_argument, NULL, FLAG_TUNING},
     {"version", no_argument, NULL, FLAG_VERSION},
     {"weights", required_argument, NULL, FLAG_WEIGHTS},
@@ -243,6 +249,7 @@ static bool takes_flag(Command command, int flag) {
   case FLAG_EXPLAIN:
   case FLAG_LOADER:
   case FLAG_RUST:
+  case FLAG_SYNTAX_ONLY:
   case FLAG_PREFIX: return command == COMMAND_COMPILE;
   case FLAG_FUSION:
   case FLAG_WEIGHTS:
@@ -281,9 +288,11 @@ static int apply_flag(Options *options, int flag, const Invocation *invocation) 
     options->run.device = !strcmp(optarg, "gpu") ? DEVICE_GPU : !strcmp(optarg, "cpu") ? DEVICE_CPU : DEVICE_ANY;
     return options->run.device ? GO_ON : REFUSE("--device takes gpu or cpu, not '%s'", optarg);
   case 'I': PUSH(options->arena, &options->frontend.import_paths, optarg); return GO_ON;
+  case FLAG_BACKWARD: PUSH(options->arena, &options->frontend.backward, optarg); return GO_ON;
   case FLAG_BATCH_INVARIANT: options->passes.batch_invariant = true; return GO_ON;
   case FLAG_CHECK: options->only_checks = true; return GO_ON;
   case FLAG_CUBIN: options->wants_cubin = true; return GO_ON;
+  case FLAG_SYNTAX_ONLY: options->only_reads = true; return GO_ON;
   case FLAG_RUST: options->wants_rust = true; return GO_ON;
   case FLAG_LOADER: options->wants_loader = true; return GO_ON;
   case FLAG_WEIGHTS: PUSH(options->arena, &options->run.weights, optarg); return GO_ON;
@@ -333,6 +342,7 @@ static int run_program(Arena *arena, const Invocation *invocation) {
 
   if (!options.input) return REFUSE("no input file; see fusec --help");
   if (options.command != COMMAND_COMPILE) return run_on_device(&options);
+  if (options.only_reads) return compile_command(&options);
   bool prints = options.explanation || options.passes.dump_after;
   bool needs_files = options.only_checks || options.wants_cubin || options.wants_rust || options.wants_loader ||
                      options.depfile.is_wanted;

@@ -12,7 +12,9 @@ from fusec.signature import Param, Signature
 from fusec.view import DTYPE_NAMES, View, device_name
 
 
-def by_name(signature: Signature, args: Sequence[Any], keywords: Mapping[str, Any], stored: Collection[str]) -> dict[str, Any]:
+def by_name(
+    signature: Signature, args: Sequence[Any], keywords: Mapping[str, Any], stored: Collection[str]
+) -> dict[str, Any]:
     """Beside the parameters, keywords may name sizes, outputs and `stored` weights. None leaves one of those out."""
     params = [param.name for param in signature.params if param.name not in stored]
     if len(args) > len(params):

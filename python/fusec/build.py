@@ -35,6 +35,10 @@ def find_tool(variable: str, *usual: str | Path) -> str:
     raise CompileError(f"cannot find {' or '.join(map(str, candidates))}; set {variable} to its path")
 
 
+def find_compiler() -> str:
+    return find_tool("FUSEC", BUNDLED_COMPILER, "fusec")
+
+
 def run(*command: str | Path) -> str:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
@@ -107,7 +111,7 @@ class Program:
 
     def _join_process(self) -> None:
         """Sets up what a pickle leaves behind."""
-        self._fusec = find_tool("FUSEC", BUNDLED_COMPILER, "fusec")
+        self._fusec = find_compiler()
         self._libraries: dict[str | None, ctypes.CDLL] = {}
         self._lock = threading.Lock()
 

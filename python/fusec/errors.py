@@ -7,3 +7,7 @@ class CompileError(RuntimeError):
 
 class LaunchError(RuntimeError):
     """CUDA, cuBLASLt or the emulator reported an error."""
+
+
+class ExportError(RuntimeError):
+    """A model uses what the language lacks. The message names the operator and the line of Python."""

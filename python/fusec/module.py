@@ -1,8 +1,9 @@
-"""A loaded .fus file."""
+"""Loads a .fus file, and exports one."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from fusec.build import Program
 from fusec.fusion import Fusion
@@ -56,3 +57,20 @@ def load(
         arguments += ["--tuning", str(Path(tuning).absolute())]
     files = [weights] if isinstance(weights, str | os.PathLike) else weights or []
     return Module(Program(arguments), Weights([Path(file).absolute() for file in files]))
+
+
+def export(
+    module: Callable[..., Any],
+    args: Sequence[Any],
+    path: PathLike,
+    dynamic_shapes: Any = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+) -> None:
+    """Writes a PyTorch module or function as the fusion `forward`, and its weights beside it in a .safetensors file.
+
+    The other arguments are those of `torch.export.export`.
+    """
+    from fusec import exporting  # it needs PyTorch
+
+    exporting.export(module, args, Path(path), dynamic_shapes, kwargs)

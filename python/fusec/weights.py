@@ -54,7 +54,9 @@ def read_entry(path: Path, name: str, entry: Any) -> tuple[int, int, str, tuple[
         ):
             dtype = LANGUAGE_TYPES.get(in_file, in_file)
             if dtype in FILE_TYPES and end - start != (needed := math.prod(shape) * type_bytes(dtype)):
-                raise ValueError(f"{path}: tensor '{name}' has {end - start} bytes, but its type and shape need {needed}")
+                raise ValueError(
+                    f"{path}: tensor '{name}' has {end - start} bytes, but its type and shape need {needed}"
+                )
             return start, end, dtype, tuple(shape)
     raise ValueError(f"{path}: tensor '{name}' has no valid dtype, shape and data_offsets")
 

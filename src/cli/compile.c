@@ -89,6 +89,7 @@ static int compile(const Options *options, Diagnostics *diagnostics) {
   frontend.arena = arena;
   frontend.diagnostics = diagnostics;
   Module module = read_module(&frontend, options->input);
+  if (options->only_reads) return EXIT_SUCCESS;
   Tuning tuning = tuning_for(options, diagnostics, &module);
   Unit unit = plan_module(options, &module, &tuning);
 

@@ -37,7 +37,7 @@ typedef struct {
   const char *prefix;
   const char *tuning; // a file's path, or NULL
   ArchList archs;     // ascending
-  bool wants_cubin, wants_rust, wants_loader, only_checks;
+  bool wants_cubin, wants_rust, wants_loader, only_checks, only_reads;
   Explanation explanation;
   DepfileOptions depfile;
   FrontendOptions frontend;
