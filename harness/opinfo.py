@@ -36,7 +36,7 @@ def compile_together(toolchain: Toolchain, texts: Sequence[str]) -> tuple[list[s
     source, accepted, failures = toolchain.out / "ops.fus", list(texts), {}
     while accepted:
         source.write_text("".join(f"fusion f{i}{text}\n" for i, text in enumerate(accepted)))
-        command = [toolchain.fusec, source, "-o", source.with_suffix(".cu")]
+        command = (toolchain.fusec, source, "-o", source.with_suffix(".cu"))
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode == 0:
             break

@@ -52,6 +52,7 @@ static const Functions functions[OP_COUNT] = {
     [OP_FMA] = {NULL, "fmaf", "fma"},
     [OP_EXP] = {NULL, "exponential", "exp"},
     [OP_EXP2] = {NULL, "power_of_two", "exp2"},
+    [OP_FAST_EXP2] = {NULL, "ex2", NULL},
     [OP_EXPM1] = {NULL, "exponential_minus_one", "expm1"},
     [OP_LOG] = {NULL, "logarithm", "log"},
     [OP_LOG2] = {NULL, "binary_logarithm", "log2"},

@@ -57,6 +57,7 @@ static const struct {
     [OP_SHIFT_RIGHT] = {.on_integers = "shift_right"},
     [OP_PHILOX] = {.on_integers = "philox_word"},
     [OP_QUOTIENT] = {.on_integers = "scaled_quotient"},
+    [OP_FAST_EXP2] = {.on_floats = "std::exp2"},
     [OP_RSQRT] = {.on_floats = "inverse_root"},
     [OP_SIGMOID] = {.on_floats = "logistic"},
     [OP_ROUND] = {.on_floats = "std::nearbyint"},

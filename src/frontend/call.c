@@ -5,6 +5,7 @@
 #include "frontend/gradients/tape.h"
 #include "frontend/interpret.h"
 #include "frontend/library.h"
+#include "frontend/loops/carried.h"
 #include "frontend/ops/builtin.h"
 #include "frontend/options.h"
 #include "frontend/prelude.h"
@@ -188,6 +189,8 @@ static const Value **rule_arguments(Context *c, const Ast *rule, const Signature
 }
 
 const Value *interpret_call(Context *c, const Ast *call, int wanted_pieces) {
+  const Value *joined = join_appended(c, call);
+  if (joined) return joined;
   Arguments arguments = {0};
   Namespace module = module_of_call(c, call);
   bool is_method = call->first && !module;
