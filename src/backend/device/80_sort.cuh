@@ -48,11 +48,19 @@ template <class Stored, class Bits, bool Falls> struct SortEntry {
     if (!is_real_entry) clear();
   }
   __device__ __forceinline__ bool operator<(SortEntry other) const { return bits < other.bits; }
+  // Word by word, since a choice between two structs is one between their addresses, and moves them out of the
+  // registers.
+  __device__ __forceinline__ void replace_if(bool condition, SortEntry other) {
+    if constexpr (sizeof(Bits) == 16)
+      bits = {choose(condition, other.bits.low, bits.low), choose(condition, other.bits.high, bits.high)};
+    else
+      bits = choose(condition, other.bits, bits);
+  }
   // Becomes an entry of this value if that comes earlier.
   __device__ __forceinline__ void keep_earlier(Computed<Stored> value, bool is_real_entry) {
     SortEntry other;
     other.set(value, 0, is_real_entry);
-    if (other.key() < key()) *this = other;
+    replace_if(other.key() < key(), other);
   }
   __device__ __forceinline__ Key key() const {
     if constexpr (sizeof(Bits) == 16)
@@ -86,10 +94,10 @@ template <class Stored, class Bits, bool Falls> struct SortEntry {
 };
 
 template <class Entry> __device__ __forceinline__ void put_in_order(Entry &first, Entry &second) {
+  const Entry old_first = first;
   const bool swaps = second < first;
-  const Entry earlier = swaps ? second : first;
-  second = swaps ? first : second;
-  first = earlier;
+  first.replace_if(swaps, second);
+  second.replace_if(swaps, old_first);
 }
 
 // Short rows side by side in shared memory, each padded to a power of two, and a bitonic network over them. A thread
@@ -105,10 +113,17 @@ template <class Entry, int Threads, int Held> struct SortTile {
     at(i) = entry;
   }
 
-  static __device__ __forceinline__ void compare_in_thread(Entry (&held)[Held], int differing_bits) {
+  // Compares the entries whose numbers differ in `Bits`, and then those `Next`, half of that, ... apart.
+  template <int Bits, int Next> static __device__ __forceinline__ void compare_in_thread(Entry (&held)[Held]) {
 #pragma unroll
     for (int i = 0; i < Held; i++)
-      if (i < (i ^ differing_bits)) put_in_order(held[i], held[i ^ differing_bits]);
+      if (i < (i ^ Bits)) put_in_order(held[i], held[i ^ Bits]);
+    if constexpr (Next > 0) compare_in_thread<Next, Next / 2>(held);
+  }
+  template <int Run> static __device__ __forceinline__ void sort_in_thread(Entry (&held)[Held], int width) {
+    if (Run >= width) return;
+    compare_in_thread<2 * Run - 1, Run / 2>(held);
+    if constexpr (2 * Run < Held) sort_in_thread<2 * Run>(held, width);
   }
   static __device__ __forceinline__ Entry shuffled(Entry entry, int differing_bits) {
     unsigned words[sizeof(Entry) / 4];
@@ -123,10 +138,11 @@ template <class Entry, int Threads, int Held> struct SortTile {
     const bool is_lower = !(threadIdx.x & distance);
     const auto meet = [&](auto partner) {
 #pragma unroll
-      for (int i = 0, j = Held - 1; i < j; i++, j--) {
+      for (int i = 0; i < Held / 2; i++) {
+        const int j = Held - 1 - i;
         const Entry first = partner(Mirrors ? j : i), second = partner(Mirrors ? i : j);
-        held[i] = (first < held[i]) == is_lower ? first : held[i];
-        held[j] = (second < held[j]) == is_lower ? second : held[j];
+        held[i].replace_if((first < held[i]) == is_lower, first);
+        held[j].replace_if((second < held[j]) == is_lower, second);
       }
     };
     if (distance < 32) return meet([&](int i) { return shuffled(held[i], differing_bits); });
@@ -142,21 +158,13 @@ template <class Entry, int Threads, int Held> struct SortTile {
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < Held; i++) held[i] = entries[threadIdx.x * (Held + 1) + i];
-#pragma unroll
-    for (int run = 1; run < Held; run *= 2) {
-      if (run >= width) continue;
-      compare_in_thread(held, 2 * run - 1);
-#pragma unroll
-      for (int distance = Held / 4; distance; distance /= 2)
-        if (distance < run) compare_in_thread(held, distance);
-    }
+    sort_in_thread<1>(held, width);
 #pragma unroll 1
     for (int run = 1; run * Held < width; run *= 2) {
       compare_across_threads<true>(held, run);
 #pragma unroll 1
       for (int distance = run / 2; distance; distance /= 2) compare_across_threads<false>(held, distance);
-#pragma unroll
-      for (int distance = Held / 2; distance; distance /= 2) compare_in_thread(held, distance);
+      compare_in_thread<Held / 2, Held / 4>(held);
     }
     __syncthreads();
 #pragma unroll
@@ -260,8 +268,14 @@ template <class Entry, int Held> struct RadixTile {
     unsigned equals = ~0u;
 #pragma unroll
     for (int bit = 1; bit < 256; bit *= 2) {
+#ifdef FUSEC_EMULATOR
       const unsigned votes = __ballot_sync(~0u, digit & bit);
       equals &= digit & bit ? votes : ~votes;
+#else
+      // The compiler would test the bit twice.
+      asm volatile("{ .reg .pred p; .reg .b32 v; and.b32 v, %1, %2; setp.ne.u32 p, v, 0; vote.sync.ballot.b32 v, p, -1;"
+                   "  @!p not.b32 v, v; and.b32 %0, %0, v; }" : "+r"(equals) : "r"(digit), "r"(bit));
+#endif
     }
     int &counter = starts[threadIdx.x / 32][digit];
     const int met = counter, before = __popc(equals & ((1U << threadIdx.x % 32) - 1));
@@ -306,8 +320,15 @@ template <class Entry, int Held> struct RadixTile {
     const bool is_odd = __popc(digits & ((1U << own_pass) - 1)) & 1;
     Entry *const row_start = (Entry *)halves + (long long)own_row * length;
     const Entry *const source = row_start + (is_odd ? half : 0) + tile * size;
+    // Where the tile's entries with this thread's digit start in the row. The first tile has that from the counts.
+    int before = 0;
+    if (!tile) {
+#pragma unroll 16
+      for (int part = 0; part < parts; part++) before += row_counts[part].counts[own_pass][thread];
+      before = sum_before(before);
+    }
     Entry held[Held];
-    int ranks[Held];
+    unsigned ranks[Held / 2] = {}; // two in each, to spare registers
 #pragma unroll
     for (int i = 0; i < Held; i++) {
       const int place = (warp * Held + i) * 32 + thread % 32;
@@ -315,28 +336,21 @@ template <class Entry, int Held> struct RadixTile {
       if (place < left) held[i] = source[place];
     }
 #pragma unroll
-    for (int i = 0; i < Held; i++) ranks[i] = rank_in_warp(held[i].digit(own_pass));
+    for (int i = 0; i < Held; i++) ranks[i / 2] |= rank_in_warp(held[i].digit(own_pass)) << i % 2 * 16;
     __syncthreads();
 
     int counts[warps], total = 0;
 #pragma unroll
     for (int i = 0; i < warps; i++) total += counts[i] = starts[i][thread];
     volatile int *const word = progress + 1 + 256LL * ticket + thread;
-    int before = 0;
-    if (tile) {
-      *word = ~total;
-    } else {
-#pragma unroll 16
-      for (int part = 0; part < parts; part++) before += row_counts[part].counts[own_pass][thread];
-      before = sum_before(before);
-      *word = before + total + 1;
-    }
+    *word = tile ? ~total : before + total + 1;
     const int first = sum_before(total);
 #pragma unroll
     for (int i = 0, start = first; i < warps; start += counts[i++]) starts[i][thread] = start;
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < Held; i++) entries[starts[warp][held[i].digit(own_pass)] + ranks[i]] = held[i];
+    for (int i = 0; i < Held; i++)
+      entries[starts[warp][held[i].digit(own_pass)] + (ranks[i / 2] >> i % 2 * 16 & 0xffff)] = held[i];
     if (tile) {
       before = look_back(word, tile);
       *word = before + total + 1;

@@ -10,7 +10,7 @@ const Value *as_index_tensor(Context *c, const Value *value) {
 }
 
 Update update_over(const Shape *domain, const Shape *target, Expr *value) {
-  Update update = {.rank = domain->rank, .value = value, .adds_along = -1};
+  Update update = {.rank = domain->rank, .value = value};
   for (int d = 0; d < domain->rank; d++) update.domain[d] = domain->at[d];
   for (int d = 0; d < target->rank; d++) update.target[d] = target->at[d];
   return update;

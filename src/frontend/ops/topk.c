@@ -93,7 +93,8 @@ static const Value *largest_keys(Context *c, const Search *search, const Value *
 }
 
 // A key is an ordinal above its position, which is counted down so that the first of equals wins.
-static Winners find_by_keys(Context *c, const Search *search, const Value *ordinals, bool is_wide) {
+static Winners find_by_keys(Context *c, const Search *search, const Value *ordinals, int64_t longest) {
+  bool is_wide = longest > 1 << search->spare_bits;
   Type type = is_wide ? TYPE_I64 : TYPE_I32;
   int shift = is_wide ? 32 : 0;
   Expr *last = expr_integer(c->pool, type, (INT64_C(1) << (is_wide ? 32 : search->spare_bits)) - 1);
@@ -103,14 +104,16 @@ static Winners find_by_keys(Context *c, const Search *search, const Value *ordin
   Expr *key = each_element(c, winners), *countdown = fold_binary(OP_BIT_AND, key, last);
   const Value *best =
       map_like(c, winners, convert(fold_with_int(OP_SHIFT_RIGHT, minus(key, countdown), shift), TYPE_I32));
-  return (Winners){best, map_like(c, winners, convert(minus(last, countdown), TYPE_I64))};
+  // A later sort of the positions takes fewer passes for knowing that they are narrow.
+  Expr *position = convert(minus(last, countdown), longest <= INT32_MAX ? TYPE_I32 : TYPE_I64);
+  return (Winners){best, map_like(c, winners, convert(position, TYPE_I64))};
 }
 
 // The row is at most `longest` long.
 static Winners find_directly(Context *c, const Search *search, const Value *input, int64_t longest) {
   const Value *ordinals = map_like(c, input, ordinal_of(c, each_element(c, input)));
   if (type_of(ordinals) != TYPE_I32 || longest > INT64_C(1) << 32) return find_by_comparing(c, search, ordinals);
-  return find_by_keys(c, search, ordinals, longest > 1 << search->spare_bits);
+  return find_by_keys(c, search, ordinals, longest);
 }
 
 // Reverses the order of ordinals. Those of floats are negated, which leaves their spare bits 0.
@@ -177,8 +180,7 @@ static const Value *run_topk(Context *c, const Call *call) {
   Expr *bound = evaluate(length, &c->binds);
   // With a few results, a row of unknown length is taken to be one of experts.
   bool is_short = !bound || bound->integer < LONG_ROW;
-  if (!expr_is_const(k) || k->integer > (is_short ? MOST_ROUNDS : 2))
-    return sorted(c, input, dimension, k, is_largest);
+  if (!expr_is_const(k) || k->integer > (is_short ? MOST_ROUNDS : 2)) return sorted(c, input, dimension, k, is_largest);
   Search search = {(int)k->integer, dimension, spare_bits_of(stored_type(input))};
   return topk_in_rounds(c, input, search, is_largest, bound ? bound->integer : INT64_MAX);
 }

@@ -159,7 +159,9 @@ void write_stores(const Writer *w, Expr *object, Expr *index, Expr *place) {
   const Sort *sort = w->step->sort;
   Map variables = variables_at(w, index_member_of(w, object, MEMBER_POSITION, index, "position", sort->length));
   map_put(&variables, sort->place, place);
-  map_put(&variables, sort->value, member_of(object, MEMBER_VALUE, sort->tensor->type, index));
+  map_put(
+      &variables, sort->value,
+      expr_convert(member_of(object, MEMBER_VALUE, type_computed_as(sort->key_storage), index), sort->tensor->type));
   EACH(reduction, sort->reductions) {
     for (int field = 0; field < COUNT_OF(reduction->results) && reduction->results[field]; field++)
       map_put(&variables, reduction->results[field], map_get(w->replaced, reduction->results[field]));

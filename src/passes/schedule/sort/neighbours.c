@@ -13,7 +13,12 @@
 #include "passes/schedule/sort/scatters.h"
 #include "passes/schedule/sort/sort.h"
 
-enum { MOST_WRITTEN_OUT = 256, MOST_READS = 16, NARROWEST_MOVED_ROW = 32 };
+enum {
+  MOST_WRITTEN_OUT = 256,
+  MOST_READS = 16,
+  MOST_CUTS = 3, // reductions that a task would need in memory, where a region could share a pass between them
+  NARROWEST_MOVED_ROW = 32,
+};
 
 typedef struct {
   Planner *planner;
@@ -30,7 +35,8 @@ static Expr *write_out(Writer *writer, Expr *e) {
   for (int i = 0; i < e->count; i++) args[i] = write_out(writer, e->args[i]);
   result = expr_rebuild(e, e->count, args);
   const Tensor *tensor = e->op == OP_READ ? e->tensor : NULL;
-  if (tensor && (tensor->kind == TENSOR_MAP || tensor->kind == TENSOR_UPDATE) && !is_stored(writer->planner, tensor)) {
+  bool is_elementwise = tensor && (tensor->kind == TENSOR_MAP || tensor->kind == TENSOR_UPDATE);
+  if (is_elementwise && tensor->cut != CUT_FIRST && !is_stored(writer->planner, tensor)) {
     writer->tensors++;
     result = write_out(writer, simplify_expr(writer->facts, at_indices(tensor->body, e->count, args)));
   }
@@ -49,7 +55,24 @@ ExprList reads_in(Expr *e) {
 Expr *written_in_full(Planner *planner, Facts *facts, Expr *e) {
   Writer writer = {planner, facts, {.arena = planner->arena}, 0};
   e = write_out(&writer, e);
-  return writer.tensors > MOST_WRITTEN_OUT || reads_in(e).count > MOST_READS ? NULL : simplify_expr(facts, e);
+  ExprList reads = reads_in(e);
+  Map cuts = {.arena = planner->arena};
+  EACH(read, reads) {
+    if (!is_stored(planner, (*read)->tensor)) map_put(&cuts, (*read)->tensor, *read);
+  }
+  bool is_long = writer.tensors > MOST_WRITTEN_OUT || reads.count > MOST_READS || cuts.count > MOST_CUTS;
+  return is_long ? NULL : simplify_expr(facts, e);
+}
+
+Expr *loaded_in_task(Planner *planner, Facts *facts, Expr *e, BufferList *loaded) {
+  Expr *full = written_in_full(planner, facts, e);
+  ExprList reads = reads_in(full ? full : e);
+  EACH(read, reads) {
+    Tensor *tensor = (*read)->tensor;
+    if (tensor->cut != CUT_FIRST || is_stored(planner, tensor)) continue;
+    store_tensor(planner, tensor, arena_printf(planner->arena, "a sort needs %s", describe_tensor(planner, tensor)));
+  }
+  return inlined_to_loads(planner, facts, e, loaded);
 }
 
 // The index that moves fastest through memory.

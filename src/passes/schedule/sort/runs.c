@@ -24,13 +24,6 @@ static Expr *joint_key(Planner *planner, const Update *update, Expr *count) {
   return full ? full : key;
 }
 
-// Each byte is a pass of a radix sort.
-static Type key_storage(Planner *planner, Expr *keys) {
-  int64_t largest = facts_interval(planner->variant.facts, keys).high;
-  if (largest <= UINT16_MAX) return largest <= UINT8_MAX ? TYPE_U8 : TYPE_U16;
-  return assume(planner, expr_with_int(OP_LE, keys, INT32_MAX)) ? TYPE_I32 : TYPE_I64;
-}
-
 // Fills in the key axes of a slot's index.
 static void locate_slot(const Update *update, Expr *slot, Expr **indices) {
   for (int axis = update->rank - 1; axis >= 0; axis--) {
@@ -53,7 +46,7 @@ static Tensor sort_of_keys(Planner *planner, const Runs *runs, Expr *key) {
   sort.extents[sort.rank++] = runs->slots;
   sort.extents[sort.rank] = runs->slots;
   locate_slot(update, expr_axis(planner->pool, sort.rank), indices);
-  sort.body = expr_convert(at_indices(key, update->rank, indices), key_storage(planner, runs->keys));
+  sort.body = expr_convert(at_indices(key, update->rank, indices), storage_up_to(planner, runs->keys));
   sort.type = sort.body->type;
   sort.location = update->base->location;
   return sort;

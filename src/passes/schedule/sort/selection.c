@@ -137,7 +137,8 @@ static Facts *facts_along(const Sort *sort, Expr *length) {
 }
 
 void plan_selection(Planner *planner, Sort *sort) {
-  SortStep step = {.sort = sort, .rows = sort->rows, .entry = entry_format(sort, has_narrow_positions(planner, sort) ? 8 : 16)};
+  SortStep step = {
+      .sort = sort, .rows = sort->rows, .entry = entry_format(sort, has_narrow_positions(planner, sort) ? 8 : 16)};
   // With more threads than results, the first limit lets few entries pass.
   bool are_few = is_known(planner, expr_with_int(OP_LE, sort->count, FEWEST_THREADS / 2));
   Task task = {.kind = TASK_SELECT,
@@ -154,7 +155,7 @@ void plan_selection(Planner *planner, Sort *sort) {
   if (sort->stretch) {
     sort->stretches = on_sizes(planner, expr_ceil_div(sort->length, number(planner, sort->stretch)));
     Expr *peak = peak_of_stretch(planner, sort);
-    sort->peak = inlined_to_loads(planner, facts_along(sort, sort->stretches), peak, &task.reads);
+    sort->peak = loaded_in_task(planner, facts_along(sort, sort->stretches), peak, &task.reads);
     read = expr_add(sort->stretches, expr_with_int(OP_MUL, sort->count, sort->stretch));
   }
   task.bytes_moved = expr_with_int(OP_MUL, expr_mul(sort->rows, read), type_bytes(step.entry.stored));
@@ -193,10 +194,10 @@ static RowReduction plan_row_reduction(Planner *planner, Sort *sort, const Tenso
   }
   Facts *facts = facts_along(sort, reduction.length);
   BufferList *reads = &sort->finishers.items[0]->task->reads;
-  reduction.counts = inlined_to_loads(planner, facts, key_at_variables(sort, counts), reads);
+  reduction.counts = loaded_in_task(planner, facts, key_at_variables(sort, counts), reads);
   for (int field = 0; field < reduction.fields; field++)
     reduction.elements[field] =
-        inlined_to_loads(planner, facts, key_at_variables(sort, reduction.elements[field]), reads);
+        loaded_in_task(planner, facts, key_at_variables(sort, reduction.elements[field]), reads);
   for (int field = 0; field < state_fields(tensor->combiner); field++)
     reduction.results[field] =
         expr_variable(planner->pool, tensor->type, (Var){.kind = VAR_LOCAL, .name = "result", .dimension = -1});

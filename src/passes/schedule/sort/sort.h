@@ -30,6 +30,7 @@ typedef struct {
   Expr *row, *position, *place, *value;
   Expr *coordinates[MAX_RANK]; // of the row
   Expr *key;
+  Type key_storage;
   BufferList key_reads;
   StoreList stores;
   bool stores_load;      // their values need other tensors
@@ -81,6 +82,8 @@ Sink *add_sort_task(Planner *planner, Task task, SortStep step, const char *reas
 void add_finisher(Planner *planner, Sort *sort, Task task, SortStep step, const char *reason);
 // How many blocks share a row, if each takes batches of this many elements.
 Expr *parts_of_row(Planner *planner, const Sort *sort, int batch);
+// The narrowest type for the integers from 0 to `largest`.
+Type storage_up_to(Planner *planner, Expr *largest);
 // Entries are wider than `bytes` if their keys take 64 bits.
 EntryFormat entry_format(const Sort *sort, int bytes);
 // An expression over the tensor's axes, with `position` in place of the last two.
@@ -102,5 +105,7 @@ void plan_sorts(Planner *planner);
 ExprList reads_in(Expr *e);
 // `e` with the elementwise tensors that it reads written out, or NULL where that would be long.
 Expr *written_in_full(Planner *planner, Facts *facts, Expr *e);
+// As `inlined_to_loads`, but reductions that a tensor stacks are stored together.
+Expr *loaded_in_task(Planner *planner, Facts *facts, Expr *e, BufferList *loaded);
 // Whether `e`, written in full, walks memory across its rows as this axis advances.
 bool reads_across(Planner *planner, Expr *e, int axis);

@@ -30,18 +30,30 @@ static Expr *index_below(Planner *planner, Facts *facts, const char *name, Expr 
   return variable;
 }
 
-static Type stored_key(const Tensor *tensor) {
-  Type storage = exact_storage(tensor->body);
+Type storage_up_to(Planner *planner, Expr *largest) {
+  int64_t high = facts_interval(planner->variant.facts, largest).high;
+  if (high <= UINT16_MAX) return high <= UINT8_MAX ? TYPE_U8 : TYPE_U16;
+  return assume(planner, expr_with_int(OP_LE, largest, INT32_MAX)) ? TYPE_I32 : TYPE_I64;
+}
+
+// Each byte of a key is a pass of a radix sort, so this also sees through integers that were widened, and positions.
+static Type narrowest_storage(Planner *planner, Expr *key) {
+  bool is_wide_integer = key->type == TYPE_I64;
+  if (is_wide_integer && key->op == OP_CONVERT && key->storage == TYPE_I64 && key->args[0]->type == TYPE_I32)
+    return narrowest_storage(planner, key->args[0]);
+  if (is_wide_integer && key->op == OP_READ && key->field == 1 && key->tensor->inner_rank)
+    return storage_up_to(planner, inner_volume(planner, key->tensor));
+  Type storage = exact_storage(key);
   return storage == TYPE_F8E4M3 || storage == TYPE_F8E5M2 ? TYPE_BF16 : storage;
 }
 
 EntryFormat entry_format(const Sort *sort, int bytes) {
-  Type stored = stored_key(sort->tensor);
+  Type stored = sort->key_storage;
   return (EntryFormat){stored, type_bytes(stored) == 8 ? 16 : bytes, sort->tensor->combiner == COMBINE_ARGMAX};
 }
 
 static EntryFormat short_entry(const Sort *sort) {
-  return entry_format(sort, type_bytes(stored_key(sort->tensor)) <= 2 ? 4 : 8);
+  return entry_format(sort, type_bytes(sort->key_storage) <= 2 ? 4 : 8);
 }
 
 static int held_of(EntryFormat entry) {
@@ -197,11 +209,12 @@ static Expr *staged_keys(Planner *planner, const Tensor *tensor, const char *why
 static void plan_keys(Planner *planner, Sort *sort) {
   const Tensor *tensor = sort->tensor;
   Expr *body = tensor->body, *full = written_in_full(planner, planner->variant.facts, body);
+  sort->key_storage = narrowest_storage(planner, full ? full : body);
   bool is_across = full && !sort->stretch && reads_across(planner, full, tensor->rank) && !expr_is(sort->rows, 1);
   sort->loads_across = is_across && holds_several_rows(planner, sort);
   if (!full || is_across != sort->loads_across)
     body = staged_keys(planner, tensor, full ? "are transposed first" : "take much computing");
-  sort->key = inlined_to_loads(planner, sort->facts, key_at_variables(sort, body), &sort->key_reads);
+  sort->key = loaded_in_task(planner, sort->facts, key_at_variables(sort, body), &sort->key_reads);
 }
 
 static Sort *new_sort(Planner *planner, Tensor *tensor) {
@@ -251,7 +264,7 @@ void add_sorted_store(Planner *planner, Sort *sort, Buffer *buffer, Expr *const 
   BufferList reads = {0};
   Store store = {.buffer = buffer, .offset = buffer_offset(sort->facts, buffer, target)};
   store.condition = simplify_expr(sort->facts, condition);
-  store.value = inlined_to_loads(planner, sort->facts, value, &reads);
+  store.value = loaded_in_task(planner, sort->facts, value, &reads);
   PUSH(planner->arena, &sort->stores, store);
   sort->stores_load |= reads.count > 0;
   EACH(each, sort->finishers) {
