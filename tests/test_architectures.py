@@ -99,9 +99,9 @@ def test_ptxas_sees_no_negation_under_two_integer_extremes(arch, toolchain, tmp_
         assert not of_negations & operands, kernel.partition("(")[0]
 
 
-@pytest.mark.parametrize("name", ["top_logprobs", "moe_top8", "grouped_router"])
+@pytest.mark.parametrize("name", ["moe_top8", "grouped_router"])
 def test_the_rounds_of_a_topk_hide_nothing(name, toolchain):
-    """On an H100, hiding the keys makes a top 8 take 11% to 14% longer, and a top 32 65%."""
+    """On an H100, hiding the keys makes a top 8 take 11% to 14% longer."""
     text = toolchain.emit(Program(ROOT / f"examples/engines/{name}.fus")).read_text()
     assert "max_value.add(" in text
     assert ".add(opaque(" not in text

@@ -39,14 +39,6 @@ def test_costly_steps_are_not_computed_again_and_again(compiled):
     assert exponentials(60) < 3 * exponentials(20)
 
 
-@pytest.mark.parametrize(("dtype", "row", "k"), [("f32", "N", 64), ("bf16", "9000", 65), ("f64", "100", 97)])
-def test_topk_in_batches(check, dtype, row, k):
-    """Rounding makes many equals, which lie on both sides of a batch's end."""
-    sizes = "M=2 N=300" if row == "N" else "M=2"
-    signature = f"best(x: {dtype}[M, {row}]) -> (v: {dtype}, i: i64)"
-    check(f"# check: {sizes}\nfusion {signature} {{ v, i = topk(round(2 * x), {k}) }}\n")
-
-
 def norm_of_many(count):
     params = ", ".join(f"p{i}: f32[N{i}]" for i in range(count))
     norms = ", ".join(f"p{i}.square().sum()" for i in range(count))

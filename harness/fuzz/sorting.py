@@ -137,9 +137,15 @@ def add_scatter(s: Sketch) -> None:
         calls = [f"index_add@({dim}, index, {source})", f"index_add@({dim}, index - 1, {source})"]
         calls += [f"index_add@({dim}, index, base.index_select({dim}, index.flip(0)))"]
         calls += [f"index_put@({subscript}, {source}, {s.chance(0.6)})"] * 2 * (dim < 2)
-        calls += [f'index_reduce@({dim}, index, {factors}, "{reduce}", include_self={s.chance(0.5)})'] * (reduce != "sum")
+        calls += [f'index_reduce@({dim}, index, {factors}, "{reduce}", include_self={s.chance(0.5)})'] * (
+            reduce != "sum"
+        )
     else:
-        calls = [f"scatter@({dim}, index, {source})", f"scatter@({dim}, index, 3)", f"scatter_add@({dim}, index, {source})"]
+        calls = [
+            f"scatter@({dim}, index, {source})",
+            f"scatter@({dim}, index, 3)",
+            f"scatter_add@({dim}, index, {source})",
+        ]
         calls += [f'scatter_reduce@({dim}, index, {factors}, "{reduce}", include_self={s.chance(0.5)})'] * 2
     chosen = [s.random.choice(calls) for _ in range(2 if s.chance(0.2) else 1)]
     if in_place:

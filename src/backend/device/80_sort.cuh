@@ -274,7 +274,9 @@ template <class Entry, int Held> struct RadixTile {
 #else
       // The compiler would test the bit twice.
       asm volatile("{ .reg .pred p; .reg .b32 v; and.b32 v, %1, %2; setp.ne.u32 p, v, 0; vote.sync.ballot.b32 v, p, -1;"
-                   "  @!p not.b32 v, v; and.b32 %0, %0, v; }" : "+r"(equals) : "r"(digit), "r"(bit));
+                   "  @!p not.b32 v, v; and.b32 %0, %0, v; }"
+                   : "+r"(equals)
+                   : "r"(digit), "r"(bit));
 #endif
     }
     int &counter = starts[threadIdx.x / 32][digit];

@@ -7,7 +7,7 @@ enum { SEARCH_BITS = 32 };
 typedef struct {
   const Value *sorted, *queries;
   const Value *sorter; // NULL, or the positions that put `sorted` in order
-  Shape shape; // of the queries, and of the result
+  Shape shape;         // of the queries, and of the result
   Expr *length;
   Type type;
   bool is_right;

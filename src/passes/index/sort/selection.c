@@ -14,7 +14,8 @@ static Batches write_batches(const Writer *w, Expr *length) {
   Batches batches = {.length = length, .held = w->step->held};
   int64_t longest = facts_interval(w->builder->facts, length).high;
   while (batches.held > 1 && (batches.held - 1L) * w->threads >= longest) batches.held--;
-  batches.batch = write_loop(w, "first", literal(w, 0), length, literal(w, (int64_t)batches.held * w->threads), &batches.first);
+  batches.batch =
+      write_loop(w, "first", literal(w, 0), length, literal(w, (int64_t)batches.held * w->threads), &batches.first);
   return batches;
 }
 
@@ -37,7 +38,8 @@ static void reduce_row(const Writer *w, const RowReduction *reduction) {
   KernelBuilder *builder = w->builder;
   const Tensor *tensor = reduction->tensor;
   const char *name = tensor->node.name ? tensor->node.name : combiner_name(tensor->combiner);
-  Expr *state = declare_array_of(w, (Array){.node.name = name, .kind = ARRAY_STATES, .type = tensor->type, .combiner = tensor->combiner});
+  Expr *state = declare_array_of(
+      w, (Array){.node.name = name, .kind = ARRAY_STATES, .type = tensor->type, .combiner = tensor->combiner});
   Batches batches = write_batches(w, reduction->length);
   Turn at = write_batch_turns(&batches, "element");
   Expr *fields[3] = {0};
@@ -47,10 +49,16 @@ static void reduce_row(const Writer *w, const RowReduction *reduction) {
     map_put(&builder->names, fields[field], (void *)state_field_name(tensor->combiner, field));
   }
   Writer counted = write_if(&at.body, expr_and(at.is_inside, at_position(&at.body, reduction->counts, at.index)), NULL);
-  if (!reduction->merges && sums_exponentials(tensor->combiner)) write_call(&counted, CALL_RAISE, state, fields[0], NULL);
+  if (!reduction->merges && sums_exponentials(tensor->combiner))
+    write_call(&counted, CALL_RAISE, state, fields[0], NULL);
   write_call(&counted, reduction->merges ? CALL_MERGE : CALL_ADD, state, fields[0], fields[1], NULL);
 
-  Array slots = {.node.name = arena_printf(builder->arena, "%s_of_warps", name), .kind = ARRAY_VALUES, .type = TYPE_I64, .is_shared = true, .rank = 1, .extents = {STATE_WORDS * w->threads / WARP}};
+  Array slots = {.node.name = arena_printf(builder->arena, "%s_of_warps", name),
+                 .kind = ARRAY_VALUES,
+                 .type = TYPE_I64,
+                 .is_shared = true,
+                 .rank = 1,
+                 .extents = {STATE_WORDS * w->threads / WARP}};
   Expr *shared = declare_array_of(w, slots), *threads = literal(w, w->threads);
   write_call(w, CALL_POST, state, shared, threads, NULL);
   write_call(w, CALL_BARRIER, NULL, NULL);
@@ -71,7 +79,8 @@ static void select_among(const Writer *w, Expr *shortlist, Expr *values, Expr *l
   batches = write_batches(w, length);
   Expr *held = declare_entries(&batches.batch, "held", batches.held);
   at = write_batch_turns(&batches, name);
-  write_method(&at.body, item_of(held, at.turn), "set", at_position(&at.body, values, at.index), at.index, at.is_inside, NULL);
+  write_method(&at.body, item_of(held, at.turn), "set", at_position(&at.body, values, at.index), at.index, at.is_inside,
+               NULL);
   write_method(&batches.batch, shortlist, "offer", held, count, NULL);
   write_method(w, shortlist, "keep_first", count, NULL);
 }
@@ -79,12 +88,14 @@ static void select_among(const Writer *w, Expr *shortlist, Expr *values, Expr *l
 static void select_in_stretches(const Writer *w, Expr *shortlist) {
   const Sort *sort = w->step->sort;
   write_method(w, shortlist, "open_stretches", sort->count, NULL);
-  Batches batches = write_batches(w, simplify_expr(w->builder->facts, expr_with_int(OP_MUL, sort->count, sort->stretch)));
+  Batches batches =
+      write_batches(w, simplify_expr(w->builder->facts, expr_with_int(OP_MUL, sort->count, sort->stretch)));
   Expr *held = declare_entries(&batches.batch, "held", batches.held);
   Turn at = write_batch_turns(&batches, "candidate");
   Expr *rank = named_index(w, "rank", expr_with_int(OP_FLOOR_DIV, at.index, sort->stretch), sort->count);
   Expr *stretch = index_member_of(w, shortlist, MEMBER_STRETCH, rank, "stretch", sort->stretches);
-  Expr *position = expr_add(expr_with_int(OP_MUL, stretch, sort->stretch), expr_with_int(OP_MOD, at.index, sort->stretch));
+  Expr *position =
+      expr_add(expr_with_int(OP_MUL, stretch, sort->stretch), expr_with_int(OP_MOD, at.index, sort->stretch));
   position = named_index(w, "position", position, sort->length);
   Expr *key = at_position(&at.body, sort->key, clamped_index(w, "loaded", position, sort->length));
   Expr *is_inside = simplify_expr(w->builder->facts, expr_and(at.is_inside, expr_less(position, sort->length)));

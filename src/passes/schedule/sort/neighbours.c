@@ -243,14 +243,7 @@ static Map latest_sorts(Planner *planner) {
   return latest;
 }
 
-void plan_sorts(Planner *planner) {
-  bool has_sorts = false;
-  EACH(tensor, planner->graph->tensors) {
-    has_sorts |= (*tensor)->kind == TENSOR_SORT;
-    if ((*tensor)->kind == TENSOR_SORT) sort_of(planner, *tensor);
-    if ((*tensor)->update && (*tensor)->update->collision) sort_indices(planner, (*tensor)->update);
-  }
-  if (!has_sorts) return;
+static void fuse_after_sorts(Planner *planner) {
   Map latest = latest_sorts(planner);
   VEC(Sink *) outputs = {0};
   EACH(sink, planner->sinks) {
@@ -264,4 +257,17 @@ void plan_sorts(Planner *planner) {
     else if (gathers_rows_repeatedly(planner, &follower))
       walk_in_source_order(planner, &follower);
   }
+}
+
+void plan_sorts(Planner *planner) {
+  bool has_sorts = false, has_scatters = false;
+  EACH(tensor, planner->graph->tensors) {
+    has_sorts |= (*tensor)->kind == TENSOR_SORT;
+    if ((*tensor)->kind == TENSOR_SORT) sort_of(planner, *tensor);
+    if (!(*tensor)->update || !(*tensor)->update->collision) continue;
+    has_scatters = true;
+    sort_indices(planner, (*tensor)->update);
+  }
+  if (has_sorts) fuse_after_sorts(planner);
+  if (has_scatters) fuse_after_scatters(planner);
 }

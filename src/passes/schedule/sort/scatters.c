@@ -167,6 +167,10 @@ static bool only_counts(const Tensor *updated) {
          !(axes_in(updated->update->value) & updated->update->key_axes);
 }
 
+bool combines_runs(const Tensor *updated) {
+  return updated->update->collision != COLLISION_LAST && !only_counts(updated);
+}
+
 static Expr *after_counting(const Tensor *updated, Expr *count, Expr *old) {
   return expr_add(old, expr_mul(expr_convert(count, updated->type), updated->update->value));
 }

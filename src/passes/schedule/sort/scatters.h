@@ -7,5 +7,10 @@
 void sort_indices(Planner *planner, const Update *update);
 // The updated tensor's element at its own axes, where it pays to write each element once. Otherwise NULL.
 Expr *element_after_scatter(Planner *planner, const Tensor *updated);
+// Whether that element takes a loop over its run.
+bool combines_runs(const Tensor *updated);
 // Makes the sink, which stores the update's values at its targets, store each target's final value instead.
 void resolve_collisions(Planner *planner, const Tensor *updated, Sink *sink);
+
+// after_scatters.c: has the sinks of outputs compute such elements, where nothing else needs them.
+void fuse_after_scatters(Planner *planner);
