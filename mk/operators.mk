@@ -6,6 +6,6 @@ test-operators: all
 	PYTHONPATH=python $(WITH_FUSEC) -m harness.opinfo $(OPINFO_FLAGS)
 
 operator-table:
-	$(PYTHON) -m docs.operator_table
+	$(PYTHON) -m mk.operator_table
 
 .PHONY: test-operators operator-table

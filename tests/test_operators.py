@@ -7,11 +7,11 @@ from collections import Counter
 import pytest
 import torch
 
-from docs import operator_table
 from harness import opinfo
 from harness.opinfo_cases import OPERATORS, Case, make_case
 from harness.program import find_programs
 from harness.toolchain import ROOT
+from mk import operator_table
 
 # Each has samples whose shape or length depends on data, that need a decomposition, or that draw noise without a seed.
 PARTLY_REFUSED = r"""__getitem__|repeat_interleave|tensor_split|matrix_exp|linalg\.(matrix_norm|matrix_power|norm.*)
