@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import CodeType
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +18,7 @@ from harness.torch_ops import DTYPES, store
 
 HELPERS = "const HALF = 0.5\ndef blend(a, b, weight=HALF) { return a * weight + b, a - b }\n"
 HELPERS += "def blend_into(a) { a *= -1 }\n"
-MAX_ELEMENTS, MAX_RANK, MAX_MAGNITUDE = 150_000, 5, 1e4
+MAX_ELEMENTS, MAX_RANK, MAX_MAGNITUDE, MAX_STEPS = 150_000, 5, 1e4, 600
 
 
 class Unsuitable(Exception):
@@ -94,6 +95,12 @@ def magnitude(x: Tensor) -> float:
     return float(x.double().nan_to_num(0, 0, 0).abs().max()) if x.numel() else 0.0
 
 
+def few_steps(items: Sequence[Any]) -> Sequence[Any]:
+    if len(items) > MAX_STEPS:
+        raise Unsuitable("too many steps")
+    return items
+
+
 class Simulation:
     """Runs statements twice: exactly, and in f32 with a little noise after each rounding.
 
@@ -103,6 +110,9 @@ class Simulation:
     def __init__(self, values: Values) -> None:
         self.clean = PREDEFINED | Reference(torch.float64, "cpu").scope() | values
         self.noisy = PREDEFINED | Reference(torch.float32, "cpu").scope() | values
+        for scope in (self.clean, self.noisy):
+            scope["fn_range"] = lambda *bounds: few_steps(range(*bounds))
+            scope["fn_enumerate"] = lambda items: enumerate(few_steps(items))
         self.errors: dict[str, float] = {}  # 0 for a value whose bits are certain
         self.random = torch.Generator().manual_seed(0)
         self.execute(HELPERS)

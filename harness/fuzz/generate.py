@@ -7,14 +7,14 @@ import resource
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.fuzz import steps, updates
+from harness.fuzz import loops, steps, updates
 from harness.fuzz.builder import TYPES, Builder, Value
 from harness.fuzz.draft import Draft, Output, Unsuitable, output_errors
 from harness.program import Values
 from harness.toolchain import run
 
 MOST_BYTES = 2**31
-WEIGHTS = steps.WEIGHTS | updates.WEIGHTS
+WEIGHTS = steps.WEIGHTS | updates.WEIGHTS | loops.WEIGHTS
 
 
 def grow(g: Builder) -> None:
