@@ -69,7 +69,8 @@ def launcher_calls(library, fusion, values, stream):
 
 
 def host_calls(module, library, fusion, values, stream):
-    launches = {launch["kernel"]: launch for variant in fusion["variants"] for launch in variant["launches"]}
+    entries = [launch for variant in fusion["variants"] for launch in variant["launches"]]
+    launches = {launch["kernel"]: launch for entry in entries for launch in entry.get("launches", [entry])}
     calls = []
 
     def observe(name, *numbers_then_args):
@@ -129,6 +130,12 @@ def test_signature(manifest_of):
     launch = fusion["variants"][0]["launches"][0]
     assert launch["kernel"].startswith("my_f")
     assert {"type": "pointer", "value": "workspace_2"} in launch["args"]
+
+
+def test_only_what_format_1_lacks_makes_format_2(manifest_of):
+    source = "fusion f(h: f32[N], n: i32) -> (h) {{ for t in range(n) {{ h = sin({}) }} }}"
+    assert manifest_of(source.format("h"))["format"] == 1
+    assert manifest_of(source.format("roll(h, 1)"))["format"] == 2
 
 
 def test_products_and_several_archs_fit_the_schema(manifest_of):

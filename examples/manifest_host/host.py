@@ -11,7 +11,12 @@ from expressions import Scope, Values, evaluate, to_c
 # From cuda.h.
 LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4
 LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14
+TENSOR_MAP_BYTES, TENSOR_MAP_ALIGNMENT = 128, 64
+TENSOR_MAP_DATA_TYPES = {1: 0, 2: 1}  # u8 and u16, by their bytes
+TENSOR_MAP_SWIZZLES = {128: 3}
+TENSOR_MAP_L2_PROMOTION_256_BYTES = 3
 PORTABLE_CLUSTER_SIZE = 8
 
 
@@ -35,6 +40,21 @@ def variants_that_hold(fusion: Values, scope: Scope) -> Iterator[Any]:
         if not evaluate(requirement, scope):
             raise ValueError(f"{requirement} does not hold")
     return (variant for variant in fusion["variants"] if evaluate(variant["when"], scope))
+
+
+def each_launch(fusion: Values, launches: list[Values], values: Values) -> Iterator[tuple[Values, Scope]]:
+    """The launches in order, with their loops written out, and what each one's expressions may mention."""
+    scope = Scope(fusion, values)
+    for launch in launches:
+        if launch["kind"] != "loop":
+            yield launch, scope
+            continue
+        for step in range(evaluate(launch["count"], scope)):
+            yield from each_launch(fusion, launch["launches"], values | {launch["counter"]: step})
+
+
+def calls_library(launches: list[Values]) -> bool:
+    return any(launch["kind"] == "matmul" or calls_library(launch.get("launches", [])) for launch in launches)
 
 
 def dimensions(launch: Values, key: str, scope: Scope) -> tuple[int, ...]:
@@ -94,10 +114,37 @@ class Module:
     def launch(self, name: str, values: Values, stream: int = 0) -> None:
         scope = Scope(self.fusions[name], values)
         launches = self.pick_variant(name, scope, stream)["launches"]
-        if any(launch["kind"] != "kernel" for launch in launches):
+        if calls_library(launches):
             raise NotImplementedError("this host does not call cuBLASLt")
-        for launch in launches:
-            self.launch_kernel(launch, scope, stream)
+        for launch, own_scope in each_launch(self.fusions[name], launches, values):
+            self.launch_kernel(launch, own_scope, stream)
+
+    def tensor_map(self, arg: Values, scope: Scope) -> Any:
+        memory = (ctypes.c_char * (TENSOR_MAP_BYTES + TENSOR_MAP_ALIGNMENT))()
+        encoded = (ctypes.c_char * TENSOR_MAP_BYTES).from_buffer(
+            memory, -ctypes.addressof(memory) % TENSOR_MAP_ALIGNMENT
+        )
+        self.call(
+            "cuTensorMapEncodeTiled",
+            encoded,
+            TENSOR_MAP_DATA_TYPES[arg["element_bytes"]],
+            3,
+            ctypes.c_void_p(evaluate(arg["value"], scope)),
+            (ctypes.c_uint64 * 3)(*dimensions(arg, "extents", scope)),
+            (ctypes.c_uint64 * 2)(*dimensions(arg, "strides", scope)),
+            (ctypes.c_uint * 3)(*arg["box"]),
+            (ctypes.c_uint * 3)(1, 1, 1),  # every element
+            0,  # not interleaved
+            TENSOR_MAP_SWIZZLES[arg["swizzle_bytes"]],
+            TENSOR_MAP_L2_PROMOTION_256_BYTES,
+            0,  # zeros past the edges
+        )
+        return encoded
+
+    def argument(self, arg: Values, scope: Scope) -> Any:
+        if arg["type"] == "tensor_map":
+            return self.tensor_map(arg, scope)
+        return to_c(evaluate(arg["value"], scope), arg["type"])
 
     def launch_kernel(self, launch: Values, scope: Scope, stream: int) -> None:
         grid, block, cluster = (dimensions(launch, key, scope) for key in ("grid", "block", "cluster"))
@@ -111,6 +158,9 @@ class Module:
         array = (LaunchAttribute * len(attributes))(*attributes)
         config = LaunchConfig(grid, block, evaluate(launch["shared_bytes"], scope), stream, array, len(attributes))
 
-        args = [to_c(evaluate(arg["value"], scope), arg["type"]) for arg in launch["args"]]
+        args = [self.argument(arg, scope) for arg in launch["args"]]
         addresses = (ctypes.c_void_p * len(args))(*map(ctypes.addressof, args))
-        self.call("cuLaunchKernelEx", ctypes.byref(config), self.kernel(launch), addresses, None)
+        kernel = self.kernel(launch)
+        if config.shared_bytes:
+            self.call("cuFuncSetAttribute", kernel, FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, config.shared_bytes)
+        self.call("cuLaunchKernelEx", ctypes.byref(config), kernel, addresses, None)

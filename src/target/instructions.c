@@ -2,7 +2,8 @@
 
 int instructions_of(Op op) {
   switch (op) {
-  case OP_FAST_DIV: return 2;
+  case OP_FAST_DIV:
+  case OP_FAST_EXP2: return 2;
   case OP_EXP:
   case OP_EXP2:
   case OP_RSQRT:

@@ -162,20 +162,51 @@ static void take_step(Steps *s, const TaskList *results) {
 
 // Results wait in registers for the end of their tile of steps. So a vector can run along the steps, and no mask of a
 // store comes between one step's arithmetic and the next one's.
-static void take_tile_of_steps(Steps *s, WriteList stores) {
+static void take_tile_of_steps(Steps *s, const WriteList *given) {
   Lowering *lowering = s->lowering;
+  WriteList stores = {arena_copy(lowering->arena, given->items, sizeof(Write) * (size_t)given->count), given->count, 0};
   TaskList results = {0};
   EACH(store, stores) {
     const Held *held = declare_values(lowering, store->buffer->node.name, "_step", store->value->type,
                                       store->loops & ~lowering->chunk_loops);
     PUSH(lowering->arena, &results, assignment(lowering, held, store->value, store->loops));
     store->value = held_element(lowering, held, NULL);
+    if (!holds_data(store->condition)) store->condition = simplified(lowering, store->condition);
   }
   Scope *before = enter_loops(lowering, s->tile);
   take_step(s, &results);
   lowering->scope = before;
   TaskList tasks = tasks_for(lowering, &stores);
   emit_tasks(lowering, &tasks);
+}
+
+static void take_chunk(Steps *s, const WriteList *stores) {
+  Lowering *lowering = s->lowering;
+  Map kept = map_copy(&lowering->kept);
+  load_ahead(s, true);
+  Scope *chunk = enter_loops(lowering, s->repeat);
+  load_ahead(s, false);
+  take_tile_of_steps(s, stores);
+  take_loads(s, false);
+  lowering->scope = chunk;
+  take_loads(s, true);
+  lowering->kept = kept;
+}
+
+// Where this chunk and the next are whole, no step needs a mask. Leaves the scope at the other case.
+static void take_whole_chunk(Steps *s, const WriteList *stores) {
+  Lowering *lowering = s->lowering;
+  const Band *band = &s->place->band;
+  Expr *is_whole =
+      simplified(lowering, expr_at_most(expr_with_int(OP_ADD, s->place->first, 2L * band->repeat), band->tiles));
+  if (expr_is_const(is_whole)) return;
+  Facts *facts = lowering->facts;
+  Scope *before = enter_if(lowering, is_whole);
+  facts_assume(lowering->facts = facts_copy(facts), is_whole);
+  take_chunk(s, stores);
+  lowering->facts = facts;
+  lowering->scope = before;
+  enter_else(lowering);
 }
 
 void emit_steps(Lowering *lowering, const Writes *writes) {
@@ -200,13 +231,8 @@ void emit_steps(Lowering *lowering, const Writes *writes) {
   emit_reductions(lowering, &in_steps);
   emit_loads(lowering, &in_steps, false);
   Scope *outside = enter_loops(lowering, s.chunk);
-  load_ahead(&s, true);
-  Scope *chunk = enter_loops(lowering, s.repeat);
-  load_ahead(&s, false);
-  take_tile_of_steps(&s, stores);
-  take_loads(&s, false);
-  lowering->scope = chunk;
-  take_loads(&s, true);
+  if (region->peels_chunks && !expr_is(s.place->is_inside, true)) take_whole_chunk(&s, &stores);
+  take_chunk(&s, &stores);
   lowering->scope = outside;
 
   for (int i = 0; i < writes->carries.count; i++) mark_changing(lowering, s.states[i]->array);

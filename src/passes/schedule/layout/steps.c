@@ -12,7 +12,7 @@ enum {
   THREADS_PER_SM = 240,   // about two warps for each scheduler
   CHUNK_REGISTERS = 32,   // of loads in flight, which so many threads need to have 32 KB on the way
   LONGEST_CHUNK = 16,     // steps
-  LARGEST_UNROLLED = 256, // elements of states in the steps of one chunk
+  LARGEST_UNROLLED = 128, // elements of states in the steps of one chunk
   WORD = 4,               // bytes
 };
 
@@ -92,7 +92,9 @@ void lay_out_steps(Draft *draft) {
   region->strategy = shares_rows ? STRATEGY_STEPS_PER_ROW : STRATEGY_STEPS_PER_THREAD;
   region->stays_packed = region->loads_late = region->is_latency_bound = false;
   region->kept_values = 0;
-  region->min_blocks = 1;
+  region->min_blocks = knob(planner->options, "waves", 1);
+  region->peels_chunks =
+      planner->mode == MODE_VECTOR && is_bound_by_instructions(planner, &region->digits, &region->stores);
 
   Band steps = {.set = draft->steps, .tiles = number(planner, 1)};
   for (int i = region->digits.count - 1; i >= 0; i--) {

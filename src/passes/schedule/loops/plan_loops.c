@@ -1,6 +1,7 @@
 #include "passes/schedule/loops/plan_loops.h"
 
 #include "passes/every_step.h"
+#include "passes/schedule/loops/decays.h"
 #include "passes/schedule/loops/lift.h"
 #include "passes/schedule/loops/nesting.h"
 #include "passes/schedule/loops/parallel.h"
@@ -55,7 +56,10 @@ static bool plan_stage(Planner *shared, Graph *graph, bool (*plan)(Planner *plan
 
 bool plan_loops(Planner *planner, const ExprList *repeated, bool (*plan)(Planner *planner)) {
   ScheduledVariant *variant = &planner->variant;
-  const Graph *graph = with_parallel_steps(planner, lift_loops(planner->graph, variant->facts, repeated));
+  const Graph *graph = lift_loops(planner->graph, variant->facts, repeated);
+  mark_cycles(graph);
+  speed_up_decays(graph);
+  graph = with_parallel_steps(planner, graph);
   mark_cycles(graph);
   planner->graph = graph;
   LaunchStages stages = split_into_stages(graph, variant->facts);
