@@ -17,11 +17,13 @@ static const Value *with_alias(Context *c, const Value *value, Alias *alias) {
 // update went through are taken again.
 static void hide_detached_write(Context *c, const Alias *root, const Value *contents) {
   const Write *write = &root->memory->family->last_write;
-  if (!write->through || write->through->memory != root->memory || write->time != c->time || root->time == c->time) return;
+  if (!write->through || write->through->memory != root->memory || write->time != c->time || root->time == c->time)
+    return;
   bool is_detached = false;
   for (const Alias *alias = write->through; alias->parent; alias = alias->parent)
     is_detached |= alias->view->kind == VIEW_DETACHED;
-  if (!is_detached || contents->tensor == root->value->tensor) return;
+  bool is_carried = contents->tensor->kind == TENSOR_STATE || contents->tensor->kind == TENSOR_FINAL;
+  if (!is_detached || is_carried || contents->tensor == root->value->tensor) return;
   set_note(c, contents->tensor, (Note){BY_SURROGATE, root->value->tensor});
   for (Alias *alias = write->through; alias->parent; alias = alias->parent) alias->time = c->time - 1;
 }

@@ -6,6 +6,7 @@
 //
 // The last sum stands for that of p * dp. With it, nothing but the products runs along a row of s.
 #include "frontend/gradients/rules.h"
+#include "frontend/ops/matrices.h"
 
 // One operand of a product, and the axes that tell it from the other.
 typedef struct {
@@ -66,11 +67,9 @@ static void differentiate_operand(Sweep *sweep, Tensor *product, Side side, Expr
   backward->is_product = true;
   backward->operand_storage = gradient_storage(product);
 
-  TermList terms = transposed_read(c, &domain, side.own, unmasked(expr_read(c->pool, backward, 0, index.at)), false);
-  EACH(term, terms) {
-    term->origin = origin;
-    add_term(sweep, side.own->tensor, side.own->field, *term);
-  }
+  Term term = unmasked(expr_read(c->pool, backward, 0, index.at));
+  term.origin = origin;
+  pass_to_read(sweep, &domain, side.own, term);
 }
 
 // Whether all but the last index are the reader's own axes, over the same extents.
@@ -84,7 +83,9 @@ static bool has_same_rows(const Tensor *reader, const Expr *read) {
   return true;
 }
 
-bool keeps_rows(const Tensor *tensor, Expr *read) { return tensor->kind == TENSOR_MAP && has_same_rows(tensor, read); }
+bool keeps_rows(const Tensor *tensor, Expr *read) {
+  return (tensor->kind == TENSOR_MAP || tensor->is_product) && has_same_rows(tensor, read);
+}
 
 bool differentiate_product(Sweep *sweep, Tensor *product, Term gradient) {
   Context *c = sweep->c;
@@ -95,9 +96,8 @@ bool differentiate_product(Sweep *sweep, Tensor *product, Term gradient) {
 
   Shape shape = tensor_shape(product);
   const Value *whole = tensor_value(c, as_whole_tensor(c, &shape, dense(gradient)), NO_STORAGE);
-  Expr *rounded = own_element(c, converted(c, whole, gradient_storage(product))->tensor, 0);
-  const Origin *origin =
-      has_same_rows(product, left) ? arena_copy(c->arena, &(Origin){product, rounded}, sizeof(Origin)) : NULL;
+  Expr *rounded = own_element(c, rounded_operand(c, whole, gradient_storage(product))->tensor, 0);
+  const Origin *origin = arena_copy(c->arena, &(Origin){product, rounded}, sizeof(Origin));
   differentiate_operand(sweep, product, (Side){right, left, column, row}, rounded, NULL);
   differentiate_operand(sweep, product, (Side){left, right, row, column}, rounded, origin);
   return true;

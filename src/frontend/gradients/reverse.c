@@ -15,11 +15,11 @@ static bool depends(Sweep *sweep, Expr *e) {
   static char independent;
   if (e->on_host || e->type == TYPE_BOOL || e->type == TYPE_INDEX) return false;
   if (e->op == OP_READ) return map_get(&sweep->dependent, e->tensor);
-  void *known = map_get(&sweep->dependent, e);
+  void *known = map_get(&sweep->active, e);
   if (known) return known != &independent;
   bool result = false;
   for (int i = 0; i < e->count && !result; i++) result = depends(sweep, e->args[i]);
-  map_put(&sweep->dependent, e, result ? (void *)e : &independent);
+  map_put(&sweep->active, e, result ? (void *)e : &independent);
   return result;
 }
 
@@ -29,10 +29,10 @@ static bool tensor_depends(Sweep *sweep, const Tensor *tensor) {
   Note note = note_of(sweep->c, tensor);
   if (note.route == DETACHED) return false;
   if (note.surrogate) return map_get(&sweep->dependent, note.surrogate);
-  if (tensor->update && map_get(&sweep->dependent, tensor->update->base)) return true;
-  ExprList parts = {0};
-  collect_definition(tensor, &(Map){.arena = sweep->c->arena}, &parts);
-  EACH(part, parts) if ((*part)->op == OP_READ && depends(sweep, *part)) return true;
+  if (map_get(&sweep->open_states, tensor)) return true;
+  TensorList operands = operands_of_tensor(tensor, &(Map){.arena = sweep->c->arena});
+  // A step may pass on what it got.
+  EACH(operand, operands) if (*operand != tensor && map_get(&sweep->dependent, *operand)) return true;
   return false;
 }
 
@@ -41,9 +41,26 @@ static TermList *terms_of(Sweep *sweep, const void *key) {
   return map_get(&sweep->terms, key);
 }
 
-void add_term(Sweep *sweep, const Tensor *tensor, int field, Term term) {
+void add_term(Sweep *sweep, Tensor *tensor, int field, Term term) {
   if (!map_get(&sweep->dependent, tensor) || expr_is(term.mask, false)) return;
+  note_outer_term(sweep, tensor);
   PUSH(sweep->c->arena, &terms_of(sweep, tensor)[field], term);
+}
+
+// Leaves the tensor with one term for the field, if it has any.
+static Term summed_field(Sweep *sweep, Tensor *tensor, int field) {
+  TermList *terms = map_get(&sweep->terms, tensor);
+  if (!terms || !terms[field].count) return (Term){0};
+  Domain domain = domain_of(tensor);
+  domain.rank = tensor->rank;
+  terms[field].items[0] = sum_of_terms(sweep->c, &domain, terms[field]);
+  terms[field].count = 1;
+  return terms[field].items[0];
+}
+
+Expr *total_gradient(Sweep *sweep, Tensor *tensor, int field) {
+  Term sum = summed_field(sweep, tensor, field);
+  return sum.value ? dense(sum) : expr_integer(sweep->c->pool, tensor->type, 0);
 }
 
 void refuse_gradient(Context *c, const Tensor *tensor, const char *what) {
@@ -58,7 +75,8 @@ static bool is_multiple_of(const Expr *e, int operand) {
   return (e->op == OP_CONVERT && e->type == e->args[0]->type) || e->op == OP_NEG || (e->op == OP_DIV && !operand);
 }
 
-static void pass_to_read(Sweep *sweep, const Domain *domain, Expr *read, Term gradient) {
+void pass_to_read(Sweep *sweep, const Domain *domain, Expr *read, Term gradient) {
+  if (defer_moving_read(sweep, domain, read, gradient)) return;
   const Tensor *reader = sweep->tensor;
   bool is_one_to_one = note_of(sweep->c, reader).route == ONE_TO_ONE;
   TermList terms = transposed_read(sweep->c, domain, read, gradient, is_one_to_one);
@@ -95,26 +113,20 @@ void pass_through(Sweep *sweep, const Domain *domain, Expr *e, Expr *result, Ter
   }
 }
 
-// Leaves the tensor with one term for each field that has any.
 static void visit(Sweep *sweep, Tensor *tensor) {
   Context *c = sweep->c;
-  TermList *terms = map_get(&sweep->terms, tensor);
-  if (!terms) return;
   sweep->tensor = tensor;
-  Domain domain = domain_of(tensor);
-  domain.rank = tensor->rank;
-  Term fields[MAX_FIELDS] = {0};
-  for (int field = 0; field < MAX_FIELDS; field++) {
-    if (!terms[field].count) continue;
-    terms[field].items[0] = fields[field] = sum_of_terms(c, &domain, terms[field]);
-    terms[field].count = 1;
-  }
+  if (tensor->kind == TENSOR_FINAL) differentiate_loop(sweep, tensor);
+  if (tensor->kind == TENSOR_FINAL || !map_get(&sweep->terms, tensor)) return;
+  Term fields[MAX_FIELDS];
+  for (int field = 0; field < MAX_FIELDS; field++) fields[field] = summed_field(sweep, tensor, field);
   if (!tensor_depends(sweep, tensor)) return;
   Note note = note_of(c, tensor);
   if (note.surrogate) {
     if (note.route != BY_ORIGINAL) fields[0].origin = NULL;
     add_term(sweep, note.surrogate, 0, fields[0]);
   } else if (note.route == BY_SLOPE) {
+    Domain domain = domain_of(tensor);
     Expr *x = tensor->body->args[0];
     pass_through(sweep, &domain, x, x, (Term){fields[0].mask, times(fields[0].value, tensor->body->args[1]), NULL});
   } else {
@@ -122,23 +134,48 @@ static void visit(Sweep *sweep, Tensor *tensor) {
   }
 }
 
-ExprList gradients_of(Context *c, SeedList outputs, TensorList inputs) {
-  Sweep sweep = {c, NULL, {.arena = c->arena}, {.arena = c->arena}};
-  EACH(input, inputs) map_put(&sweep.dependent, *input, *input);
-  int first = 0, end = c->graph->tensors.count;
-  while (first < end && !map_get(&sweep.dependent, c->graph->tensors.items[first])) first++;
-  spend(c, end - first);
-  for (int i = first; i < end; i++) {
-    Tensor *tensor = c->graph->tensors.items[i];
-    if (tensor->type != TYPE_BOOL && tensor_depends(&sweep, tensor)) map_put(&sweep.dependent, tensor, tensor);
+// A loop's state may depend on what comes later in the graph, so with loops this takes several rounds.
+static void find_dependents(Sweep *sweep, int first) {
+  Context *c = sweep->c;
+  for (bool has_grown = true; has_grown;) {
+    has_grown = false;
+    spend(c, c->graph->tensors.count - first);
+    for (int i = first; i < c->graph->tensors.count; i++) {
+      Tensor *tensor = c->graph->tensors.items[i];
+      if (map_get(&sweep->dependent, tensor) || tensor->type == TYPE_BOOL || !tensor_depends(sweep, tensor)) continue;
+      map_put(&sweep->dependent, tensor, tensor);
+      has_grown = c->graph->loops.count > 0;
+    }
   }
-  EACH(output, outputs) add_term(&sweep, output->tensor, 0, unmasked(output->gradient));
-  for (int i = end - 1; i >= first; i--) visit(&sweep, c->graph->tensors.items[i]);
+}
 
-  ExprList gradients = {0};
-  EACH(input, inputs) {
-    const TermList *terms = terms_of(&sweep, *input);
-    PUSH(c->arena, &gradients, terms->count ? dense(terms->items[0]) : expr_integer(c->pool, (*input)->type, 0));
+void sweep_back(Sweep *sweep, int first, SeedList outputs) {
+  Context *c = sweep->c;
+  sweep->active.arena = c->arena;
+  find_dependents(sweep, first);
+  EACH(output, outputs) add_term(sweep, output->tensor, 0, unmasked(output->gradient));
+  for (int i = c->graph->tensors.count - 1; i >= first; i--) visit(sweep, c->graph->tensors.items[i]);
+}
+
+static void find_open_states(Sweep *sweep, TensorList inputs) {
+  Context *c = sweep->c;
+  for (const Expr *counter = c->counter; counter; counter = loop_of(c->graph, counter)->outer) {
+    bool has_outer_input = false;
+    EACH(input, inputs) has_outer_input |= (*input)->node.id < counter->var->id;
+    EACH(tensor, c->graph->tensors) {
+      if (has_outer_input && (*tensor)->counter == counter) map_put(&sweep->open_states, *tensor, *tensor);
+    }
   }
+}
+
+ExprList gradients_of(Context *c, SeedList outputs, TensorList inputs) {
+  Sweep sweep = {.c = c, .dependent.arena = c->arena, .open_states.arena = c->arena, .terms.arena = c->arena};
+  EACH(input, inputs) map_put(&sweep.dependent, *input, *input);
+  find_open_states(&sweep, inputs);
+  int first = 0;
+  while (first < c->graph->tensors.count && !map_get(&sweep.dependent, c->graph->tensors.items[first])) first++;
+  sweep_back(&sweep, first, outputs);
+  ExprList gradients = {0};
+  EACH(input, inputs) PUSH(c->arena, &gradients, total_gradient(&sweep, *input, 0));
   return gradients;
 }

@@ -5,11 +5,16 @@
 
 enum { MAX_FIELDS = 3 };
 
-// One call of `grad`.
+typedef struct BackwardLoop BackwardLoop;
+
+// One call of `grad`, or one step of a loop within it.
 typedef struct {
   Context *c;
+  BackwardLoop *loop;   // or NULL
   const Tensor *tensor; // the one that is being visited
-  Map dependent;        // the tensors and expressions that depend on one of the inputs
+  Map dependent;        // the tensors that depend on one of the inputs
+  Map open_states;      // of a loop around the call, whose earlier steps may depend on an input
+  Map active;           // whether an expression reads one of those, once that is known
   Map terms;            // Tensor -> a TermList for each of its fields
 } Sweep;
 
@@ -23,9 +28,14 @@ typedef VEC(Seed) SeedList;
 
 // The gradient of each input, over its axes.
 ExprList gradients_of(Context *c, SeedList outputs, TensorList inputs);
+// Visits the graph's tensors from the last to number `first`. The inputs are in `dependent`.
+void sweep_back(Sweep *sweep, int first, SeedList outputs);
+// The sum of the terms that a field of the tensor has got, over its axes.
+Expr *total_gradient(Sweep *sweep, Tensor *tensor, int field);
 // Whether a gradient that reaches `e` leads anywhere.
 bool needs_gradient(Sweep *sweep, Expr *e);
-void add_term(Sweep *sweep, const Tensor *tensor, int field, Term term);
+void add_term(Sweep *sweep, Tensor *tensor, int field, Term term);
+void pass_to_read(Sweep *sweep, const Domain *domain, Expr *read, Term gradient);
 // Carries the gradient of `e`, an expression over `domain`, to the tensors that it reads. `result` is `e`, or a read
 // that has the same value.
 void pass_through(Sweep *sweep, const Domain *domain, Expr *e, Expr *result, Term gradient);
@@ -43,6 +53,15 @@ bool differentiate_product(Sweep *sweep, Tensor *product, Term gradient);
 bool differentiate_softmax(Sweep *sweep, Tensor *tensor, Term gradient);
 // Whether a term's origin still holds for the tensor that `read` names, where `tensor` is a multiple of that read.
 bool keeps_rows(const Tensor *tensor, Expr *read);
+
+// loops.c
+// Does nothing unless this is the loop's first final value.
+void differentiate_loop(Sweep *sweep, Tensor *final);
+// In a backward step, these see to the tensors outside the loop. The second is false for a read that it leaves alone.
+void note_outer_term(Sweep *sweep, Tensor *tensor);
+bool defer_moving_read(Sweep *sweep, const Domain *domain, Expr *read, Term gradient);
+// r[i] = addend[i] + factor[i + 1] * r[i + 1] along one axis of `shape`, over which all three are.
+Expr *sums_from_the_end(Context *c, const Shape *shape, int axis, Expr *addend, Expr *factor);
 
 // transpose.c: the terms, over the axes of the tensor that is read, that the gradient of a read comes to.
 TermList transposed_read(Context *c, const Domain *domain, Expr *read, Term gradient, bool is_one_to_one);

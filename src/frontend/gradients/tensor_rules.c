@@ -136,26 +136,81 @@ static bool differentiate_spread(Sweep *sweep, Tensor *tensor, Term g) {
 }
 
 // The gradient of a running sum is the running sum from the other end.
-static void differentiate_scan(Sweep *sweep, Tensor *tensor, Term g) {
-  Context *c = sweep->c;
+static Expr *running_sum_gradient(Context *c, const Tensor *tensor, Expr *g) {
   Shape shape = tensor_shape(tensor), mirror = axes_of(c, shape.rank);
-  Domain domain = domain_of(tensor);
-  if (tensor->combiner != COMBINE_SUM) refuse_gradient(c, tensor, "this scan");
   mirror.at[tensor->scan_axis] = minus(offset_by(shape.at[tensor->scan_axis], -1), mirror.at[tensor->scan_axis]);
-  Tensor *mirrored = as_whole_tensor(c, &shape, at_index(c, dense(g), shape.rank, mirror.at));
+  Tensor *mirrored = as_whole_tensor(c, &shape, at_index(c, g, shape.rank, mirror.at));
   Tensor *scan = tensor_new(c, TENSOR_SCAN, tensor->type, &shape);
   scan->body = own_element(c, mirrored, 0);
   scan->scan_axis = tensor->scan_axis;
-  pass_through(sweep, &domain, tensor->body, tensor->body, unmasked(expr_read(c->pool, scan, 0, mirror.at)));
+  return expr_read(c->pool, scan, 0, mirror.at);
+}
+
+// The scan's first field one element earlier, or `at_start` where there is none.
+static Expr *previous_element(Context *c, Tensor *scan, Expr *at_start) {
+  Shape index = axes_of(c, scan->rank);
+  Expr *axis = index.at[scan->scan_axis];
+  index.at[scan->scan_axis] = offset_by(axis, -1);
+  return choose(at_least_int(axis, 1), expr_read(c->pool, scan, 0, index.at), at_start);
+}
+
+// Nothing is divided, so zeros need no care.
+static Expr *running_product_gradient(Context *c, Tensor *tensor, Expr *g) {
+  Shape shape = tensor_shape(tensor);
+  return times(sums_from_the_end(c, &shape, tensor->scan_axis, g, tensor->body),
+               previous_element(c, tensor, number_like(g, 1)));
+}
+
+// exp(a - b), also where both are -inf.
+static Expr *exponential_ratio(Expr *a, Expr *b) {
+  return fold_unary(OP_EXP, choose(fold_unary(OP_IS_INF, b), number_like(a, 0), minus(a, b)));
+}
+
+// `g` is that of the running total, which is relative to the running peak.
+static Expr *running_exponentials_gradient(Context *c, Tensor *tensor, Expr *g) {
+  Shape shape = tensor_shape(tensor);
+  Expr *peak = own_element(c, tensor, 0), *rise = exponential_ratio(previous_element(c, tensor, peak), peak);
+  return times(sums_from_the_end(c, &shape, tensor->scan_axis, g, rise), exponential_ratio(tensor->body, peak));
+}
+
+static void differentiate_scan(Sweep *sweep, Tensor *tensor, const Term *fields) {
+  Context *c = sweep->c;
+  Term term = fields[tensor->combiner == COMBINE_SOFTMAX];
+  if (!term.value) return;
+  Domain domain = domain_of(tensor);
+  Expr *g = as_read(c, &domain, dense(term));
+  switch (tensor->combiner) {
+  case COMBINE_SUM: g = running_sum_gradient(c, tensor, g); break;
+  case COMBINE_PRODUCT: g = running_product_gradient(c, tensor, g); break;
+  case COMBINE_SOFTMAX: g = running_exponentials_gradient(c, tensor, g); break;
+  default: refuse_gradient(c, tensor, "this scan");
+  }
+  pass_through(sweep, &domain, tensor->body, tensor->body, unmasked(g));
+}
+
+static Domain written_domain(const Update *update) {
+  Domain domain = {.rank = update->rank};
+  memcpy(domain.extents, update->domain, sizeof update->domain);
+  return domain;
+}
+
+// For an update of the slice that a loop's step names: whether an element is in that slice. Otherwise NULL.
+static Expr *in_moving_slice(Context *c, Tensor *tensor) {
+  Expr *written = expr_read(c->pool, tensor, 0, tensor->update->target);
+  if (!tensor->body || !innermost_counter(written)) return NULL;
+  Domain domain = written_domain(tensor->update);
+  Expr *one = expr_integer(c->pool, tensor->type, 1);
+  TermList terms = transposed_read(c, &domain, written, unmasked(one), false);
+  return terms.count == 1 && terms.items[0].value == one ? terms.items[0].mask : NULL;
 }
 
 // Each written value gets the gradient at its target, also where several have one target. The base gets the rest.
-static void differentiate_update(Sweep *sweep, Tensor *tensor, Term g) {
+// `is_written` is NULL, or says of each element whether it is one of the targets.
+static void differentiate_update(Sweep *sweep, Tensor *tensor, Term g, Expr *is_written) {
   Context *c = sweep->c;
   Update update = *tensor->update;
   if (update.collision > COLLISION_SUM) refuse_gradient(c, tensor, "this scatter");
-  Domain domain = {.rank = update.rank};
-  memcpy(domain.extents, update.domain, sizeof update.domain);
+  Domain domain = written_domain(&update);
   Term written = {at_index(c, g.mask, tensor->rank, update.target), at_index(c, g.value, tensor->rank, update.target),
                   NULL};
   for (int d = 0; d < tensor->rank && !update.is_piece; d++)
@@ -169,7 +224,8 @@ static void differentiate_update(Sweep *sweep, Tensor *tensor, Term g) {
     update.value = number_like(update.value, 0);
     update.collision = COLLISION_ANY;
     const Value *whole = tensor_value(c, as_whole_tensor(c, &shape, dense(g)), NO_STORAGE);
-    g = unmasked(own_element(c, make_update(c, whole, update, NULL, NULL)->tensor, 0));
+    Expr *body = is_written ? choose(is_written, update.value, own_element(c, whole->tensor, 0)) : NULL;
+    g = unmasked(own_element(c, make_update(c, whole, update, body, NULL)->tensor, 0));
   }
   add_term(sweep, tensor->update->base, 0, g);
 }
@@ -184,8 +240,17 @@ void differentiate_tensor(Sweep *sweep, Tensor *tensor, const Term *fields) {
   switch (tensor->kind) {
   case TENSOR_MAP: differentiate_map(sweep, tensor, fields[0]); break;
   case TENSOR_REDUCE: differentiate_reduction(sweep, tensor, fields); break;
-  case TENSOR_SCAN: differentiate_scan(sweep, tensor, fields[0]); break;
-  case TENSOR_UPDATE: (tensor->body ? differentiate_map : differentiate_update)(sweep, tensor, fields[0]); break;
+  case TENSOR_SCAN: differentiate_scan(sweep, tensor, fields); break;
+  case TENSOR_UPDATE: {
+    // As a selection, each backward step would copy the whole tensor.
+    Expr *is_written = in_moving_slice(sweep->c, tensor);
+    if (tensor->body && !is_written)
+      differentiate_map(sweep, tensor, fields[0]);
+    else
+      differentiate_update(sweep, tensor, fields[0], is_written);
+    break;
+  }
+  case TENSOR_STATE: refuse_gradient(sweep->c, tensor, "what earlier steps left, while their loop still runs");
   default: refuse_gradient(sweep->c, tensor, "this operation");
   }
 }
