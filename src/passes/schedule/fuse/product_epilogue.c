@@ -32,6 +32,9 @@ static void count_use(Readers *readers, const Tensor *tensor) {
 Readers find_readers(Planner *planner) {
   Readers readers = {{.arena = planner->arena}, {.arena = planner->arena}};
   EACH(output, planner->graph->outputs) count_use(&readers, output->value);
+  EACH(tensor, planner->graph->tensors) {
+    if ((*tensor)->next) count_use(&readers, (*tensor)->next); // it comes later
+  }
   for (int i = planner->graph->tensors.count - 1; i >= 0; i--) {
     const Tensor *tensor = planner->graph->tensors.items[i];
     if (!use_count(&readers, tensor)) continue;
