@@ -180,6 +180,14 @@ def test_a_long_row_is_read_once_for_its_top_and_its_total(compiled):
     assert len(re.findall(r"&x\[", kernel)) == 1
 
 
+def test_nvrtc_takes_every_helper(compiled):
+    assert list(
+        compiled(
+            PROGRAM.split("fusion falling")[0] + PROGRAM[PROGRAM.index("fusion smallest") :], "--cubin"
+        ).parent.glob("*.cubin")
+    )
+
+
 def test_no_entries_leave_the_registers(compiled):
     source = compiled("\n".join(PROGRAM.splitlines()[:6]))
     command = ["nvcc", "-arch=sm_90", "-cubin", "-Xptxas", "-v", source, "-o", source.with_suffix(".cubin")]

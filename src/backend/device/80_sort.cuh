@@ -125,32 +125,43 @@ template <class Entry, int Threads, int Held> struct SortTile {
     compare_in_thread<2 * Run - 1, Run / 2>(held);
     if constexpr (2 * Run < Held) sort_in_thread<2 * Run>(held, width);
   }
-  static __device__ __forceinline__ Entry shuffled(Entry entry, int differing_bits) {
-    unsigned words[sizeof(Entry) / 4];
-    memcpy(words, &entry, sizeof entry);
+  // Entry number `i` of the thread whose number differs in these bits.
+  template <bool InWarp>
+  __device__ __forceinline__ Entry of_partner(const Entry (&held)[Held], int i, int differing_bits) {
+    if constexpr (InWarp) {
+      unsigned words[sizeof(Entry) / 4];
+      memcpy(words, &held[i], sizeof words);
 #pragma unroll
-    for (unsigned &word : words) word = __shfl_xor_sync(~0u, word, differing_bits);
-    memcpy(&entry, words, sizeof entry);
-    return entry;
+      for (unsigned &word : words) word = __shfl_xor_sync(~0u, word, differing_bits);
+      Entry entry;
+      memcpy(&entry, words, sizeof words);
+      return entry;
+    } else {
+      return entries[(threadIdx.x ^ differing_bits) * (Held + 1) + i];
+    }
   }
-  template <bool Mirrors> __device__ __forceinline__ void compare_across_threads(Entry (&held)[Held], int distance) {
+  template <bool Mirrors, bool InWarp> __device__ __forceinline__ void meet_partner(Entry (&held)[Held], int distance) {
     const int differing_bits = Mirrors ? 2 * distance - 1 : distance;
     const bool is_lower = !(threadIdx.x & distance);
-    const auto meet = [&](auto partner) {
 #pragma unroll
-      for (int i = 0; i < Held / 2; i++) {
-        const int j = Held - 1 - i;
-        const Entry first = partner(Mirrors ? j : i), second = partner(Mirrors ? i : j);
-        held[i].replace_if((first < held[i]) == is_lower, first);
-        held[j].replace_if((second < held[j]) == is_lower, second);
-      }
-    };
-    if (distance < 32) return meet([&](int i) { return shuffled(held[i], differing_bits); });
+    for (int i = 0; i < Held / 2; i++) {
+      const int j = Held - 1 - i;
+      const Entry first = of_partner<InWarp>(held, Mirrors ? j : i, differing_bits);
+      const Entry second = of_partner<InWarp>(held, Mirrors ? i : j, differing_bits);
+      held[i].replace_if((first < held[i]) == is_lower, first);
+      held[j].replace_if((second < held[j]) == is_lower, second);
+    }
+  }
+  __device__ __forceinline__ void share(const Entry (&held)[Held]) {
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < Held; i++) entries[threadIdx.x * (Held + 1) + i] = held[i];
     __syncthreads();
-    meet([&](int i) { return entries[(threadIdx.x ^ differing_bits) * (Held + 1) + i]; });
+  }
+  template <bool Mirrors> __device__ __forceinline__ void compare_across_threads(Entry (&held)[Held], int distance) {
+    if (distance < 32) return meet_partner<Mirrors, true>(held, distance);
+    share(held);
+    meet_partner<Mirrors, false>(held, distance);
   }
   // Sorts each `width` entries. It has a barrier at either end.
   __device__ __forceinline__ void sort(int width) {
@@ -166,10 +177,7 @@ template <class Entry, int Threads, int Held> struct SortTile {
       for (int distance = run / 2; distance; distance /= 2) compare_across_threads<false>(held, distance);
       compare_in_thread<Held / 2, Held / 4>(held);
     }
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < Held; i++) entries[threadIdx.x * (Held + 1) + i] = held[i];
-    __syncthreads();
+    share(held);
   }
 };
 

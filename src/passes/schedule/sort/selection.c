@@ -205,7 +205,8 @@ static RowReduction plan_row_reduction(Planner *planner, Sort *sort, const Tenso
 }
 
 Expr *as_row_reduction(Planner *planner, Sort *sort, Expr *read) {
-  if (!sort->selects || !runs_along_rows(planner, sort, read)) return NULL;
+  // Only the sums of regions are checked for one order in all variants.
+  if (!sort->selects || planner->options->batch_invariant || !runs_along_rows(planner, sort, read)) return NULL;
   EACH(known, sort->reductions) {
     if (known->tensor == read->tensor) return known->results[read->field];
   }
