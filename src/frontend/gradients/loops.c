@@ -141,7 +141,6 @@ static Tensor *copy_tensor(Copier *copier, Tensor *tensor) {
   if (copy->update) copy->update = copy_update(copier, tensor);
   copy->initial = copy_of(copier, copy->initial);
   copy->state = copy_of(copier, copy->state);
-  if (copy->state) copy->state->next = copy_of(copier, tensor->state->next);
   Note note = note_of(c, tensor);
   set_note(c, copy, (Note){note.route, copy_of(copier, note.surrogate)});
   return copy;
@@ -195,6 +194,10 @@ static void copy_body(Copier *copier, TensorList body, const Map *histories, Exp
       copy = recalled;
     }
     map_put(&copier->copies, tensor, copy);
+  }
+  EACH(each, body) {
+    Tensor *copy = copy_of(copier, *each);
+    if (copy->kind == TENSOR_STATE) copy->next = copy_of(copier, copy->next);
   }
 }
 
@@ -299,7 +302,11 @@ void differentiate_loop(Sweep *sweep, Tensor *final) {
   Map histories = {.arena = c->arena};
   VEC(Carried) carried = {0};
   EACH(each, body) {
-    if (has_history(c, *each, forward)) map_put(&histories, *each, history_of(c, forward, *each));
+    if (has_history(c, *each, forward)) {
+      Tensor *history = history_of(c, forward, *each);
+      history->cut = CUT_ALWAYS; // it is read against the order in which it is made
+      map_put(&histories, *each, history);
+    }
     if (is_own_state(*each, forward) && needs_gradient(sweep, own_element(c, *each, 0)))
       PUSH(c->arena, &carried, (Carried){*each, gradient_after_loop(sweep, *each, finals), NULL});
   }
