@@ -1,0 +1,1 @@
+"""Races examples/llama against torch.compile."""
