@@ -75,6 +75,7 @@ class DifferentiableReference(Reference):
     def scope(self) -> Values:
         sides: Values = {"fn_clamp_min": self.clamp, "fn_clamp_max": lambda x, max: self.clamp(x, None, max)}
         sides |= {f"{name}_": in_place(operation) for name, operation in sides.items()}
+        sides["fn_round_grad"] = lambda x, dtype: stored_as(rounded(x, None, dtype), storage_of(x))
         return super().scope() | sides | {"fn_grad": grad, "fn_requires_grad_": Tensor.requires_grad_}
 
 

@@ -24,7 +24,7 @@ static void hide_detached_write(Context *c, const Alias *root, const Value *cont
     is_detached |= alias->view->kind == VIEW_DETACHED;
   bool is_carried = contents->tensor->kind == TENSOR_STATE || contents->tensor->kind == TENSOR_FINAL;
   if (!is_detached || is_carried || contents->tensor == root->value->tensor) return;
-  set_note(c, contents->tensor, (Note){BY_SURROGATE, root->value->tensor});
+  set_note(c, contents->tensor, (Note){.route = BY_SURROGATE, .surrogate = root->value->tensor});
   for (Alias *alias = write->through; alias->parent; alias = alias->parent) alias->time = c->time - 1;
 }
 
@@ -59,7 +59,7 @@ const Value *input_object(Context *c, const Value *tensor, const Param *param) {
 }
 
 const Value *view_or_copy(Context *c, const Value *source, const Value *result, const char *copier) {
-  if (result->tensor != source->tensor) set_note(c, result->tensor, (Note){ONE_TO_ONE, NULL});
+  if (result->tensor != source->tensor) set_note(c, result->tensor, (Note){.route = ONE_TO_ONE});
   if (!source->alias) return result;
   Memory memory = {.family = source->alias->memory->family, .copier = copier, .may_have_gaps = true};
   return new_root(c, memory, result, source->alias->may_be_permuted);
@@ -92,7 +92,7 @@ static bool reorders(const View *view) {
 
 const Value *as_view_of(Context *c, const Value *source, const Value *result, View view) {
   Alias *parent = source->alias;
-  if (view.kind == VIEW_RESHAPE) set_note(c, result->tensor, (Note){ONE_TO_ONE, NULL});
+  if (view.kind == VIEW_RESHAPE) set_note(c, result->tensor, (Note){.route = ONE_TO_ONE});
   if (parent && view.kind >= VIEW_DETACHED) result = unshared(c, result);
   if (!parent) return result;
   parent->memory->has_views |= view.kind >= VIEW_STRIDED;
@@ -128,7 +128,7 @@ static const Value *taken_again(Context *c, const Alias *alias) {
   Shape shape = shape_of(alias->value);
   const Value *taken = make_gather(c, parent, &shape, &view->index, view->in_range);
   if (view->kind == VIEW_RESHAPE && taken->tensor != parent->tensor)
-    set_note(c, taken->tensor, (Note){ONE_TO_ONE, NULL});
+    set_note(c, taken->tensor, (Note){.route = ONE_TO_ONE});
   return taken;
 }
 

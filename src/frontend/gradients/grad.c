@@ -77,11 +77,24 @@ static const Value *run_requires_grad(Context *c, const Call *call) {
   return call->args[0];
 }
 
+static const Value *run_round_grad(Context *c, const Call *call) {
+  const Value *input = call->args[0];
+  Tensor *source = float_tensor(c, input, "the input of 'round_grad'");
+  Type storage = as_type(c, call->args[1], "dtype");
+  if (!type_is_float(storage)) fail_kind(c, call->args[1], "dtype", "a float type");
+  if (storage == source->type) return input;
+  Shape shape = shape_of(input);
+  Tensor *conversion = make_map(c, &shape, expr_convert(own_element(c, source, 0), storage))->tensor;
+  const Value *result = rerouted(c, input, NULL);
+  set_note(c, result->tensor, (Note){BY_ROUNDING, conversion});
+  return result;
+}
+
 // A surrogate whose derivative by `input` is `slope`.
 static const Value *run_with_slope(Context *c, const Call *call) {
   Operands operands = combine_operands(c, 2, call->args, AS_FLOAT);
   const Value *result = make_map(c, &operands.shape, expr_mul(operands.x[0], operands.x[1]));
-  set_note(c, result->tensor, (Note){BY_SLOPE, NULL});
+  set_note(c, result->tensor, (Note){.route = BY_SLOPE});
   return result;
 }
 
@@ -92,6 +105,7 @@ const Builtin gradient_builtins[] = {
      run_grad, 0, ALIASES},
     {"detach", "input", run_detach, 0, ALIASES},
     {"requires_grad_", "input requires_grad?", run_requires_grad, 0, ALIASES},
+    {"round_grad", "input dtype", run_round_grad, 0, COMPUTES},
     {"_with_slope", "input slope", run_with_slope, 0, COMPUTES},
     {0},
 };

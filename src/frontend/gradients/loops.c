@@ -142,7 +142,8 @@ static Tensor *copy_tensor(Copier *copier, Tensor *tensor) {
   copy->initial = copy_of(copier, copy->initial);
   copy->state = copy_of(copier, copy->state);
   Note note = note_of(c, tensor);
-  set_note(c, copy, (Note){note.route, copy_of(copier, note.surrogate)});
+  note.surrogate = copy_of(copier, note.surrogate);
+  set_note(c, copy, note);
   return copy;
 }
 
@@ -190,7 +191,7 @@ static void copy_body(Copier *copier, TensorList body, const Map *histories, Exp
     if (history) {
       Shape shape = tensor_shape(tensor), axes = axes_of(c, shape.rank);
       Tensor *recalled = make_map(c, &shape, at_step(c, history, step, axes.at))->tensor;
-      if (copy) set_note(c, recalled, (Note){BY_SURROGATE, copy});
+      if (copy) set_note(c, recalled, (Note){.route = BY_SURROGATE, .surrogate = copy});
       copy = recalled;
     }
     map_put(&copier->copies, tensor, copy);

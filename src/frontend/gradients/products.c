@@ -14,15 +14,24 @@ typedef struct {
   int near, far;     // the row and the column for the left operand, and the reverse for the right
 } Side;
 
-// Whether the operand's memory runs along `axis`. Its gradient is laid out alike, and so needs no transposing later.
-static bool runs_along(Context *c, Expr *read, int axis) {
+// The axes that the operand's memory runs along. Its gradient is laid out alike, and so needs no transposing later.
+static unsigned fastest_axes(Context *c, Expr *read) {
+  unsigned axes = axes_in(read->args[read->count - 1]);
   for (;;) {
-    read = behind_views(c, read);
-    const Expr *body = read->tensor->kind == TENSOR_MAP ? read->tensor->body : NULL;
-    if (!body || body->op != OP_CONVERT || body->args[0]->op != OP_READ) break;
-    read = at_index(c, body->args[0], read->count, read->args);
+    Expr *body = read->tensor->kind == TENSOR_MAP ? read->tensor->body : NULL;
+    if (body && body->op == OP_CONVERT) body = body->args[0];
+    if (!body || body->op != OP_READ || !body->count) return axes;
+    read = at_index(c, body, read->count, read->args);
+    // Behind a reshape the last index may be made of all the axes, and then says nothing new.
+    unsigned own = axes_in(read->args[read->count - 1]);
+    if (own && !(own & axes)) axes = own;
   }
-  return read->count && has_dimension(axes_in(read->args[read->count - 1]), axis);
+}
+
+Expr *rounded_gradient(Context *c, const Tensor *tensor, Term gradient, Type storage) {
+  Shape shape = tensor_shape(tensor);
+  const Value *whole = tensor_value(c, as_whole_tensor(c, &shape, dense(gradient)), NO_STORAGE);
+  return own_element(c, rounded_operand(c, whole, storage)->tensor, 0);
 }
 
 // Eight bits would flush small gradients to zero.
@@ -42,7 +51,8 @@ static void differentiate_operand(Sweep *sweep, Tensor *product, Side side, Expr
   int batches = product->rank - 2, inner = product->rank;
   // A weight that all batches share takes them as more of the depth.
   bool is_shared = !(axes_in(side.own) & ((1U << batches) - 1));
-  bool is_near_last = runs_along(c, side.own, side.near) && !has_dimension(axes_in(side.other), side.near);
+  bool is_near_last =
+      !has_dimension(fastest_axes(c, side.own), inner) && !has_dimension(axes_in(side.other), side.near);
   Shape shape = {0}, index = {0};
   Expr *renamed[MAX_AXES];
   for (int i = is_shared ? batches : 0; i < batches + 2; i++) {
@@ -94,9 +104,7 @@ bool differentiate_product(Sweep *sweep, Tensor *product, Term gradient) {
   Expr *left = product->body->args[0], *right = product->body->args[1];
   if (left->op != OP_READ || right->op != OP_READ) return false;
 
-  Shape shape = tensor_shape(product);
-  const Value *whole = tensor_value(c, as_whole_tensor(c, &shape, dense(gradient)), NO_STORAGE);
-  Expr *rounded = own_element(c, rounded_operand(c, whole, gradient_storage(product))->tensor, 0);
+  Expr *rounded = rounded_gradient(c, product, gradient, gradient_storage(product));
   const Origin *origin = arena_copy(c->arena, &(Origin){product, rounded}, sizeof(Origin));
   differentiate_operand(sweep, product, (Side){right, left, column, row}, rounded, NULL);
   differentiate_operand(sweep, product, (Side){left, right, row, column}, rounded, origin);

@@ -123,6 +123,8 @@ static void visit(Sweep *sweep, Tensor *tensor) {
   if (!tensor_depends(sweep, tensor)) return;
   Note note = note_of(c, tensor);
   if (note.surrogate) {
+    if (note.route == BY_ROUNDING)
+      fields[0] = unmasked(rounded_gradient(c, tensor, fields[0], note.surrogate->body->storage));
     if (note.route != BY_ORIGINAL) fields[0].origin = NULL;
     add_term(sweep, note.surrogate, 0, fields[0]);
   } else if (note.route == BY_SLOPE) {

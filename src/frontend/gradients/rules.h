@@ -48,7 +48,9 @@ bool operand_gradient(Expr *e, Expr *result, int operand, Term *gradient);
 // tensor_rules.c: `fields` has the gradient of each result, or a NULL value.
 void differentiate_tensor(Sweep *sweep, Tensor *tensor, const Term *fields);
 
-// products.c: each is false if the tensor does not have that form.
+// products.c
+Expr *rounded_gradient(Context *c, const Tensor *tensor, Term gradient, Type storage);
+// Each is false if the tensor does not have that form.
 bool differentiate_product(Sweep *sweep, Tensor *product, Term gradient);
 bool differentiate_softmax(Sweep *sweep, Tensor *tensor, Term gradient);
 // Whether a term's origin still holds for the tensor that `read` names, where `tensor` is a multiple of that read.

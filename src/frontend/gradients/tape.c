@@ -49,7 +49,7 @@ bool differentiates(Context *c) { return tape_of(c)->differentiates; }
 
 Note note_of(Context *c, const Tensor *tensor) {
   const Note *note = map_get(&tape_of(c)->notes, tensor);
-  return note ? *note : (Note){BY_DEFINITION, NULL};
+  return note ? *note : (Note){.route = BY_DEFINITION};
 }
 
 void set_note(Context *c, const Tensor *tensor, Note note) {
@@ -86,10 +86,11 @@ const Value *rerouted(Context *c, const Value *value, const Value *surrogate) {
   // A formula that is stated again leaves no extra step for the scheduler's patterns to look through.
   const Tensor *tensor = value->tensor;
   bool is_formula = tensor->kind == TENSOR_MAP && tensor->cut == CUT_IF_NEEDED;
-  Note note = {DETACHED, NULL};
+  Note note = {.route = DETACHED};
   if (surrogate && has_gradient(c, surrogate)) {
     Shape shape = shape_of(value);
-    note = (Note){BY_SURROGATE, make_map(c, &shape, broadcast_element(c, surrogate, &shape, tensor->type))->tensor};
+    note = (Note){.route = BY_SURROGATE,
+                  .surrogate = make_map(c, &shape, broadcast_element(c, surrogate, &shape, tensor->type))->tensor};
   }
   const Value *copy = is_formula ? with_body(c, value, tensor->body) : separate_copy(c, value);
   set_note(c, copy->tensor, note);
