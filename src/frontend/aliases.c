@@ -92,7 +92,7 @@ static bool reorders(const View *view) {
 
 const Value *as_view_of(Context *c, const Value *source, const Value *result, View view) {
   Alias *parent = source->alias;
-  if (view.kind == VIEW_RESHAPE) set_note(c, result->tensor, (Note){.route = ONE_TO_ONE});
+  if (view.kind == VIEW_RESHAPE && result->tensor != source->tensor) set_note(c, result->tensor, (Note){.route = ONE_TO_ONE});
   if (parent && view.kind >= VIEW_DETACHED) result = unshared(c, result);
   if (!parent) return result;
   parent->memory->has_views |= view.kind >= VIEW_STRIDED;
