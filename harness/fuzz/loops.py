@@ -56,7 +56,7 @@ def recurrence(g: Builder) -> None:
     def at(position: str) -> str:
         return f"[{':, ' * dim}{position}]"
 
-    first = f"{g.like(a, shape)}.clone()" if g.chance(0.5) else f"zeros_like({a}.sum({dim}))"
+    first = f"zeros_like({a}.sum({dim}))" + (f" + {g.like(a, shape)}" if g.chance(0.5) else "")
     step = g.choice(g.choice([AFFINE_STEPS, OTHER_STEPS]))
     step = step_across_rows(g, len(shape)) if shape and g.chance(0.35) else step
     source, positions = f"{a}{at('t')}", range_text(g)

@@ -66,8 +66,6 @@ typedef struct {
   Expr *keys[MAX_RANK], *key_extents[MAX_RANK];
   unsigned key_axes;
   Expr *in_range; // NULL, or what such indices must meet besides, because they index a part of the base
-  // -1 when `value` replaces what was there. Otherwise values are added, and this is the axis of the one key.
-  int adds_along;
   Collision collision;
   // It is a piece of a concatenation. Those do not overlap, and together they replace all of the first one's base.
   bool is_piece;

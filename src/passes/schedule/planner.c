@@ -181,10 +181,14 @@ static const Tensor *largest_input(Planner *planner) {
   return largest;
 }
 
-bool is_lesser_work(Planner *planner, const DigitList *digits) {
+double largest_input_elements(Planner *planner) {
   if (!planner->largest_input) planner->largest_input = largest_input(planner);
+  return planner->largest_input ? estimated_elements(planner, planner->largest_input) : 0;
+}
+
+bool is_lesser_work(Planner *planner, const DigitList *digits) {
   double work = estimate(planner, volume(planner, digits, ~0ULL));
-  return planner->largest_input && estimated_elements(planner, planner->largest_input) > LESSER_WORK * work;
+  return largest_input_elements(planner) > LESSER_WORK * work;
 }
 
 // Of each architecture's largest part. It fixes how sums are split, so it must not come from the device.

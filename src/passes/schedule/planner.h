@@ -81,6 +81,8 @@ Expr *outer_volume(Planner *planner, const Tensor *tensor);
 // The number of elements behind each result of a reduction.
 Expr *inner_volume(Planner *planner, const Tensor *tensor);
 
+// An estimate.
+double largest_input_elements(Planner *planner);
 // Whether walking these digits is little beside reading the largest input, and so not worth a variant.
 bool is_lesser_work(Planner *planner, const DigitList *digits);
 

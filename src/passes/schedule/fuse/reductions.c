@@ -329,7 +329,9 @@ Expr *inline_reduction(Inliner *inliner, Expr *read) {
     return written_out(space, read);
   }
 
-  VarSet free = inliner->active & ~digits_in(space, read), over = 0;
+  // Steps that only lead to a last state come before or after whatever does not depend on them.
+  VarSet free = inliner->active & ~digits_in(space, read) & ~(step_digits(&space->digits) & inner_digits(space)),
+         over = 0;
   bool is_merger = map_get(&inliner->planner->mergers, tensor);
   // A merge matches only the digits that another of its fields has taken.
   bool may_match = !is_merger || !(free & ~inner_digits(space));

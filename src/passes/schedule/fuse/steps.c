@@ -11,7 +11,7 @@
 #include "ir/evaluate.h"
 #include "passes/schedule/fuse/tasks.h"
 
-enum { MOST_STATES = 96 };
+enum { MOST_STATES = 96, SHORT_ROW = 128 };
 
 static Expr *steps_of(Planner *planner, const Tensor *recurrence) {
   return on_sizes(planner, expr_with_int(OP_SUB, recurrence->extents[0], 1));
@@ -212,16 +212,30 @@ static bool fits_in_one_pass(const Space *space, VarSet steps) {
   return true;
 }
 
+// Threads that share a long row take their steps together, and so are few. Only a step that feeds the reduction back
+// has to, and one whose states would be far more to store than all its inputs.
+static bool is_better_apart(const Space *space, Expr *reduce) {
+  Planner *planner = space->planner;
+  const Tensor *tensor = map_get(&space->reduced_tensors, reduction_of(reduce));
+  VarSet over = reduction_of(reduce)->over & ~owned_digits(&space->digits), carried = 0;
+  EACH(store, space->stores) carried |= store->state ? store->digits : 0;
+  if (tensor->cycle || !(over & carried)) return false;
+  if (is_known(planner, expr_with_int(OP_LE, volume(planner, &space->digits, over), SHORT_ROW))) return false;
+  if (!holds_a_state(reduce, false) || !(digits_in(space, reduce) & step_digits(&space->digits))) return true;
+  return estimated_elements(planner, space->recurrence) <= 2 * largest_input_elements(planner);
+}
+
 void check_steps(Space *space) {
   VarSet steps = step_digits(&space->digits);
   if (!space->recurrence) return;
   ExprList all = store_expressions(space->planner->arena, &space->stores);
   EACH(e, all) {
     const Reduction *reduction = (*e)->op == OP_REDUCE ? reduction_of(*e) : NULL;
-    if (!reduction || (reduction->kind == REDUCE_BLOCKING && !(reduction->over & steps))) continue;
+    if (!reduction || (reduction->kind == REDUCE_BLOCKING && !(reduction->over & steps) && !is_better_apart(space, *e)))
+      continue;
     Tensor *tensor = map_get(&space->reduced_tensors, reduction);
     space->obstacle = holds_a_state(*e, false) || is_stored(space->planner, tensor) ? space->recurrence : tensor;
-    space->why = "cannot share a pass over the steps with a scan, or with a reduction along them";
+    space->why = "cannot share a pass over the steps with a scan or a long reduction";
     return;
   }
   if (fits_in_one_pass(space, steps)) return;
