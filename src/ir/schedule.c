@@ -2,6 +2,7 @@
 
 #include "ir/expr_print.h"
 #include "ir/task.h"
+#include "ir/tiles.h"
 
 Expr *first_field(const Expr *reduce) {
   Expr prototype = *reduce;
@@ -132,6 +133,7 @@ void print_launch(Text *out, const Launch *launch) {
   }
   text_line(out, "%s", launch->product ? "matrix product" : launch->task ? launch->task->summary : "launch");
   out->depth++;
+  if (launch->task && launch->task->kind == TASK_TILES) print_tile_program(out, launch->task->work);
   EACH(region, launch->regions) print_region(out, *region);
   out->depth--;
 }

@@ -54,16 +54,11 @@ template <class T> __device__ __forceinline__ Computed<T> staged(int at) {
   return fetch((const T *)tile_memory(at), 0);
 }
 
-// Two neighbours in one access. Equal calls are merged, so both may be asked for one by one.
-template <class T>
-__device__ __forceinline__ Computed<T> fetch_of_pair(const T *tensor, long long offset, bool wanted, int which) {
-  Vector<T, 2> pair = {};
-  if (wanted) load<2>(pair, 0, tensor + offset);
-  return pair[which];
-}
-
+// One of two neighbours, which one access takes. The compiler merges the calls for both.
 template <class T> __device__ __forceinline__ Computed<T> staged_of_pair(int at, int which) {
-  return fetch_of_pair((const T *)tile_memory(at), 0, true, which);
+  Vector<T, 2> pair = {};
+  load<2>(pair, 0, (const T *)tile_memory(at));
+  return pair[which];
 }
 
 // The end of each group of rows lies in `ends`. A last group takes the rows past them all. This is a warp's walk over
@@ -117,11 +112,10 @@ template <class T> __device__ __forceinline__ void span_warp(T &least, T &greate
   if constexpr (sizeof(T) == 4) {
     least = __reduce_min_sync(~0u, least);
     greatest = __reduce_max_sync(~0u, greatest);
-    return;
-  }
+  } else
 #endif
-  for (int bit = 1; bit < 32; bit *= 2) {
-    least = min(least, __shfl_xor_sync(~0u, least, bit));
-    greatest = max(greatest, __shfl_xor_sync(~0u, greatest, bit));
-  }
+    for (int bit = 1; bit < 32; bit *= 2) {
+      least = min(least, __shfl_xor_sync(~0u, least, bit));
+      greatest = max(greatest, __shfl_xor_sync(~0u, greatest, bit));
+    }
 }

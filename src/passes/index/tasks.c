@@ -2,6 +2,7 @@
 
 #include "passes/index/params.h"
 #include "passes/index/sort/sort.h"
+#include "passes/index/tiles/pipeline.h"
 
 Expr *with_fetches(KernelBuilder *builder, Expr *e, Map *done) {
   Expr *result = map_get(done, e);
@@ -10,7 +11,9 @@ Expr *with_fetches(KernelBuilder *builder, Expr *e, Map *done) {
   for (int i = 0; i < e->count; i++) args[i] = with_fetches(builder, e->args[i], done);
   if (e->op == OP_LOAD) {
     Expr *operands[] = {pointer_to(builder, buffer_of_load(e), false), args[0], args[1]};
-    result = expr_intern(e->pool, (Expr){.op = OP_FETCH, .type = e->type, .count = 3, .args = operands});
+    result = expr_intern(
+        e->pool,
+        (Expr){.op = OP_FETCH, .type = e->type, .storage = buffer_of_load(e)->storage, .count = 3, .args = operands});
   } else {
     result = expr_rebuild(e, e->count, args);
   }
@@ -37,7 +40,7 @@ void lower_task(KernelBuilder *builder, const Task *task, Block *into) {
   case TASK_SELECT: lower_selection(builder, task, into); break;
   case TASK_COUNT_KEYS: lower_key_counts(builder, task, into); break;
   case TASK_FIND_RUNS: lower_run_search(builder, task, into); break;
-  case TASK_TILES: break;
+  case TASK_TILES: lower_tile_program(builder, task->work, into); break;
   }
   hoist_and_narrow(builder, builder->facts, into);
 }

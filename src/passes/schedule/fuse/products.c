@@ -269,7 +269,9 @@ static void add_call(const Job *job) {
     if (reads[i]) PUSH(planner->arena, &call->reads, reads[i]);
 }
 
-static void plan_product(Planner *planner, const Readers *readers, Tensor *tensor) {
+void plan_without_tiles(Planner *planner, const Readers *readers, Tensor *tensor) {
+  // The library picks its algorithm, and so its order of sums, by the sizes and the alignment.
+  if (planner->options->batch_invariant || tensor->body->op != OP_MUL || tensor->counts_if) return;
   int row = tensor->rank - 2, column = row + 1, inner = row + 2;
   Job job = {.planner = planner,
              .readers = readers,
@@ -291,17 +293,6 @@ static void plan_product(Planner *planner, const Readers *readers, Tensor *tenso
   } else {
     unfold_to_save_copies(&job);
     add_call(&job);
-  }
-}
-
-void add_library_calls(Planner *planner) {
-  // The library picks its algorithm, and so its order of sums, by the sizes and the alignment.
-  if (planner->options->batch_invariant) return;
-  Readers readers = {0};
-  EACH(tensor, planner->graph->tensors) {
-    if (!(*tensor)->is_product || (*tensor)->body->op != OP_MUL || (*tensor)->counts_if) continue;
-    if (!readers.uses.count) readers = find_readers(planner);
-    if (use_count(&readers, *tensor)) plan_product(planner, &readers, *tensor);
   }
 }
 

@@ -1,6 +1,7 @@
 // Hands matrix products with more than a few rows to cuBLASLt. The others stay reductions.
 #pragma once
 
+#include "passes/schedule/fuse/product_epilogue.h"
 #include "passes/schedule/fuse/product_operands.h"
 
 typedef struct LibraryCall {
@@ -10,8 +11,8 @@ typedef struct LibraryCall {
   Buffer *scratch;
 } LibraryCall;
 
-// Once the outputs have their sinks.
-void add_library_calls(Planner *planner);
+// For a product that gets no tile program.
+void plan_without_tiles(Planner *planner, const Readers *readers, Tensor *tensor);
 // Once the workspace is laid out.
 Product *product_of_call(Planner *planner, const Sink *sink);
 // Once every launch is there, and with it the size of every buffer.

@@ -8,11 +8,11 @@
 #include "passes/schedule/fuse/join.h"
 #include "passes/schedule/fuse/long_scans.h"
 #include "passes/schedule/fuse/pieces.h"
-#include "passes/schedule/fuse/products.h"
 #include "passes/schedule/fuse/repeats.h"
 #include "passes/schedule/fuse/residuals.h"
 #include "passes/schedule/fuse/split.h"
 #include "passes/schedule/fuse/steps.h"
+#include "passes/schedule/tiles/tiles.h"
 
 enum { DEEPEST_SCAN = 6, MANY_TOTALS = 16 };
 
@@ -162,7 +162,7 @@ bool segment(Planner *planner, GroupList *ordered) {
   }
   split_long_scans(planner);
   add_output_sinks(planner);
-  add_library_calls(planner);
+  plan_products(planner);
   store_residuals(planner);
   sort_by_work(planner);
   for (;;) {

@@ -147,25 +147,17 @@ static Tensor *sparing(Space *space, const Candidate *candidate, const Tensor *t
   return add_tensor(planner, spared);
 }
 
-static void add_partial_sink(Planner *planner, Tensor *whole, Tensor *partial) {
+void add_merger(Planner *planner, Tensor *whole, const Tensor *partial, Expr *parts, Buffer **buffers) {
   Arena *arena = planner->arena;
-  Sink sink = {.rank = partial->rank + partial->inner_rank, .partial = partial};
-  memcpy(sink.domain, partial->extents, sizeof sink.domain);
-  sink.reason =
-      arena_printf(arena, "%s is reduced by many blocks, whose parts are then merged", describe_tensor(planner, whole));
-  sink.parts = expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_DERIVED, .name = "parts"});
-
-  sink.most_parts = expr_variable(planner->pool, TYPE_INDEX, *sink.parts->var);
-  Expr *shape[MAX_AXES + 1] = {sink.parts};
+  Expr *shape[MAX_AXES + 1] = {parts};
   memcpy(shape + 1, partial->extents, sizeof(Expr *) * (size_t)partial->rank);
   const char *name =
       arena_printf(arena, "%s_parts", whole->node.name ? whole->node.name : combiner_name(whole->combiner));
   for (int field = 0; field < state_fields(whole->combiner); field++)
-    sink.states[field] = workspace_buffer(planner, name, tensor_field_type(whole, field), partial->rank + 1, shape);
-  add_sink(planner, sink);
-  Tensor *states = tensor_in(planner, sink.states[0]);
+    buffers[field] = workspace_buffer(planner, name, tensor_field_type(whole, field), partial->rank + 1, shape);
+  Tensor *states = tensor_in(planner, buffers[0]);
   states->combiner = whole->combiner;
-  memcpy(map_get(&planner->stored, states), sink.states, sizeof sink.states);
+  memcpy(map_get(&planner->stored, states), buffers, sizeof(Buffer *) * MAX_FIELDS);
 
   Tensor merger = *whole;
   merger.inner_rank = 1 + partial->rank - whole->rank;
@@ -174,13 +166,25 @@ static void add_partial_sink(Planner *planner, Tensor *whole, Tensor *partial) {
     indices[d + 1] = expr_axis(planner->pool, d);
     merger.extents[d] = partial->extents[d];
   }
-  merger.extents[partial->rank] = sink.parts;
+  merger.extents[partial->rank] = parts;
   merger.body = expr_read(planner->pool, states, 0, indices);
   merger.counts_if = NULL;
   merger.is_product = false;
   Tensor *added = add_tensor(planner, merger);
   map_put(&planner->mergers, added, added);
   map_put(&planner->replaced, whole, added);
+}
+
+static void add_partial_sink(Planner *planner, Tensor *whole, Tensor *partial) {
+  Arena *arena = planner->arena;
+  Sink sink = {.rank = partial->rank + partial->inner_rank, .partial = partial};
+  memcpy(sink.domain, partial->extents, sizeof sink.domain);
+  sink.reason =
+      arena_printf(arena, "%s is reduced by many blocks, whose parts are then merged", describe_tensor(planner, whole));
+  sink.parts = expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_DERIVED, .name = "parts"});
+  sink.most_parts = expr_variable(planner->pool, TYPE_INDEX, *sink.parts->var);
+  add_merger(planner, whole, partial, sink.parts, sink.states);
+  add_sink(planner, sink);
 }
 
 static bool keeps_last_dimension(const Tensor *reduction) {

@@ -1,0 +1,120 @@
+// Fills tiles in shared memory: by the copy engine, by chunks of 16 bytes in the background, or element by element.
+#include "passes/index/tiles/writer.h"
+
+static Expr *tensor_map_of(TileWriter *w, const SharedTile *tile, int lines) {
+  KernelBuilder *builder = w->builder;
+  const Buffer *buffer = buffer_of_load(tile->value);
+  int size = type_bytes(tile->storage);
+  // The third dimension has the least stride that there is, so that any batch of matrices is one coordinate.
+  Expr *origins =
+      expr_is(tile->origin, 0)
+          ? literal(w, 1)
+          : expr_with_int(OP_FLOOR_DIV, expr_with_int(OP_ADD, scaled(buffer->elements, size), VECTOR_BYTES - 1),
+                          VECTOR_BYTES);
+  TensorMap map = {size,
+                   lines,
+                   {on_host(builder, tile->run->extent), on_host(builder, tile->line_count), on_host(builder, origins)},
+                   {on_host(builder, scaled(tile->line_stride, size)), literal(w, VECTOR_BYTES)}};
+  PUSH(w->arena, &builder->step->maps, map);
+  Var name = {.kind = VAR_LOCAL, .name = arena_printf(w->arena, "%s_map", buffer->node.name), .dimension = -1};
+  KernelParam param = {.variable = expr_variable(w->pool, TYPE_INDEX, name), .is_tensor_map = true};
+  PUSH(w->arena, &builder->kernel->params, param);
+  PUSH(w->arena, &builder->step->arguments, expr_substitute(buffer->address, &builder->variant->derived));
+  return param.variable;
+}
+
+static void copy_boxes(TileWriter *w, const SharedTile *tile, Expr *barrier) {
+  int receivers = tile->is_multicast ? w->shape->cluster : 1, lines = tile->lines->tile / receivers,
+      size = type_bytes(tile->storage);
+  Expr *map = tensor_map_of(w, tile, lines), *panel,
+       *line = scaled(expr_with_int(OP_MOD, w->builder->block, receivers), lines);
+  Block *outer = open_unrolled(w, "panel", tile->bytes / PANEL_BYTES / tile->lines->tile, &panel);
+  Map point = at_item(w);
+  place_on_axis(w, &point, tile->run, scaled(panel, PANEL_BYTES / size));
+  place_on_axis(w, &point, tile->lines, line);
+  Expr *at = expr_add(tile_place(w, tile), scaled(expr_add(scaled(panel, tile->lines->tile), line), PANEL_BYTES));
+  add_call(w, CALL_COPY_BOX, NULL,
+           EXPRS(literal(w, receivers), at, map, map_get(&point, tile->run->variable),
+                 map_get(&point, tile->lines->variable),
+                 lowered(w, expr_with_int(OP_FLOOR_DIV, tile->origin, VECTOR_BYTES / size), &point), barrier));
+  w->block = outer;
+}
+
+static void copy_chunk(TileWriter *w, const SharedTile *tile, const Map *point, Expr *at) {
+  Expr *condition, *load = under_zero_masks(tile->value, &condition), *fetch = lowered(w, load, point);
+  Expr *is_inside = expr_and(is_before_end(w, point, tile->lines), is_before_end(w, point, tile->run));
+  add_call(w, CALL_COPY_CHUNK, NULL,
+           EXPRS(at, fetch->args[0], fetch->args[1],
+                 expr_and(expr_and(is_inside, fetch->args[2]), lowered(w, condition, point))));
+}
+
+static void compute_chunk(TileWriter *w, const SharedTile *tile, const Map *point, Expr *first, Expr *at) {
+  int count = VECTOR_BYTES / type_bytes(tile->storage);
+  Expr *values[VECTOR_BYTES];
+  Map points[VECTOR_BYTES];
+  for (int i = 0; i < count; i++) {
+    points[i] = map_copy(point);
+    place_on_axis(w, &points[i], tile->run, expr_with_int(OP_ADD, first, i));
+  }
+  lower_run(w, tile->value, points, tile->run, count, values);
+  Type type = type_computed_as(tile->storage);
+  Array *chunk = declare_registers(w, "chunk", ARRAY_VALUES, type, count, 0);
+  for (int i = 0; i < count; i++) {
+    Expr *is_inside = expr_and(is_before_end(w, point, tile->lines), is_before_end(w, &points[i], tile->run));
+    bool is_zero_outside =
+        values[i]->op == OP_FETCH && values[i]->args[2] == simplify_expr(w->builder->facts, is_inside);
+    add_assignment(w, element_at(w, chunk, EXPRS(literal(w, i))),
+                   is_zero_outside ? values[i] : expr_select(is_inside, values[i], expr_convert(literal(w, 0), type)));
+  }
+  add_call(w, CALL_STORE_CHUNK, whole(w, chunk), EXPRS(at))->storage = tile->storage;
+}
+
+// Neighbouring threads take neighbouring chunks of a line.
+static void fill_by_threads(TileWriter *w, const SharedTile *tile, Expr *thread, int threads) {
+  int width = VECTOR_BYTES / type_bytes(tile->storage), chunks = tile->run->tile / width, across = 1;
+  while (across < chunks && across < threads) across *= 2;
+  int down = threads / across, turns = (tile->lines->tile + down - 1) / down;
+  Expr *i, *j;
+  Block *outer = w->block;
+  if (tile->fill == FILL_COMPUTED && !has_wide_load(tile->value))
+    open_counted_loop(w, "i", literal(w, 0), literal(w, turns), literal(w, turns), &i);
+  else
+    open_unrolled(w, "i", turns, &i);
+  open_unrolled(w, "j", (chunks + across - 1) / across, &j);
+  Expr *line = expr_add(scaled(i, down), expr_with_int(OP_FLOOR_DIV, thread, across));
+  Expr *chunk = expr_add(scaled(j, across), expr_with_int(OP_MOD, thread, across));
+  open_branch(w, expr_and(expr_with_int(OP_LT, line, tile->lines->tile), expr_with_int(OP_LT, chunk, chunks)),
+              "The tile ends before the threads do.");
+  Map point = at_item(w);
+  place_on_axis(w, &point, tile->lines, line);
+  place_on_axis(w, &point, tile->run, scaled(chunk, width));
+  Expr *at = place_in_tile(w, tile, line, scaled(chunk, VECTOR_BYTES));
+  if (tile->fill == FILL_CHUNKS)
+    copy_chunk(w, tile, &point, at);
+  else
+    compute_chunk(w, tile, &point, scaled(chunk, width), at);
+  w->block = outer;
+}
+
+void fill_tiles(TileWriter *w, RingKind ring, Expr *thread, int threads) {
+  const TileProgram *program = w->program;
+  Expr *barrier = expr_with_int(OP_ADD, scaled(w->slots[ring], 2 * sizeof(uint64_t)), program->rings[ring].barriers);
+  if (ring_has(program, ring, FILL_BOXES)) {
+    int bytes = 0;
+    EACH(tile, program->tiles) bytes += (*tile)->ring == ring && (*tile)->fill == FILL_BOXES ? (*tile)->bytes : 0;
+    Block *outer = open_branch(w, expr_with_int(OP_EQ, thread, 0), NULL);
+    add_call(w, CALL_EXPECT_BOXES, NULL, EXPRS(barrier, literal(w, bytes)));
+    EACH(tile, program->tiles) {
+      if ((*tile)->ring == ring && (*tile)->fill == FILL_BOXES) copy_boxes(w, *tile, barrier);
+    }
+    w->block = outer;
+  }
+  for (int fill = FILL_CHUNKS; fill >= FILL_COMPUTED; fill--) {
+    EACH(tile, program->tiles) {
+      if ((*tile)->ring == ring && (*tile)->fill == (Fill)fill) fill_by_threads(w, *tile, thread, threads);
+    }
+    if (!w->shape->uses_warpgroups || !ring_has(program, ring, (Fill)fill)) continue;
+    if (fill == FILL_COMPUTED) add_call(w, CALL_FENCE_TILES, NULL, (ExprList){0});
+    add_call(w, fill == FILL_CHUNKS ? CALL_ARRIVE_AFTER_CHUNKS : CALL_ARRIVE, NULL, EXPRS(barrier));
+  }
+}

@@ -1,0 +1,203 @@
+// Takes the program's scalar expressions at the coordinates that a thread holds.
+#include "passes/index/tasks.h"
+#include "passes/index/tiles/writer.h"
+
+Expr *row_of(const TileWriter *w, Element element) {
+  Expr *in_fragment = expr_add(scaled(element.h, 8), expr_with_int(OP_FLOOR_DIV, w->lane, 4)), *warp = w->row_warp;
+  int blocks = w->shape->row_blocks;
+  // A warpgroup's instruction takes 64 rows in a piece.
+  Expr *fragment =
+      !w->shape->uses_warpgroups
+          ? expr_add(scaled(warp, blocks), element.m)
+          : expr_add(expr_add(scaled(expr_with_int(OP_FLOOR_DIV, warp, 4), 4 * blocks), scaled(element.m, 4)),
+                     expr_with_int(OP_MOD, warp, 4));
+  return expr_add(scaled(fragment, 16), in_fragment);
+}
+
+Expr *first_column_of_warp(const TileWriter *w) {
+  return scaled(w->column_warp, w->shape->columns / w->shape->column_warps);
+}
+
+static Expr *column_of(const TileWriter *w, Element element) {
+  return expr_add(expr_add(scaled(element.n, 8), scaled(expr_with_int(OP_MOD, w->lane, 4), 2)), element.e);
+}
+
+Expr *fragment_element(const TileWriter *w, Array *array, Element element, int skipped) {
+  Expr *place =
+      expr_add(expr_add(scaled(element.n, 4), scaled(element.h, 2)), expr_with_int(OP_ADD, element.e, skipped / 2));
+  return element_at(w, array, EXPRS(element.m, place));
+}
+
+Map at_item(const TileWriter *w) { return map_copy(&w->variables); }
+
+void place_on_axis(const TileWriter *w, Map *point, const TileAxis *axis, Expr *local) {
+  Map variables = at_item(w);
+  map_put(point, axis->variable, expr_add(expr_substitute(axis->first, &variables), local));
+}
+
+static Map at_row(TileWriter *w, Element element) {
+  Map point = at_item(w);
+  place_on_axis(w, &point, w->program->rows, row_of(w, element));
+  EACH(row, w->row_values) map_put(&point, row->value, element_at(w, row->array, EXPRS(element.m, element.h)));
+  return point;
+}
+
+Map at_score(TileWriter *w, Element element) {
+  Map point = at_row(w, element);
+  place_on_axis(w, &point, w->program->walk, column_of(w, element));
+  for (int i = 0; i < w->program->scores.count; i++)
+    map_put(&point, w->program->scores.items[i].results[0], fragment_element(w, w->scores[i], element, 0));
+  return point;
+}
+
+static Expr *state_value(const TileWriter *w, Array *states, Element element) {
+  Expr *indices[] = {element.m, element.h};
+  return expr_intern(w->pool,
+                     (Expr){.op = OP_RESULT, .type = states->type, .node = &states->node, .count = 2, .args = indices});
+}
+
+Map at_sum(TileWriter *w, Element element) {
+  const TileProgram *program = w->program;
+  Map point = at_row(w, element);
+  place_on_axis(w, &point, program->columns, expr_add(first_column_of_warp(w), column_of(w, element)));
+  for (int i = 0; i < program->sums.count; i++)
+    for (int k = 0; k < program->sums.items[i].count; k++)
+      map_put(&point, program->sums.items[i].results[k],
+              fragment_element(w, w->sums[i], element, k * program->columns->tile));
+  if (w->totals) map_put(&point, program->total, fragment_element(w, w->totals, element, 0));
+  if (w->peaks) map_put(&point, program->weighing.peak, state_value(w, w->peaks, element));
+  for (int i = 0; i < program->states.count; i++)
+    map_put(&point, program->states.items[i].result, state_value(w, w->states[i], element));
+  return point;
+}
+
+Expr *is_before_end(TileWriter *w, const Map *point, const TileAxis *axis) {
+  return axis->end ? lowered(w, expr_less(axis->variable, axis->end), point) : expr_bool(w->pool, true);
+}
+
+// A load was proved to be in range where its variables are, which those of a tile need not be.
+static Expr *guard_of(const TileWriter *w, Expr *load) {
+  const TileProgram *program = w->program;
+  const TileAxis *axes[3 + MOST_TILE_PRODUCTS] = {program->rows, program->columns, program->walk};
+  int count = 3;
+  EACH(scores, program->scores) axes[count++] = scores->depth;
+  Expr *guard = load->args[1];
+  for (int i = 0; i < count; i++)
+    if (axes[i]->end && mentions(load, axes[i]->variable))
+      guard = expr_and(guard, expr_less(axes[i]->variable, axes[i]->extent));
+  if (program->groups && mentions(load, program->groups->variable))
+    guard = expr_and(guard, expr_less(program->groups->variable, program->groups->count));
+  return guard;
+}
+
+Expr *tile_place(const TileWriter *w, const SharedTile *tile) {
+  const Ring *ring = &w->program->rings[tile->ring];
+  return expr_with_int(OP_ADD, scaled(w->slots[tile->ring], ring->slot_bytes), ring->at + tile->at);
+}
+
+Expr *place_in_tile(const TileWriter *w, const SharedTile *tile, Expr *line, Expr *byte) {
+  if (tile->pitch) return expr_add(tile_place(w, tile), expr_add(scaled(line, tile->pitch), byte));
+  Expr *lines_before = expr_add(scaled(expr_with_int(OP_FLOOR_DIV, byte, PANEL_BYTES), tile->lines->tile), line);
+  Expr *at = expr_add(expr_add(tile_place(w, tile), scaled(lines_before, PANEL_BYTES)),
+                      expr_with_int(OP_MOD, byte, VECTOR_BYTES));
+  Expr *operands[] = {at, expr_with_int(OP_MOD, expr_with_int(OP_FLOOR_DIV, byte, VECTOR_BYTES), 8),
+                      expr_with_int(OP_MOD, line, 8)};
+  return expr_helper(CALL_SWIZZLED, TYPE_I32, TYPE_I32, COUNT_OF(operands), operands);
+}
+
+static Expr *staged_element(TileWriter *w, const Expr *staged, Expr **args) {
+  const SharedTile *tile = w->program->tiles.items[args[0]->integer];
+  Expr *which = simplify_expr(w->builder->facts, expr_with_int(OP_MOD, args[2], 2));
+  bool is_pair = staged->field == CALL_STAGED_OF_PAIR && expr_is_const(which) && type_bytes(tile->storage) <= 4;
+  Expr *byte = scaled(is_pair ? expr_sub(args[2], which) : args[2], type_bytes(tile->storage));
+  Expr *operands[] = {place_in_tile(w, tile, args[1], simplify_expr(w->builder->facts, byte)), which};
+  return expr_helper(is_pair ? CALL_STAGED_OF_PAIR : CALL_STAGED, staged->type, tile->storage, 1 + is_pair, operands);
+}
+
+static Expr *placed(TileWriter *w, Expr *e, Map *point) {
+  Expr *result = map_get(point, e);
+  if (result || !e->count || e->on_host) return result ? result : e;
+  Expr **args = NEW_ARRAY(w->arena, Expr *, e->count);
+  for (int i = 0; i < e->count; i++)
+    args[i] = placed(w, e->op == OP_LOAD && i == 1 ? guard_of(w, e) : e->args[i], point);
+  result = e->op == OP_HELPER && e->field != CALL_EX2 ? staged_element(w, e, args) : expr_rebuild(e, e->count, args);
+  map_put(point, e, result);
+  return result;
+}
+
+Expr *lowered(TileWriter *w, Expr *e, const Map *point) {
+  Map done = map_copy(point);
+  return with_fetches(w->builder, simplify_expr(w->builder->facts, placed(w, e, &done)), &(Map){.arena = w->arena});
+}
+
+static Map moved_along(const Map *point, const TileAxis *axis, int distance) {
+  Map moved = map_copy(point);
+  map_put(&moved, axis->variable, expr_with_int(OP_ADD, map_get(point, axis->variable), distance));
+  return moved;
+}
+
+static Array *loaded_run(TileWriter *w, Expr *load, const Map *point, const TileAxis *axis, int count) {
+  const Buffer *buffer = buffer_of_load(load);
+  Array *vector =
+      declare_registers(w, arena_printf(w->arena, "%s_in", buffer->node.name), ARRAY_LOADED, buffer->storage, 0, 0);
+  vector->length = count;
+  for (int i = 0; i < count; i += load_width(load)) {
+    Map start = moved_along(point, axis, i);
+    Block *outer = open_branch(w, lowered(w, guard_of(w, load), &start), NULL);
+    add_call(w, CALL_LOAD, whole(w, vector),
+             EXPRS(literal(w, load_width(load)), literal(w, i), pointer_to(w->builder, buffer, false),
+                   lowered(w, load->args[0], &start)));
+    w->block = outer;
+  }
+  return vector;
+}
+
+void lower_run(TileWriter *w, Expr *e, const Map *points, const TileAxis *axis, int count, Expr **values) {
+  Map *each = NEW_ARRAY(w->arena, Map, count);
+  for (int i = 0; i < count; i++) each[i] = map_copy(&points[i]);
+  ExprList parts = expr_parts(e);
+  EACH(part, parts) {
+    if ((*part)->op != OP_LOAD || load_width(*part) == 1 || count % load_width(*part) || map_get(points, *part))
+      continue;
+    Array *vector = loaded_run(w, *part, points, axis, count);
+    for (int i = 0; i < count; i++) map_put(&each[i], *part, element_at(w, vector, EXPRS(literal(w, i))));
+  }
+  for (int i = 0; i < count; i++) values[i] = lowered(w, e, &each[i]);
+}
+
+static bool is_same_along_row(TileWriter *w, Expr *e, bool may_change_with_repeat) {
+  const TileProgram *program = w->program;
+  ExprList parts = expr_parts(e);
+  EACH(part, parts) {
+    bool is_value = (*part)->op == OP_VAR && !(*part)->on_host && (*part)->type != TYPE_INDEX;
+    if (is_value || *part == program->walk->variable || (*part == program->repeat.variable && !may_change_with_repeat))
+      return false;
+  }
+  if (!mentions(e, program->columns->variable)) return true;
+  // A scale for a block of columns may be the same all along a tile.
+  Expr *local = bounded_index(w, "column", w->lane, literal(w, program->columns->tile));
+  Map point = at_item(w);
+  place_on_axis(w, &point, program->columns, local);
+  return !program->columns->end && !mentions(lowered(w, e, &point), local);
+}
+
+void hoist_row_values(TileWriter *w, Expr *e, bool may_change_with_repeat) {
+  if (!e || !has_op(e, OP_LOAD)) return;
+  EACH(known, w->row_values) {
+    if (known->value == e) return;
+  }
+  if (e->type == TYPE_INDEX || !is_same_along_row(w, e, may_change_with_repeat)) {
+    for (int i = 0; i < e->count; i++) hoist_row_values(w, e->args[i], may_change_with_repeat);
+    return;
+  }
+  const char *name = e->op == OP_LOAD ? arena_printf(w->arena, "%s_of_row", buffer_of_load(e)->node.name) : "of_row";
+  Array *array = declare_registers(w, name, ARRAY_VALUES, e->type, w->shape->row_blocks, 2);
+  Element element = {.n = literal(w, 0), .e = literal(w, 0)};
+  Block *outer = open_unrolled(w, "m", w->shape->row_blocks, &element.m);
+  open_unrolled(w, "h", 2, &element.h);
+  Map point = at_row(w, element);
+  place_on_axis(w, &point, w->program->columns, literal(w, 0));
+  add_assignment(w, element_at(w, array, EXPRS(element.m, element.h)), lowered(w, e, &point));
+  w->block = outer;
+  PUSH(w->arena, &w->row_values, (RowValue){e, array});
+}

@@ -1,0 +1,270 @@
+// Keeps the copies of later steps in flight while a step is multiplied.
+//
+// With mma.sync, every thread starts the copies of a step some way ahead, and the block meets once for each step. With
+// wgmma, one more warpgroup does nothing but fill the rings, and may be an item ahead of those that drain them.
+#include "passes/index/tiles/pipeline.h"
+
+#include "passes/index/tiles/writer.h"
+#include "target/tensor_cores.h"
+
+static const ExprList NO_OPERANDS = {0};
+
+// Those of the rings that a thread goes round.
+typedef struct {
+  Array *turns[RING_COUNT], *slots[RING_COUNT];
+  Array *held; // the slot of the sums whose products may still be running, or -1
+} Rings;
+
+static bool is_chain(const TileWriter *w) { return w->program->scores.count; }
+
+static Block *open_repeats(TileWriter *w) {
+  Counter repeat = w->program->repeat;
+  Expr *variable = literal(w, 0);
+  Block *outer = expr_is(repeat.extent, 1)
+                     ? w->block
+                     : open_counted_loop(w, "repeat", variable, repeat.extent, repeat.extent, &variable);
+  map_put(&w->variables, repeat.variable, variable);
+  return outer;
+}
+
+static Block *open_steps(TileWriter *w) {
+  Expr *step;
+  Block *outer = open_counted_loop(w, "step", w->first_step, w->end_step, w->most_steps, &step);
+  map_put(&w->variables, w->program->walk->number, step);
+  return outer;
+}
+
+// Gives whether a step needs no mask, as `whole_steps` does.
+static Expr *start_item(TileWriter *w) {
+  const TileProgram *program = w->program;
+  declare_accumulators(w);
+  hoist_row_values(w, program->weighing.logit, false);
+  EACH(state, program->states) hoist_row_values(w, state->term, false);
+  EACH(product, program->sums) hoist_row_values(w, product->computed, false);
+  return is_chain(w) ? whole_steps(w) : NULL;
+}
+
+static Expr *at_step(TileWriter *w, Expr *condition) {
+  Map point = at_item(w);
+  return lowered(w, condition, &point);
+}
+
+static void use_slot(TileWriter *w, Expr *step, int slots) {
+  map_put(&w->variables, w->program->walk->number, step);
+  for (RingKind ring = RING_SCORES; ring < RING_COUNT; ring++) w->slots[ring] = expr_with_int(OP_MOD, step, slots);
+}
+
+static void walk_in_warps(TileWriter *w, Expr *is_whole) {
+  const TileProgram *program = w->program;
+  int slots = program->rings[RING_SUMS].slots, threads = multiplying_threads(w->shape);
+  Expr *ahead;
+  Block *outer = open_counted_loop(w, "ahead", w->first_step, expr_with_int(OP_ADD, w->end_step, slots - 1),
+                                   w->most_steps, &ahead),
+        *body = w->block;
+  add_call(w, CALL_AWAIT_CHUNKS, NULL, EXPRS(literal(w, slots - 2)));
+  add_call(w, CALL_BARRIER, NULL, NO_OPERANDS);
+  open_branch(w, expr_less(ahead, w->end_step), "Fill the slot that the last step has left.");
+  use_slot(w, ahead, slots);
+  for (RingKind ring = RING_SCORES; ring < RING_COUNT; ring++) fill_tiles(w, ring, w->thread, threads);
+  w->block = body;
+  add_call(w, CALL_COMMIT_CHUNKS, NULL, NO_OPERANDS);
+
+  Expr *step = expr_with_int(OP_SUB, ahead, slots - 1);
+  open_branch(w, expr_at_most(w->first_step, step), "Multiply the oldest step.");
+  use_slot(w, bounded_index(w, "step", step, w->most_steps), slots);
+  if (is_chain(w)) multiply_scores(w);
+  multiply_sums(w, is_chain(w) ? compute_terms(w, at_step(w, is_whole)) : NULL);
+  if (program->folds_each_step) fold_sums(w);
+  w->block = outer;
+}
+
+static void lower_in_warps(TileWriter *w) {
+  const TileProgram *program = w->program;
+  open_items(w);
+  w->slots[RING_RESIDENT] = literal(w, 0);
+  fill_tiles(w, RING_RESIDENT, w->thread, multiplying_threads(w->shape));
+  Expr *is_whole = start_item(w);
+  int row_values = w->row_values.count;
+  Block *item = open_repeats(w);
+  hoist_row_values(w, program->fold, true);
+  walk_in_warps(w, is_whole);
+  if (program->fold && !program->folds_each_step) fold_sums(w);
+  if (w->block != item) add_call(w, CALL_BARRIER, NULL, NO_OPERANDS);
+  w->block = item;
+  w->row_values.count = row_values;
+  store_results(w);
+}
+
+static Array *declare_counter(TileWriter *w, const char *name, int value) {
+  Array *counter = declare_registers(w, name, ARRAY_VALUES, TYPE_I32, 0, 0);
+  add_assignment(w, whole(w, counter), expr_integer(w->pool, TYPE_I32, value));
+  return counter;
+}
+
+static const char *ring_name(const TileWriter *w, RingKind ring, const char *what) {
+  static const char *const names[] = {"resident", "scores", "terms", "sums"};
+  return is_chain(w) ? arena_printf(w->arena, "%s_%s", names[ring], what) : what;
+}
+
+static Rings declare_turns(TileWriter *w) {
+  Rings rings = {0};
+  for (RingKind ring = 0; ring < RING_COUNT; ring++)
+    if (w->program->rings[ring].slots) rings.turns[ring] = declare_counter(w, ring_name(w, ring, "turn"), 0);
+  return rings;
+}
+
+static void await_slot(TileWriter *w, Rings *rings, RingKind kind, Call call) {
+  const Ring *ring = &w->program->rings[kind];
+  Array *slot = rings->slots[kind] = declare_registers(w, ring_name(w, kind, "slot"), ARRAY_VALUES, TYPE_I32, 0, 0);
+  add_call(w, call, whole(w, slot),
+           EXPRS(literal(w, ring->slots), literal(w, ring->barriers), whole(w, rings->turns[kind])));
+  w->slots[kind] = ring->slots == 1
+                       ? literal(w, 0)
+                       : bounded_index(w, "slot", expr_convert(whole(w, slot), TYPE_INDEX), literal(w, ring->slots));
+}
+
+static void fill_ring(TileWriter *w, Rings *rings, RingKind ring, Expr *thread) {
+  if (!w->program->rings[ring].slots) return;
+  await_slot(w, rings, ring, CALL_AWAIT_DRAINED);
+  fill_tiles(w, ring, thread, WARPGROUP);
+}
+
+static void fill_rings(TileWriter *w) {
+  const TileProgram *program = w->program;
+  Expr *thread = bounded_index(w, "filler", expr_with_int(OP_MOD, w->thread, WARPGROUP), literal(w, WARPGROUP));
+  if (!threads_fill(program))
+    open_branch(w, expr_with_int(OP_EQ, w->builder->warp, w->shape->row_warps),
+                "One warp is enough to start the copy engine.");
+  Rings rings = declare_turns(w);
+  Block *outer = open_items(w);
+  fill_ring(w, &rings, RING_RESIDENT, thread);
+  open_repeats(w);
+  open_steps(w);
+  for (RingKind stage = RING_SCORES; stage < RING_COUNT; stage++)
+    for (RingKind ring = RING_SCORES; ring < RING_COUNT; ring++)
+      if (program->rings[ring].first_needed == stage) fill_ring(w, &rings, ring, thread);
+  w->block = outer;
+  if (!threads_fill(program)) return;
+  add_call(w, CALL_COMMIT_CHUNKS, NULL, NO_OPERANDS);
+  add_call(w, CALL_AWAIT_CHUNKS, NULL, EXPRS(literal(w, 0)));
+}
+
+static void await_rings(TileWriter *w, Rings *rings, RingKind stage) {
+  for (RingKind ring = 0; ring < RING_COUNT; ring++) {
+    if (!w->program->rings[ring].slots || w->program->rings[ring].first_needed != stage) continue;
+    await_slot(w, rings, ring, CALL_AWAIT_FILLED);
+    if (ring != RING_TERMS && ring_has(w->program, ring, FILL_CHUNKS)) add_call(w, CALL_FENCE_TILES, NULL, NO_OPERANDS);
+  }
+}
+
+static void release(TileWriter *w, Array *slot, RingKind kind) {
+  const Ring *ring = &w->program->rings[kind];
+  if (ring->slots)
+    add_call(w, CALL_RELEASE_SLOT, whole(w, slot), EXPRS(literal(w, ring->barriers), literal(w, w->shape->cluster)));
+}
+
+static void finish_products(TileWriter *w) {
+  add_call(w, CALL_AWAIT_PRODUCTS, NULL, EXPRS(literal(w, 0)));
+  pin_all(w, w->sums, w->program->sums.count);
+}
+
+// The second product of one step runs on into the first of the next.
+static void drain_chained_step(TileWriter *w, Rings *rings, Expr *is_whole) {
+  await_rings(w, rings, RING_SCORES);
+  multiply_scores(w);
+  finish_products(w);
+  pin_all(w, w->scores, w->program->scores.count);
+  release(w, rings->held, RING_SUMS);
+  release(w, rings->slots[RING_SCORES], RING_SCORES);
+  await_rings(w, rings, RING_TERMS);
+  Array *words = compute_terms(w, at_step(w, is_whole));
+  release(w, rings->slots[RING_TERMS], RING_TERMS);
+  await_rings(w, rings, RING_SUMS);
+  multiply_sums(w, words);
+  add_assignment(w, whole(w, rings->held), whole(w, rings->slots[RING_SUMS]));
+}
+
+static void drain_step(TileWriter *w, Rings *rings) {
+  await_rings(w, rings, RING_SUMS);
+  multiply_sums(w, NULL);
+  if (rings->held) {
+    add_call(w, CALL_AWAIT_PRODUCTS, NULL, EXPRS(literal(w, 1)));
+    release(w, rings->held, RING_SUMS);
+    add_assignment(w, whole(w, rings->held), whole(w, rings->slots[RING_SUMS]));
+    return;
+  }
+  finish_products(w);
+  release(w, rings->slots[RING_SUMS], RING_SUMS);
+  if (w->program->folds_each_step) fold_sums(w);
+}
+
+static void drain_rings(TileWriter *w) {
+  const TileProgram *program = w->program;
+  Rings rings = declare_turns(w);
+  open_items(w);
+  Expr *is_whole = start_item(w);
+  await_rings(w, &rings, RING_RESIDENT);
+  int row_values = w->row_values.count;
+  Block *item = open_repeats(w);
+  hoist_row_values(w, program->fold, true);
+  if (is_chain(w) || (!program->sums.items[0].computed && !program->folds_each_step))
+    rings.held = declare_counter(w, "held_slot", -1);
+  pin_all(w, w->sums, program->sums.count);
+  Block *repeat = open_steps(w);
+  if (is_chain(w))
+    drain_chained_step(w, &rings, is_whole);
+  else
+    drain_step(w, &rings);
+  w->block = repeat;
+  if (rings.held) {
+    finish_products(w);
+    release(w, rings.held, RING_SUMS);
+  }
+  if (program->fold && !program->folds_each_step) fold_sums(w);
+  w->block = item;
+  w->row_values.count = row_values;
+  release(w, rings.slots[RING_RESIDENT], RING_RESIDENT);
+  store_results(w);
+}
+
+static void lower_in_warpgroups(TileWriter *w) {
+  const TileProgram *program = w->program;
+  const TileShape *shape = w->shape;
+  for (RingKind kind = 0; kind < RING_COUNT; kind++) {
+    const Ring *ring = &program->rings[kind];
+    int fillers = ring_has(program, kind, FILL_BOXES) +
+                  WARPGROUP * (ring_has(program, kind, FILL_CHUNKS) + ring_has(program, kind, FILL_COMPUTED));
+    if (ring->slots)
+      add_call(w, CALL_OPEN_RING, NULL,
+               EXPRS(literal(w, ring->slots), literal(w, ring->barriers), literal(w, fillers),
+                     literal(w, (int64_t)shape->row_warps * shape->cluster)));
+  }
+  add_call(w, shape->cluster > 1 ? CALL_MEET_CLUSTER : CALL_BARRIER, NULL, NO_OPERANDS);
+  int of_fillers, of_others = register_budget(shape, threads_fill(program), &of_fillers);
+  Block *outer = open_branch(w, expr_at_most(literal(w, shape->row_warps), w->builder->warp),
+                             "The last warpgroup fills the rings.");
+  if (of_fillers) add_call(w, CALL_SET_REGISTERS, NULL, EXPRS(literal(w, of_fillers), expr_bool(w->pool, false)));
+  fill_rings(w);
+  w->block = outer;
+  open_else(w, "The others multiply.");
+  if (of_fillers) add_call(w, CALL_SET_REGISTERS, NULL, EXPRS(literal(w, of_others), expr_bool(w->pool, true)));
+  drain_rings(w);
+  w->block = outer;
+  if (shape->cluster > 1)
+    add_call(w, CALL_MEET_CLUSTER, NULL, NO_OPERANDS)->comment = "The other block still signals this one.";
+}
+
+void lower_tile_program(KernelBuilder *builder, const TileProgram *program, Block *into) {
+  const TileShape *shape = &program->shape;
+  builder->facts = facts_copy(builder->facts);
+  TileWriter w = {builder, program, shape, builder->pool, builder->arena, into, .variables = {.arena = builder->arena}};
+  facts_assume(builder->facts, expr_at_most(literal(&w, 0), builder->block));
+  w.thread = bounded_index(&w, "thread", builder->thread, builder->step->threads);
+  w.lane = bounded_index(&w, "lane", expr_with_int(OP_MOD, w.thread, WARP), literal(&w, WARP));
+  Expr *warp = multiplying_threads(shape) == WARP
+                   ? literal(&w, 0)
+                   : bounded_index(&w, "warp", builder->warp, literal(&w, multiplying_threads(shape) / WARP));
+  w.row_warp = simplify_expr(builder->facts, expr_with_int(OP_FLOOR_DIV, warp, shape->column_warps));
+  w.column_warp = simplify_expr(builder->facts, expr_with_int(OP_MOD, warp, shape->column_warps));
+  (shape->uses_warpgroups ? lower_in_warpgroups : lower_in_warps)(&w);
+}

@@ -1,0 +1,158 @@
+// What is computed from the sums once the walk has ended, and stored.
+#include <math.h>
+
+#include "passes/index/tiles/writer.h"
+
+static int columns_of_warp(const TileWriter *w) { return w->shape->columns / w->shape->column_warps; }
+
+static Expr *is_inside(TileWriter *w, const Map *point) {
+  return expr_and(is_before_end(w, point, w->program->rows), is_before_end(w, point, w->program->columns));
+}
+
+static void store_one(TileWriter *w, Buffer *buffer, Expr *offset, Expr *value, Expr *condition) {
+  Block *outer = open_branch(w, condition, NULL);
+  add_call(w, CALL_STORE_ONE, NULL, EXPRS(pointer_to(w->builder, buffer, true), offset, value));
+  w->block = outer;
+}
+
+static Array *values_of_row(TileWriter *w, Expr *value, const char *name, Element element) {
+  Array *values = declare_registers(w, name, ARRAY_VALUES, value->type, columns_of_warp(w) / 4, 0);
+  Block *outer = open_unrolled(w, "n", columns_of_warp(w) / 8, &element.n);
+  Map points[2];
+  Expr *pair[2];
+  for (int e = 0; e < 2; e++) {
+    element.e = literal(w, e);
+    points[e] = at_sum(w, element);
+  }
+  lower_run(w, value, points, w->program->columns, 2, pair);
+  for (int e = 0; e < 2; e++)
+    add_assignment(w, element_at(w, values, EXPRS(expr_with_int(OP_ADD, scaled(element.n, 2), e))), pair[e]);
+  w->block = outer;
+  return values;
+}
+
+// A row's values are all computed first, so that their loads need not wait for the stores.
+static void store_row(TileWriter *w, const TileStore *store, Array *values, Element element) {
+  Expr *i, *pointer = pointer_to(w->builder, store->buffer, true);
+  Block *outer = open_unrolled(w, "i", columns_of_warp(w) / 4 / store->width, &i);
+  element.n = store->width == 1 ? expr_with_int(OP_FLOOR_DIV, i, 2) : i;
+  element.e = store->width == 1 ? expr_with_int(OP_MOD, i, 2) : literal(w, 0);
+  Map point = at_sum(w, element);
+  if (store->width == 8)
+    place_on_axis(
+        w, &point, w->program->columns,
+        expr_add(first_column_of_warp(w), expr_add(scaled(i, 32), scaled(expr_with_int(OP_MOD, w->lane, 4), 8))));
+  Expr *offset = lowered(w, store->offset, &point), *wanted = is_inside(w, &point);
+  if (store->width == 8) {
+    add_call(w, CALL_STORE_ACROSS_QUAD, whole(w, values), EXPRS(pointer, offset, wanted, scaled(i, 8)));
+  } else if (store->width == 2) {
+    open_branch(w, wanted, NULL);
+    add_call(w, CALL_STORE, whole(w, values), EXPRS(literal(w, 2), scaled(i, 2), pointer, offset));
+  } else {
+    store_one(w, store->buffer, offset, element_at(w, values, EXPRS(i)), wanted);
+  }
+  w->block = outer;
+}
+
+static void store_of_row(TileWriter *w, const TileStore *store, Element element) {
+  element.n = element.e = literal(w, 0);
+  Map point = at_sum(w, element);
+  Expr *is_first = expr_with_int(OP_EQ, map_get(&point, w->program->columns->variable), 0);
+  store_one(w, store->buffer, lowered(w, store->offset, &point), lowered(w, store->value, &point),
+            expr_and(is_first, is_before_end(w, &point, w->program->rows)));
+}
+
+static void store_rows(TileWriter *w) {
+  const TileProgram *program = w->program;
+  Element element = {0};
+  Block *outer = open_unrolled(w, "m", w->shape->row_blocks, &element.m);
+  open_unrolled(w, "h", 2, &element.h);
+  for (int i = 0; i < program->states.count; i++)
+    add_call(w, CALL_MERGE_LANES, element_at(w, w->states[i], EXPRS(element.m, element.h)),
+             EXPRS(literal(w, 1), literal(w, 4)));
+  EACH(store, program->stores) {
+    if (store->is_per_row)
+      store_of_row(w, store, element);
+    else
+      store_row(w, store,
+                values_of_row(w, store->value, arena_printf(w->arena, "%s_out", store->buffer->node.name), element),
+                element);
+  }
+  w->block = outer;
+}
+
+// Opens the loops over a thread's rows, or over its columns.
+static Block *open_side(TileWriter *w, bool is_columns, Element *element) {
+  Block *outer = is_columns ? open_unrolled(w, "n", columns_of_warp(w) / 8, &element->n)
+                            : open_unrolled(w, "m", w->shape->row_blocks, &element->m);
+  open_unrolled(w, is_columns ? "e" : "h", 2, is_columns ? &element->e : &element->h);
+  return outer;
+}
+
+static Array *declare_state(TileWriter *w, Combiner combiner, Type type) {
+  Array *state = declare_registers(w, combiner_name(combiner), ARRAY_STATES, type, 0, 0);
+  state->combiner = combiner;
+  state->position = TYPE_I64;
+  return state;
+}
+
+static Expr *field_of(const TileWriter *w, Array *state, int field) {
+  Type type = field && finds_position(state->combiner) ? TYPE_I64 : state->type;
+  return expr_intern(w->pool, (Expr){.op = OP_RESULT, .type = type, .node = &state->node, .field = field});
+}
+
+static void add_terms(TileWriter *w, const TilePartial *partial, Array *state, Element element) {
+  Block *outer = open_side(w, partial->along == w->program->columns, &element);
+  Map point = at_sum(w, element);
+  Expr *term = lowered(w, partial->term, &point), *counts = is_before_end(w, &point, partial->along);
+  if (finds_position(state->combiner)) {
+    open_branch(w, counts, NULL);
+    add_call(w, CALL_ADD, whole(w, state), EXPRS(term, expr_convert(lowered(w, partial->position, &point), TYPE_I64)));
+  } else if (term->type == TYPE_F32) {
+    double neutral = state->combiner == COMBINE_SUM ? 0 : state->combiner == COMBINE_MIN ? INFINITY : -INFINITY;
+    add_call(w, CALL_ADD, whole(w, state), EXPRS(expr_select(counts, term, expr_real(w->pool, TYPE_F32, neutral))));
+  } else {
+    open_branch(w, counts, NULL);
+    add_call(w, CALL_ADD, whole(w, state), EXPRS(term));
+  }
+  w->block = outer;
+}
+
+static void store_partial(TileWriter *w, const TilePartial *partial) {
+  bool along_columns = partial->along == w->program->columns;
+  Expr *zero = literal(w, 0);
+  Element element = {zero, zero, zero, zero};
+  Block *outer = open_side(w, !along_columns, &element);
+  Array *state = declare_state(w, partial->combiner, partial->term->type);
+  if (partial->combiner == COMBINE_SOFTMAX) {
+    Array *peak = declare_state(w, COMBINE_MAX, partial->term->type);
+    add_terms(w, partial, peak, element);
+    add_call(w, CALL_RAISE, whole(w, state), EXPRS(field_of(w, peak, 0)));
+  }
+  add_terms(w, partial, state, element);
+  add_call(w, CALL_MERGE_LANES, whole(w, state),
+           along_columns ? EXPRS(literal(w, 1), literal(w, 4)) : EXPRS(literal(w, 4), literal(w, 8)));
+
+  Map point = at_sum(w, element);
+  Expr *tile = partial->along->number ? map_get(&point, partial->along->number) : zero;
+  map_put(&point, partial->part,
+          along_columns ? expr_add(scaled(tile, w->shape->column_warps), w->column_warp)
+                        : expr_add(scaled(tile, w->shape->row_warps), w->row_warp));
+  Expr *is_first = expr_with_int(OP_EQ, expr_with_int(along_columns ? OP_MOD : OP_FLOOR_DIV, w->lane, 4), 0);
+  // The last block of a cluster may lie past the rows.
+  Expr *has_tile = expr_less(scaled(tile, partial->along->tile), partial->along->extent);
+  open_branch(w,
+              expr_and(expr_and(is_first, has_tile),
+                       is_before_end(w, &point, along_columns ? w->program->rows : w->program->columns)),
+              NULL);
+  for (int field = 0; field < state_fields(partial->combiner); field++)
+    add_call(w, CALL_STORE_ONE, NULL,
+             EXPRS(pointer_to(w->builder, partial->states[field], true), lowered(w, partial->offset, &point),
+                   field_of(w, state, field)));
+  w->block = outer;
+}
+
+void store_results(TileWriter *w) {
+  if (w->program->stores.count) store_rows(w);
+  EACH(partial, w->program->partials) store_partial(w, partial);
+}

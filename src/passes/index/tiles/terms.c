@@ -1,0 +1,116 @@
+// The elementwise work between two chained products. It is written twice where there are masks: most steps need none.
+#include <math.h>
+
+#include "passes/index/tiles/writer.h"
+
+typedef struct {
+  TileWriter *w;
+  bool is_masked;
+  Array *weights, *repairs, *words;
+} Terms;
+
+static Expr *version_of(const Terms *t, Expr *term) {
+  return t->is_masked ? term : map_get(&t->w->program->unmasked, term);
+}
+
+// Both values of a pair. Past the walk's end they are `outside`, unless that is NULL.
+static void lower_pair(const Terms *t, Expr *term, Element element, Expr *outside, Expr **values) {
+  TileWriter *w = t->w;
+  Map points[2];
+  for (int e = 0; e < 2; e++) {
+    element.e = literal(w, e);
+    points[e] = at_score(w, element);
+    if (t->weights) map_put(&points[e], w->program->weighing.weight, fragment_element(w, t->weights, element, 0));
+  }
+  lower_run(w, version_of(t, term), points, w->program->walk, 2, values);
+  for (int e = 0; e < 2 && outside && t->is_masked; e++)
+    values[e] = expr_select(is_before_end(w, &points[e], w->program->walk), values[e], outside);
+}
+
+static Block *open_pairs(TileWriter *w, Element *element) {
+  Block *outer = open_unrolled(w, "m", w->shape->row_blocks, &element->m);
+  open_unrolled(w, "h", 2, &element->h);
+  open_unrolled(w, "n", w->shape->step / 8, &element->n);
+  return outer;
+}
+
+static void compute_logits(Terms *t) {
+  TileWriter *w = t->w;
+  Element element;
+  Expr *values[2];
+  Block *outer = open_pairs(w, &element);
+  lower_pair(t, w->program->weighing.logit, element, expr_real(w->pool, TYPE_F32, -INFINITY), values);
+  for (int e = 0; e < 2; e++) {
+    element.e = literal(w, e);
+    add_assignment(w, fragment_element(w, t->weights, element, 0), values[e]);
+  }
+  w->block = outer;
+}
+
+// What a term gives where it must not count. The weight is 0 there already.
+static Expr *neutral(const Terms *t, Expr *term, Combiner combiner) {
+  double value = combiner == COMBINE_SUM ? 0 : combiner == COMBINE_MAX ? -INFINITY : INFINITY;
+  return term == t->w->program->weighing.weight && combiner == COMBINE_SUM ? NULL
+                                                                           : expr_real(t->w->pool, TYPE_F32, value);
+}
+
+static void accumulate(Terms *t) {
+  TileWriter *w = t->w;
+  const TileProgram *program = w->program;
+  const TileProduct *product = program->sums.items;
+  Element element;
+  Expr *values[2];
+  Block *outer = open_pairs(w, &element);
+  for (int i = 0; i < program->states.count; i++) {
+    const RowState *state = &program->states.items[i];
+    lower_pair(t, state->term, element, neutral(t, state->term, state->combiner), values);
+    for (int e = 0; e < 2; e++)
+      add_call(w, CALL_ADD, element_at(w, w->states[i], EXPRS(element.m, element.h)), EXPRS(values[e]));
+  }
+  lower_pair(t, product->computed, element, neutral(t, product->computed, COMBINE_SUM), values);
+  add_assignment(w, element_at(w, t->words, EXPRS(element.m, expr_add(scaled(element.n, 2), element.h))),
+                 packed_pair(product->storage, values[0], values[1]));
+  w->block = outer;
+}
+
+static void with_and_without_masks(Terms *t, Expr *is_whole, void (*write)(Terms *t)) {
+  TileWriter *w = t->w;
+  Block *outer = w->block;
+  if (!expr_is(is_whole, false)) {
+    open_branch(w, is_whole, "No mask reaches this step.");
+    t->is_masked = false;
+    write(t);
+    w->block = outer;
+  }
+  if (expr_is(is_whole, true)) return;
+  if (!expr_is(is_whole, false)) open_else(w, "A mask may.");
+  t->is_masked = true;
+  write(t);
+  w->block = outer;
+}
+
+static bool are_only_weights(const TileProgram *program) {
+  bool are = program->sums.items[0].computed == program->weighing.weight;
+  EACH(state, program->states) are &= state->term == program->weighing.weight && state->combiner == COMBINE_SUM;
+  return are;
+}
+
+Array *compute_terms(TileWriter *w, Expr *is_whole) {
+  const TileProgram *program = w->program;
+  int blocks = w->shape->row_blocks;
+  Terms t = {w, .words = declare_registers(w, "left", ARRAY_VALUES, TYPE_I32, blocks, w->shape->step / 4)};
+  if (program->weighing.logit) {
+    t.weights = declare_registers(w, "weights", ARRAY_VALUES, TYPE_F32, blocks, w->shape->step / 2);
+    t.repairs = declare_registers(w, "repairs", ARRAY_VALUES, TYPE_F32, blocks, 2);
+    with_and_without_masks(&t, is_whole, compute_logits);
+    Expr *scale = expr_mul(program->weighing.scale, expr_real(w->pool, TYPE_F32, M_LOG2E));
+    add_call(w, CALL_WEIGH, whole(w, t.weights), EXPRS(whole(w, w->peaks), whole(w, t.repairs), scale));
+    for (int i = 0; i < program->states.count; i++)
+      if (program->states.items[i].is_weighted)
+        add_call(w, CALL_REPAIR, whole(w, w->states[i]), EXPRS(whole(w, t.repairs)));
+    if (are_only_weights(program)) is_whole = expr_bool(w->pool, true);
+  }
+  with_and_without_masks(&t, is_whole, accumulate);
+  if (program->sums.items[0].is_weighted) add_call(w, CALL_REPAIR, whole(w, w->sums[0]), EXPRS(whole(w, t.repairs)));
+  return t.words;
+}

@@ -1,0 +1,116 @@
+// The state of turning a tile program into a kernel, and the means to add statements to it.
+#pragma once
+
+#include "ir/tiles.h"
+#include "passes/index/params.h"
+
+enum { MOST_TILE_PRODUCTS = 4 };
+
+// A value for each of a thread's rows, which was computed ahead of a loop.
+typedef struct {
+  Expr *value;
+  Array *array;
+} RowValue;
+
+typedef struct {
+  KernelBuilder *builder;
+  const TileProgram *program;
+  const TileShape *shape;
+  Pool *pool;
+  Arena *arena;
+  Block *block;  // where statements go
+  Map variables; // a variable of the program -> its value here
+  Expr *thread, *lane, *row_warp, *column_warp;
+  Expr *first_step, *end_step, *most_steps; // of the item's walk; the last is on the host
+  Expr *slots[RING_COUNT];                  // of the step at hand
+  Array *sums[MOST_TILE_PRODUCTS], *scores[MOST_TILE_PRODUCTS], *totals, *peaks, **states;
+  VEC(RowValue) row_values;
+} TileWriter;
+
+// A thread's element in a fragment, by loop variables or numbers; see backend/device/82_fragments.cuh.
+typedef struct {
+  Expr *m, *h; // which fragment of 16 rows, and which of its two rows there
+  Expr *n, *e; // which 8 columns, and which of its two there
+} Element;
+
+#define EXPRS(...) ((ExprList){(Expr *[]){__VA_ARGS__}, (int)(sizeof((Expr *[]){__VA_ARGS__}) / sizeof(Expr *)), 0})
+
+static inline Expr *literal(const TileWriter *w, int64_t value) { return expr_index(w->pool, value); }
+static inline Expr *scaled(Expr *e, int64_t factor) { return expr_with_int(OP_MUL, e, factor); }
+
+// A name for an index from 0 to below `limit`, which is on the host.
+Expr *bounded_index(TileWriter *w, const char *name, Expr *value, Expr *limit);
+// These make the new body the current block, and give the one to go back to.
+Block *open_counted_loop(TileWriter *w, const char *name, Expr *start, Expr *stop, Expr *limit, Expr **variable);
+// With one turn there is no loop, and the variable is 0.
+Block *open_unrolled(TileWriter *w, const char *name, int count, Expr **variable);
+// What a branch with a comment computes stays inside it.
+Block *open_branch(TileWriter *w, Expr *condition, const char *comment);
+Block *open_else(TileWriter *w, const char *comment);
+
+// `rows` and `columns` are 0 for a dimension that it lacks.
+Array *declare_registers(TileWriter *w, const char *name, ArrayKind kind, Type type, int rows, int columns);
+Expr *whole(const TileWriter *w, Array *array);
+Expr *element_at(const TileWriter *w, Array *array, ExprList indices);
+Stmt *add_call(TileWriter *w, Call call, Expr *target, ExprList operands);
+void add_assignment(TileWriter *w, Expr *target, Expr *value);
+
+// fragments.c: where a thread's elements lie, and the program's expressions there.
+
+// Within the block's tile.
+Expr *row_of(const TileWriter *w, Element element);
+Expr *first_column_of_warp(const TileWriter *w);
+// An accumulator's element. `skipped` columns come before those of the product at hand.
+Expr *fragment_element(const TileWriter *w, Array *array, Element element, int skipped);
+// The variables' values at an element of the scores, or of the sums, for `lowered`.
+Map at_score(TileWriter *w, Element element);
+Map at_sum(TileWriter *w, Element element);
+// A map for the same use with only the item's variables.
+Map at_item(const TileWriter *w);
+void place_on_axis(const TileWriter *w, Map *point, const TileAxis *axis, Expr *local);
+// Whether the point is before the axis's end.
+Expr *is_before_end(TileWriter *w, const Map *point, const TileAxis *axis);
+Expr *lowered(TileWriter *w, Expr *e, const Map *point);
+// The same at `count` points that are neighbours along an axis. It adds the wide loads that those share.
+void lower_run(TileWriter *w, Expr *e, const Map *points, const TileAxis *axis, int count, Expr **values);
+// Computes, for each of a thread's rows, the parts of `e` that load something and stay the same along a row of sums.
+void hoist_row_values(TileWriter *w, Expr *e, bool may_change_with_repeat);
+// Where a tile starts in shared memory, and where a byte of one of its lines is.
+Expr *tile_place(const TileWriter *w, const SharedTile *tile);
+Expr *place_in_tile(const TileWriter *w, const SharedTile *tile, Expr *line, Expr *byte);
+
+// items.c
+
+// Opens the loop over a block's items, and gives the item's variables and its steps their values.
+Block *open_items(TileWriter *w);
+// Whether the step at hand needs no mask in this warp's rows, as a function of the walk's tile number.
+Expr *whole_steps(TileWriter *w);
+
+// fills.c
+
+// Starts to fill the ring's tiles in its current slot, as number `thread` of so many.
+void fill_tiles(TileWriter *w, RingKind ring, Expr *thread, int threads);
+
+// packing.c
+
+// The word that holds two values as `storage`, in as few instructions as their form allows.
+Expr *packed_pair(Type storage, Expr *low, Expr *high);
+
+// products.c
+
+void declare_accumulators(TileWriter *w);
+// Adds the products of the scores, or those of the sums, for one step. A warpgroup has only started them then.
+void multiply_scores(TileWriter *w);
+// `words` has the left operand of a chain, and is NULL otherwise.
+void multiply_sums(TileWriter *w, Array *words);
+void pin_all(TileWriter *w, Array *const *arrays, int count);
+void fold_sums(TileWriter *w);
+
+// terms.c
+
+// From a step's scores to the row states and the next product's left operand, which it gives.
+Array *compute_terms(TileWriter *w, Expr *is_whole);
+
+// stores.c
+
+void store_results(TileWriter *w);

@@ -1,0 +1,247 @@
+#include "passes/schedule/tiles/shapes.h"
+
+#include <math.h>
+
+#include "passes/schedule/tiles/chains.h"
+
+enum { WIDEST = 256, TYPICAL_BATCH = 16, MOST_PARTS = 16, WEIGHING_INSTRUCTIONS = 7, PART_BYTES = 16 << 20 };
+
+Gpu gpu_of(const Planner *planner) {
+  return (Gpu){planner->options->arch, sm_count(planner), planner->options->has_hopper_instructions};
+}
+
+bool is_only_copied(Expr *operand, Type storage) {
+  Expr *read = under_zero_masks(operand, &(Expr *){0});
+  return read && (read->op == OP_LOAD ? buffer_of_load(read)->storage : exact_storage(read)) == storage;
+}
+
+double stored_bytes(Planner *planner, Expr *operand, double elements) {
+  double bytes = 0;
+  Map seen = {.arena = planner->arena};
+  ExprList reads = reads_of(operand);
+  EACH(read, reads) {
+    if (map_get(&seen, (*read)->tensor)) continue;
+    map_put(&seen, (*read)->tensor, *read);
+    bytes += type_bytes(exact_storage(*read)) *
+             fmin(1, estimate(planner, outer_volume(planner, (*read)->tensor)) / elements);
+  }
+  return bytes;
+}
+
+// Whether its last index follows this variable, and not the walk.
+static bool runs_along(Expr *operand, const Expr *variable, const Expr *walk) {
+  Expr *read = under_zero_masks(operand, &(Expr *){0});
+  return read && read->count && mentions(read->args[read->count - 1], variable) &&
+         !mentions(read->args[read->count - 1], walk);
+}
+
+static bool is_affine(Expr *operand, const Expr *variable) {
+  ExprList parts = expr_parts(operand);
+  EACH(part, parts) {
+    bool is_bent = (*part)->op == OP_SELECT || ((*part)->op == OP_READ && *part != operand);
+    if (is_bent && mentions(*part, variable)) return false;
+  }
+  return true;
+}
+
+static Side side_of(Planner *planner, const Contraction *c, bool is_right, Workload *work) {
+  Counter counter = is_right ? c->column : c->row;
+  const Factors *first = c->products.items;
+  Side side = {.extent = typical(planner, counter.extent)};
+  ExprList operands = {0};
+  EACH(product, c->products) expr_list_add_once(&operands, is_right ? product->right : product->left);
+  side.operands = operands.count;
+  if (c->chain && !is_right) return side;
+  Expr *elements = expr_mul(expr_mul(counter.extent, first->depth.extent),
+                            is_right && c->group.variable ? c->group.extent : number(planner, 1));
+  EACH(batch, c->batch)
+  elements = mentions(operands.items[0], batch->variable) ? expr_mul(elements, batch->extent) : elements;
+  EACH(operand, operands) {
+    bool is_copied = is_only_copied(*operand, first->storage);
+    side.stored_bytes += is_copied ? work->element_bytes : stored_bytes(planner, *operand, estimate(planner, elements));
+    // Pairs share about half of them.
+    if (!is_copied) side.instructions += (instructions_in(*operand) + 2) / 3;
+    side.is_transposed |= work->element_bytes == 2 && runs_along(*operand, counter.variable, first->depth.variable);
+    work->copies_boxes &= is_affine(*operand, counter.variable) && is_affine(*operand, first->depth.variable);
+  }
+  return side;
+}
+
+static void add_chain(Planner *planner, const Contraction *c, Workload *work) {
+  ExprList terms = chain_terms(planner, c->chain);
+  PUSH(planner->arena, &terms, c->products.items[0].left);
+  work->scores = c->chain->scores.count;
+  work->term_instructions = c->chain->weighing.logit ? WEIGHING_INSTRUCTIONS : 1;
+  EACH(scores, c->chain->scores)
+  work->score_depth += round_up(padded_depth(planner, scores->depth.extent, false), PANEL_BYTES / 2);
+  work->columns.stored_bytes += 2 * work->score_depth / work->columns.extent;
+  EACH(term, terms) {
+    work->term_instructions += instructions_in(*term) / 2;
+    ExprList reads = reads_of(*term);
+    EACH(read, reads) {
+      if (mentions(*read, c->row.variable) && mentions(*read, c->products.items[0].depth.variable))
+        work->term_bytes += type_bytes(exact_storage(*read));
+    }
+  }
+}
+
+static Workload workload_of(Planner *planner, const Contraction *c, bool is_aligned) {
+  const Factors *first = c->products.items;
+  // Sizes that are bound and odd are as bad as a misaligned pointer.
+  Expr *depth = first->depth.extent;
+  bool is_odd = expr_is_const(depth) && depth->integer * type_bytes(first->storage) % VECTOR_BYTES && !c->chain;
+  Workload work = {.batches = 1,
+                   .depth = typical(planner, depth) *
+                            fmin(estimate(planner, c->source->repeat.extent),
+                                 expr_is_const(c->source->repeat.extent) ? INFINITY : TYPICAL_BATCH),
+                   .products = c->products.count,
+                   .element_bytes = type_bytes(first->storage),
+                   .copies_boxes = true,
+                   .groups = c->group.variable ? fmin(estimate(planner, c->group.extent), WARP * 2) : 0,
+                   .folds = c->fold || (type_is_float(first->storage) && type_bytes(first->storage) == 1)};
+  double unknown = 1;
+  EACH(batch, c->batch) {
+    if (expr_is_const(batch->extent))
+      work.batches *= (double)batch->extent->integer;
+    else
+      unknown = TYPICAL_BATCH;
+  }
+  work.batches *= unknown;
+  work.rows = side_of(planner, c, false, &work);
+  work.columns = side_of(planner, c, true, &work);
+  work.copies_chunks = is_aligned || (planner->mode <= MODE_RAGGED &&
+                                      !(is_odd && !(work.rows.is_transposed && work.columns.is_transposed)));
+  if (c->chain) add_chain(planner, c, &work);
+  EACH(root, c->roots) {
+    work.final_instructions += instructions_in(root->value) + (root->position ? WEIGHING_INSTRUCTIONS : 2);
+    work.result_bytes += root->position ? 0 : 2;
+  }
+  return work;
+}
+
+static Workload swapped(Workload work) {
+  Side rows = work.rows;
+  work.rows = work.columns;
+  work.columns = rows;
+  work.groups_are_columns = true;
+  // Its stores take one element each.
+  work.final_instructions += 2 * work.result_bytes;
+  work.result_bytes *= 2;
+  return work;
+}
+
+typedef struct {
+  Planner *planner;
+  const Contraction *c;
+  Workload work;
+  bool may_split;
+  Choice choice;
+} Chooser;
+
+static bool is_allowed(const Planner *planner, const char *name, int value) {
+  return knob(planner->options, name, value) == value;
+}
+
+static void propose(Chooser *chooser, TileShape shape) {
+  Planner *planner = chooser->planner;
+  double time = predicted_microseconds(gpu_of(planner), &chooser->work, &shape);
+  // What `--schedule` asks for wins wherever it fits.
+  enum { UNWANTED = 1000 };
+  const char *names[] = {"tile_rows", "tile_columns", "tile_step", "tile_warps", "tile_parts", "cluster"};
+  int values[] = {rows_of(&shape), shape.columns, shape.step, shape.row_warps * shape.column_warps,
+                  shape.parts,     shape.cluster};
+  for (int i = 0; i < COUNT_OF(names); i++) time *= is_allowed(planner, names[i], values[i]) ? 1 : UNWANTED;
+  Choice *choice = &chooser->choice;
+  if (time < choice->best.microseconds) {
+    choice->runner_up = choice->best;
+    choice->best = (Proposal){shape, time};
+  } else if (time < choice->runner_up.microseconds) {
+    choice->runner_up = (Proposal){shape, time};
+  }
+}
+
+static void propose_walks(Chooser *chooser, TileShape shape) {
+  const Workload *work = &chooser->work;
+  Planner *planner = chooser->planner;
+  bool is_chain = chooser->c->chain;
+  int shortest = is_chain ? 16 : PANEL_BYTES / work->element_bytes;
+  // Lines of stored bytes are as long as a panel's; one fold of 8-bit floats is as deep as they stay accurate.
+  int longest = is_chain ? 128 : work->rows.instructions ? 4 * shortest : shortest;
+  bool may_share = shape.uses_warpgroups && work->copies_boxes && !is_chain && !work->groups &&
+                   !work->rows.instructions && !work->columns.instructions && shape.columns >= 128 &&
+                   largest_cluster(planner) > 1;
+  double part_bytes = work->batches * work->rows.extent * work->columns.extent * sizeof(float);
+  for (shape.step = shortest; shape.step <= longest; shape.step *= 2) {
+    if (is_chain && shape.step < 64 && shape.uses_warpgroups && work->score_depth <= WIDEST) continue;
+    for (shape.parts = 1; shape.parts == 1 ||
+                          (chooser->may_split && shape.parts <= MOST_PARTS && shape.parts * part_bytes <= PART_BYTES);
+         shape.parts++)
+      for (shape.cluster = 1; shape.cluster <= 1 + may_share; shape.cluster++) propose(chooser, shape);
+  }
+}
+
+static void propose_widths(Chooser *chooser, TileShape shape) {
+  if (chooser->c->chain) {
+    int width = padded_depth(chooser->planner, chooser->c->column.extent, false);
+    shape.columns = width <= WIDEST ? width : round_up(width / ((width + WIDEST - 1) / WIDEST), 64);
+    if (width && shape.column_warps == 1) propose_walks(chooser, shape);
+    return;
+  }
+  static const int widths[] = {8, 16, 32, 64, 128, 192, WIDEST};
+  for (int i = 0; i < COUNT_OF(widths); i++) {
+    shape.columns = widths[i];
+    bool is_too_narrow = shape.columns < 16 * shape.column_warps &&
+                         (shape.column_warps > 1 || chooser->work.columns.is_transposed || !shape.uses_warpgroups);
+    if (!is_too_narrow && (shape.column_warps == 1 || !chooser->work.rows.instructions)) propose_walks(chooser, shape);
+  }
+}
+
+static void propose_warps(Chooser *chooser, bool is_swapped) {
+  static const struct {
+    bool uses_warpgroups;
+    int row_warps, column_warps, row_blocks;
+  } teams[] = {{true, 8, 1, 1},  {true, 4, 1, 1},  {true, 12, 1, 1}, {true, 16, 1, 1}, {true, 8, 1, 2},
+               {false, 4, 1, 1}, {false, 4, 1, 2}, {false, 2, 2, 2}, {false, 2, 2, 4}, {false, 1, 1, 1}};
+  const Chain *chain = chooser->c->chain;
+  // A tile of 16 rows has no use for more warps, whose blocks take other parts of the walk instead.
+  bool has_one_warp = chain && chain->has_few_rows && chooser->work.rows.extent <= 32;
+  bool has_warpgroups = gpu_of(chooser->planner).has_warpgroups && chooser->work.copies_chunks &&
+                        chooser->planner->mode <= MODE_RAGGED && !has_one_warp &&
+                        knob(chooser->planner->options, "wgmma", 2) == 2;
+  for (int i = 0; i < COUNT_OF(teams); i++) {
+    TileShape shape = {teams[i].uses_warpgroups, teams[i].row_warps, teams[i].column_warps, teams[i].row_blocks,
+                       .is_swapped = is_swapped};
+    bool is_lone = multiplying_threads(&shape) == WARP;
+    // Code that is seldom run is kept short.
+    bool is_large = shape.row_blocks > 1 && chooser->planner->mode > MODE_RAGGED;
+    if (shape.uses_warpgroups == has_warpgroups && !is_large && (is_lone ? chain != NULL : !has_one_warp))
+      propose_widths(chooser, shape);
+  }
+}
+
+Choice choose_shape(Planner *planner, const Contraction *c, bool may_split, bool is_aligned) {
+  Workload work = workload_of(planner, c, is_aligned);
+  Chooser chooser = {
+      planner, c, work, may_split, {.best.microseconds = INFINITY, .runner_up.microseconds = INFINITY, .work = work}};
+  bool reduces_rows = false, reduces_columns = false;
+  EACH(root, c->roots) {
+    reduces_columns |= root->reduces_columns;
+    reduces_rows |= root->reduces_rows && !root->reduces_columns;
+  }
+  // A warp holds more columns than rows, so what is reduced had better be the columns.
+  if (c->chain || reduces_columns || !reduces_rows) propose_warps(&chooser, false);
+  chooser.work = swapped(work);
+  if (!c->chain && !reduces_columns) propose_warps(&chooser, true);
+  return chooser.choice;
+}
+
+const char *describe_shape(Arena *arena, const TileShape *shape) {
+  Text text = {.arena = arena};
+  int warps = shape->row_warps * shape->column_warps, teams = shape->uses_warpgroups ? warps / 4 : warps;
+  text_printf(&text, "%stiles of %d by %d in steps of %d, %s in %d warp%s%s", shape->is_swapped ? "transposed " : "",
+              rows_of(shape), shape->columns, shape->step, shape->uses_warpgroups ? "wgmma" : "mma.sync", teams,
+              shape->uses_warpgroups ? "group" : "", teams > 1 ? "s" : "");
+  if (shape->cluster > 1) text_printf(&text, ", pairs of blocks");
+  if (shape->parts > 1) text_printf(&text, ", %d parts", shape->parts);
+  return text_string(&text);
+}

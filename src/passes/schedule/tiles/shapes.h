@@ -1,0 +1,24 @@
+// Proposes ways to share a contraction out among blocks and warps, and has the cost model choose.
+#pragma once
+
+#include "passes/schedule/tiles/contraction.h"
+#include "target/tensor_cores.h"
+
+typedef struct {
+  TileShape shape;
+  double microseconds; // INFINITY where there is none
+} Proposal;
+
+typedef struct {
+  Proposal best, runner_up;
+  Workload work; // as the product has it, not swapped
+} Choice;
+
+Gpu gpu_of(const Planner *planner);
+// With `may_split`, also shapes whose walk is in parts. With `is_aligned`, as if any operand could be copied in chunks.
+Choice choose_shape(Planner *planner, const Contraction *c, bool may_split, bool is_aligned);
+const char *describe_shape(Arena *arena, const TileShape *shape);
+// Whether the operand is a tensor in memory, in the type that the tensor cores take, perhaps with zeros around it.
+bool is_only_copied(Expr *operand, Type storage);
+// The bytes in memory behind each of its elements, of which there are so many.
+double stored_bytes(Planner *planner, Expr *operand, double elements);

@@ -1,0 +1,158 @@
+// A step of a block takes as long as its busiest unit: the tensor cores, shared memory, the schedulers or the path from
+// L2. Blocks run in waves, and the whole takes at least as long as its bytes do from memory.
+#include "target/tensor_cores.h"
+
+#include <math.h>
+
+// In clocks of one SM.
+typedef struct {
+  double megahertz;
+  double flops;             // of 16-bit operands, at the peak
+  double warp_share;        // of that, which mma.sync reaches
+  double library_share;     // and cuBLASLt
+  double bytes_from_memory; // for the whole GPU
+} Rates;
+
+static const Rates HOPPER = {1755, 4096, 0.55, 0.84, 1726}, AMPERE = {1410, 2048, 0.92, 0.90, 1250};
+
+static const double WARPGROUP_SHARE = 0.84, // of the peak, under the power limit
+    SHARED_BYTES = 128, LANES = 128,        // that an SM moves and issues in a clock
+    LONE_L2_BYTES = 40, L2_BYTES = 34,      // for an SM, when few read and when all do
+    STEP = 40, CHAINED_STEP = 250, ITEM = 500, LAUNCH = 4500, STORED_BYTES = 48, CHUNK_INSTRUCTIONS = 8,
+                    COMPUTED_INSTRUCTIONS = 12; // for 16 bytes that are copied, and an element that is not
+
+enum { OTHER_REGISTERS = 30, BARRIER_BYTES = 1024, KIB = 1024 };
+
+static const Rates *rates_of(Gpu gpu) { return gpu.arch >= 90 && gpu.arch < 110 ? &HOPPER : &AMPERE; }
+
+int shared_budget(const TileShape *shape) { return shape->uses_warpgroups ? 227 * KIB - BARRIER_BYTES : 99 * KIB; }
+
+int register_budget(const TileShape *shape, bool threads_fill, int *of_fillers) {
+  // By warpgroups that multiply. A block starts with 168, 128 or 96 for each thread.
+  static const int traded[2][5][2] = {{[2] = {232, 40}, [3] = {160, 32}, [4] = {112, 32}},
+                                      {[2] = {200, 104}, [3] = {152, 56}, [4] = {104, 64}}};
+  int groups = shape->uses_warpgroups ? shape->row_warps / 4 : 1;
+  *of_fillers = traded[threads_fill][groups][1];
+  return groups == 1 ? 255 : traded[threads_fill][groups][0];
+}
+
+static bool is_decoded(const Workload *work) { return work->rows.instructions && !work->scores; }
+
+static bool threads_copy(const Workload *work) {
+  return !work->copies_boxes || is_decoded(work) || work->term_bytes || work->columns.instructions;
+}
+
+static int registers_needed(const Workload *work, const TileShape *shape) {
+  int sums = shape->columns / shape->column_warps / 2 * work->products * (1 + work->folds);
+  int scores = shape->step / 2 * work->scores, words = work->scores ? shape->step / 4 : 0;
+  if (is_decoded(work)) words = 24 * work->rows.operands;
+  if (!shape->uses_warpgroups) words += 8;
+  return shape->row_blocks * (sums + scores + words) + OTHER_REGISTERS;
+}
+
+static double tile_bytes(int along_side, int depth, const Side *side, int element_bytes) {
+  int run = (side->is_transposed ? along_side : depth) * element_bytes,
+      lines = side->is_transposed ? depth : along_side;
+  return (double)side->operands * lines * round_up(run, PANEL_BYTES);
+}
+
+static double left_bytes(const Workload *work, const TileShape *shape) {
+  int rows = rows_of(shape);
+  if (work->scores) return (double)rows * shape->step * work->term_bytes;
+  if (is_decoded(work)) return rows * (shape->step * work->rows.stored_bytes + VECTOR_BYTES);
+  return tile_bytes(rows, shape->step, &work->rows, work->element_bytes);
+}
+
+static double right_bytes(const Workload *work, const TileShape *shape) {
+  return tile_bytes(shape->columns, shape->step, &work->columns, work->element_bytes) +
+         2.0 * shape->step * work->score_depth;
+}
+
+static double tiles_along(double extent, int tile, double groups) {
+  return groups ? fmax(extent / tile + groups / 2, fmin(groups, extent)) : ceil(extent / tile);
+}
+
+// Of one block's step, as if it had its SM alone.
+static double step_clocks(const Rates *rates, const Workload *work, const TileShape *shape, double l2_bytes,
+                          double warps) {
+  double rows = rows_of(shape), step = shape->step, columns = (double)shape->columns * work->products;
+  double area = rows * step * (columns + work->score_depth),
+         loaded = left_bytes(work, shape) + right_bytes(work, shape);
+  double tensor =
+      area * work->element_bytes / (rates->flops * (shape->uses_warpgroups ? WARPGROUP_SHARE : rates->warp_share));
+  double sharers = shape->uses_warpgroups ? 64 : 16 * shape->row_blocks; // rows that read the right operand once
+  double lefts = work->scores ? work->score_depth : is_decoded(work) ? 2 : shape->column_warps * work->rows.operands;
+  double shared =
+      (area / sharers + rows * step * lefts / (work->scores ? 128 : 1)) * work->element_bytes / SHARED_BYTES;
+
+  double instructions = rows * step * (work->scores ? work->term_instructions : work->rows.instructions);
+  if (work->scores) instructions += rows * columns;
+  if (!shape->uses_warpgroups) instructions += area / 32;
+  if (threads_copy(work) || !shape->uses_warpgroups) instructions += loaded / VECTOR_BYTES * CHUNK_INSTRUCTIONS;
+  double computed = !work->copies_chunks ? loaded : work->columns.instructions ? right_bytes(work, shape) : 0;
+  instructions +=
+      computed / work->element_bytes * (work->copies_chunks ? work->columns.instructions : COMPUTED_INSTRUCTIONS);
+  // A scheduler needs a few warps to issue in every clock.
+  double issue = instructions / LANES * (1 + 6 / warps);
+
+  double from_l2 = (left_bytes(work, shape) + right_bytes(work, shape) / shape->cluster) / l2_bytes;
+  double products = fmax(tensor, shared), overlap = work->scores || is_decoded(work) ? fmin(1, 4 / warps) : 0;
+  double busy = fmax(products, issue) + overlap * overlap * fmin(products, issue);
+  return fmax(busy + (work->scores ? CHAINED_STEP : STEP) * (shape->uses_warpgroups ? 1 : 4 / fmax(warps, 4)), from_l2);
+}
+
+static double operand_bytes(const Workload *work) {
+  double rows = work->rows.extent * work->rows.stored_bytes,
+         columns = work->columns.extent * work->columns.stored_bytes;
+  if (work->groups) *(work->groups_are_columns ? &rows : &columns) *= work->groups;
+  return work->batches *
+         (work->depth * (rows + columns) + work->rows.extent * work->columns.extent * work->result_bytes);
+}
+
+double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *shape) {
+  const Rates *rates = rates_of(gpu);
+  int rows = rows_of(shape), registers = registers_needed(work, shape), threads = multiplying_threads(shape);
+  double slot = left_bytes(work, shape) + right_bytes(work, shape), resident = 2.0 * rows * work->score_depth;
+  double slots = floor((shared_budget(shape) - resident) / slot);
+  if (registers > register_budget(shape, threads_copy(work), &(int){0}) ||
+      slots < (shape->uses_warpgroups && !work->scores ? 3 : 2))
+    return INFINITY;
+
+  double items = work->batches * shape->parts * shape->cluster *
+                 tiles_along(work->rows.extent, rows * shape->cluster, work->groups_are_columns ? 0 : work->groups) *
+                 tiles_along(work->columns.extent, shape->columns, work->groups_are_columns ? work->groups : 0);
+  double room = (gpu.arch == 80 ? 163 : rates == &HOPPER ? 227 : 99) * KIB / (resident + fmin(slots, 3) * slot + KIB);
+  double together =
+      shape->uses_warpgroups ? 1 : fmax(1, floor(fmin(room, (double)REGISTERS_PER_SM / registers / threads)));
+  double turns = ceil(items / gpu.sms), warps = fmin(together, turns) * threads / WARP;
+  double l2_bytes = fmin(LONE_L2_BYTES, L2_BYTES * gpu.sms / fmin(items, gpu.sms));
+  double steps = ceil(work->depth / shape->step / shape->parts), results = (double)rows * shape->columns;
+  double finish = fmax(results * work->final_instructions / LANES, results * work->result_bytes / STORED_BYTES) + ITEM;
+  double clocks = turns * (steps * step_clocks(rates, work, shape, l2_bytes, warps) + finish / fmin(together, turns));
+
+  double memory = operand_bytes(work) / rates->bytes_from_memory;
+  // Of two shapes that memory holds back alike, the one with time to spare comes nearer.
+  clocks = fmax(clocks, memory) + fmin(clocks, memory) / 16 + LAUNCH;
+  double parts = shape->parts * work->batches * work->rows.extent * work->columns.extent * 2 * sizeof(float);
+  if (shape->parts > 1) clocks += LAUNCH + parts / rates->bytes_from_memory;
+  return clocks / rates->megahertz;
+}
+
+double pass_microseconds(Gpu gpu, double bytes) {
+  return (LAUNCH + bytes / rates_of(gpu)->bytes_from_memory) / rates_of(gpu)->megahertz;
+}
+
+double library_microseconds(Gpu gpu, const Workload *work, double extra_bytes) {
+  const Rates *rates = rates_of(gpu);
+  Workload plain = *work;
+  plain.rows.stored_bytes = 2 * work->rows.operands;
+  plain.columns.stored_bytes = 2 * work->columns.operands;
+  double flops = 2 * work->batches * work->rows.extent * work->columns.extent * work->depth * work->products;
+  double clocks = flops / (gpu.sms * rates->flops * rates->library_share),
+         memory = operand_bytes(&plain) / rates->bytes_from_memory;
+  // It cannot start before the kernel ahead of it ends, and splits a product of few rows in a second launch.
+  double launches = work->products * (memory > clocks ? 2 : 1) + (extra_bytes > 0);
+  return (fmax(clocks, memory) + fmin(clocks, memory) / 16 + extra_bytes / rates->bytes_from_memory +
+          launches * LAUNCH) /
+         rates->megahertz;
+}
