@@ -18,7 +18,8 @@ static const Rates HOPPER = {1755, 4096, 0.55, 0.84, 1726}, AMPERE = {1410, 2048
 static const double WARPGROUP_SHARE = 0.84, // of the peak, under the power limit
     SHARED_BYTES = 128, LANES = 128,        // that an SM moves and issues in a clock
     LONE_L2_BYTES = 40, L2_BYTES = 34,      // for an SM, when few read and when all do
-    STEP = 40, CHAINED_STEP = 250, ITEM = 500, LAUNCH = 4500, STORED_BYTES = 48, CHUNK_INSTRUCTIONS = 8,
+    STEP = 40, CHAINED_STEP = 250, ITEM = 500, LAUNCH = 4500, STORED_BYTES = 48, FILLER_CLOCKS = 4,
+                    CHUNK_INSTRUCTIONS = 8,
                     COMPUTED_INSTRUCTIONS = 12; // for 16 bytes that are copied, and an element that is not
 
 enum { OTHER_REGISTERS = 30, BARRIER_BYTES = 1024, KIB = 1024 };
@@ -47,7 +48,8 @@ static int registers_needed(const Workload *work, const TileShape *shape) {
   int scores = shape->step / 2 * work->scores, words = work->scores ? shape->step / 4 : 0;
   if (is_decoded(work)) words = 24 * work->rows.operands;
   if (!shape->uses_warpgroups) words += 8;
-  return shape->row_blocks * (sums + scores + words) + OTHER_REGISTERS;
+  return shape->row_blocks * (sums + scores + words) + OTHER_REGISTERS +
+         (work->scores ? 0 : shape->row_blocks * sums / 8);
 }
 
 static double tile_bytes(int along_side, int depth, const Side *side, int element_bytes) {
@@ -90,10 +92,14 @@ static double step_clocks(const Rates *rates, const Workload *work, const TileSh
   if (!shape->uses_warpgroups) instructions += area / 32;
   if (threads_copy(work) || !shape->uses_warpgroups) instructions += loaded / VECTOR_BYTES * CHUNK_INSTRUCTIONS;
   double computed = !work->copies_chunks ? loaded : work->columns.instructions ? right_bytes(work, shape) : 0;
-  instructions +=
-      computed / work->element_bytes * (work->copies_chunks ? work->columns.instructions : COMPUTED_INSTRUCTIONS);
+  double filling =
+      computed / work->element_bytes * (work->copies_chunks ? 2 * work->columns.instructions : COMPUTED_INSTRUCTIONS);
+  instructions += filling;
   // A scheduler needs a few warps to issue in every clock.
   double issue = instructions / LANES * (1 + 6 / warps);
+
+  // One warpgroup fills, and waits for each of its loads.
+  if (shape->uses_warpgroups) issue = fmax(issue, FILLER_CLOCKS * filling / LANES);
 
   double from_l2 = (left_bytes(work, shape) + right_bytes(work, shape) / shape->cluster) / l2_bytes;
   double products = fmax(tensor, shared), overlap = work->scores || is_decoded(work) ? fmin(1, 4 / warps) : 0;

@@ -120,6 +120,14 @@ bool ask_if_unusual(Planner *planner, Expr *condition) {
   return true;
 }
 
+bool ask_class(Planner *planner, Expr *condition) {
+  int asked = planner->asked, most = planner->most_questions;
+  if (planner->has_room_for_classes) planner->most_questions = asked + 1;
+  bool answer = ask(planner, condition);
+  planner->most_questions = planner->asked > asked ? planner->asked : most;
+  return answer;
+}
+
 bool next_answers(Answers *answers) {
   while (answers->count && !answers->items[answers->count - 1]) answers->count--;
   if (answers->count) answers->items[answers->count - 1] = false;

@@ -32,7 +32,8 @@ typedef struct {
   // The answers to give to the first open questions. Later ones get "yes", and are appended, up to `most_questions`.
   Answers *answers;
   int asked, most_questions;
-  bool is_rare;       // only a misaligned pointer or an unusual size gets this far
+  bool has_room_for_classes; // see `ask_class`
+  bool is_rare;              // only a misaligned pointer or an unusual size gets this far
   bool is_second_try; // the first found no order, so this one cuts between reductions that cross, and copies versions
   Expr *counter;      // of the loop that the launcher repeats this graph in, or NULL
   Expr *workspace_start; // the bytes before it hold what such loops pass on
@@ -64,6 +65,9 @@ Planner planner_for(const Planner *shared, const Graph *graph);
 bool ask(Planner *planner, Expr *condition);
 // The same for a condition that seldom holds. "Yes" gets one variant, which takes nothing from the others' budget.
 bool ask_if_unusual(Planner *planner, Expr *condition);
+// The same for a condition that picks a product's tiles. The wrong ones cost several times the time, so these have a
+// budget of their own, and end the other questions.
+bool ask_class(Planner *planner, Expr *condition);
 // Turns the last "yes" into "no", and drops the answers after it. False when all were "no".
 bool next_answers(Answers *answers);
 // Adds `condition` to the guard with no alternative in this mode, unless it cannot hold.

@@ -12,9 +12,11 @@
 // Once a mode has this many variants, or the fusion this much code, open questions get the answer that always works.
 enum {
   VARIANTS_PER_MODE = 6,
+  CLASSES_PER_MODE = 14,
   MOST_QUESTIONS = 8,
   MOST_LAUNCHES = 16,
   MOST_SCHEDULED_TENSORS = 2000,
+  MOST_CLASSIFIED_TENSORS = 4000,
   COSTLY_LAUNCHES = 200
 };
 
@@ -43,6 +45,7 @@ typedef struct {
   bool explores, is_rare, is_second_try, has_own_guards;
   ScheduledVariant *replaced; // NULL, or the variant with large clusters whose guard this one starts from
   ExprList *repeated;         // the counters of the loops that have not fitted in a kernel
+  bool has_room_for_classes;
 } Attempt;
 
 static bool plan_graph(Planner *planner) {
@@ -76,6 +79,7 @@ static bool plan_variant(Program *program, Attempt attempt) {
       .answers = answers,
       .most_questions = attempt.explores && !attempt.is_rare ? questions_within_budget(concrete->graph) : 0,
       .is_rare = attempt.is_rare || mode == MODE_GENERAL,
+      .has_room_for_classes = attempt.has_room_for_classes,
       .is_second_try = attempt.is_second_try,
       .has_own_guards = attempt.has_own_guards,
       .variant = {.facts = concrete->facts,
@@ -177,13 +181,15 @@ static bool plan_variants(Program *program, bool is_second_try) {
       bool explores = !is_costly && planned < VARIANTS_PER_MODE &&
                       count_launches(program->schedules) < MOST_LAUNCHES * (mode == MODE_VECTOR ? 2 : 1);
       int known = program->schedules->variants.count;
-      has_retried |=
-          plan_until_ordered(program, (Attempt){mode, &answers, explores, is_rare, is_second_try, false, NULL, NULL});
+      bool has_room = planned < CLASSES_PER_MODE && planned * tensors <= MOST_CLASSIFIED_TENSORS;
+      has_retried |= plan_until_ordered(
+          program, (Attempt){mode, &answers, explores, is_rare, is_second_try, false, NULL, NULL, has_room});
       if (program->schedules->variants.count == known) continue;
       ScheduledVariant *latest = &program->schedules->variants.items[known];
       planned -= latest->is_unusual;
       if (has_large_clusters(latest))
-        plan_until_ordered(program, (Attempt){mode, &(Answers){0}, false, is_rare, is_second_try, false, latest, NULL});
+        plan_until_ordered(program,
+                           (Attempt){mode, &(Answers){0}, false, is_rare, is_second_try, false, latest, NULL, false});
     } while (next_answers(&answers));
   }
   return has_retried;

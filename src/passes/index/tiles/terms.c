@@ -9,8 +9,20 @@ typedef struct {
   Array *weights, *repairs, *words;
 } Terms;
 
+// A result that is too small to be normal counts for nothing beside the other terms, so one instruction will do.
+static Expr *with_brief_exponentials(Expr *term) {
+  ExprList parts = expr_parts(term);
+  Map brief = {.arena = pool_arena(term->pool)};
+  EACH(part, parts) {
+    if ((*part)->op != OP_EXP || (*part)->type != TYPE_F32 || (*part)->on_host) continue;
+    Expr *exponent = expr_mul((*part)->args[0], expr_real(term->pool, TYPE_F32, M_LOG2E));
+    map_put(&brief, *part, expr_helper(CALL_EX2, TYPE_F32, TYPE_F32, 1, &exponent));
+  }
+  return expr_substitute(term, &brief);
+}
+
 static Expr *version_of(const Terms *t, Expr *term) {
-  return t->is_masked ? term : map_get(&t->w->program->unmasked, term);
+  return with_brief_exponentials(t->is_masked ? term : map_get(&t->w->program->unmasked, term));
 }
 
 // Both values of a pair. Past the walk's end they are `outside`, unless that is NULL.

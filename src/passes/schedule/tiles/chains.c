@@ -27,7 +27,7 @@ int padded_depth(Planner *planner, Expr *depth, bool may_ask) {
   bool is_worth_variants = planner->mode == MODE_VECTOR;
   for (int most = DEEPEST_UNKNOWN / 4; most <= DEEPEST_UNKNOWN; most *= 2) {
     Expr *fits = expr_with_int(OP_LE, depth, most);
-    if (may_ask && (is_worth_variants || most == DEEPEST_UNKNOWN) ? ask(planner, fits) : is_known(planner, fits))
+    if (may_ask && (is_worth_variants || most == DEEPEST_UNKNOWN) ? ask_class(planner, fits) : is_known(planner, fits))
       return most;
   }
   return 0;
@@ -102,7 +102,8 @@ static bool add_scores(Finder *f, Expr *read, bool may_ask) {
     return refuse(f, read->tensor, "its depth may be more than 256; bind it, or bound it with `where`");
   if (mentions(scores.left, f->walk.variable))
     scores = (Factors){scores.right, scores.left, scores.depth, scores.storage, NULL};
-  if (mentions(scores.left, f->walk.variable) || mentions(scores.left, f->source->repeat.variable)) return false;
+  Expr *resident = expanded(planner, facts_with(f->source->facts, scores.depth), scores.left, NULL);
+  if (!resident || mentions(resident, f->walk.variable) || mentions(resident, f->source->repeat.variable)) return false;
   scores.result = value_variable(planner, ROLE_SCORE, place, TYPE_F32);
   PUSH(planner->arena, &f->chain->scores, scores);
   PUSH(planner->arena, &f->chain->score_tensors, read->tensor);
@@ -287,7 +288,7 @@ static ProductSource *chain_on_left(Chains *chains, ProductSource *source, bool 
   // A row's bits depend on the answer. Rows that are as many as the walk is long are no step of decoding.
   bool may_be_few = source->row_axis >= 0 && planner->mode == MODE_VECTOR && !planner->options->batch_invariant &&
                     !is_known(planner, expr_equal(source->tensor->extents[source->row_axis], f.walk.extent));
-  f.chain->has_few_rows = may_be_few && has_exponential ? ask(planner, are_few) : is_known(planner, are_few);
+  f.chain->has_few_rows = may_be_few && has_exponential ? ask_class(planner, are_few) : is_known(planner, are_few);
   return with_reductions(&f);
 }
 

@@ -92,11 +92,16 @@ static Expr *loaded(Builder *b, Facts *facts, Expr *e) {
 }
 
 // Packing an operand rounds it.
-static Expr *operand(Builder *b, Facts *facts, Expr *e, Type storage) {
-  e = loaded(b, facts, e);
+static Expr *unrounded(Expr *e, Type storage) {
+  if (e->op == OP_SELECT)
+    return expr_select(e->args[0], unrounded(e->args[1], storage), unrounded(e->args[2], storage));
   return e->op == OP_CONVERT && e->storage == storage && e->args[0]->type == e->type && type_is_float(storage)
              ? e->args[0]
              : e;
+}
+
+static Expr *operand(Builder *b, Facts *facts, Expr *e, Type storage) {
+  return unrounded(loaded(b, facts, e), storage);
 }
 
 // An axis that is the same as the columns or as an earlier depth is that one, so that their tiles can be too.

@@ -5,6 +5,7 @@
 
 #include <math.h>
 
+#include "passes/graph_rewrite.h"
 #include "passes/schedule/fuse/product_epilogue.h"
 #include "passes/schedule/fuse/products.h"
 #include "passes/schedule/tiles/chains.h"
@@ -189,7 +190,7 @@ static bool is_memory_bound(Planner *planner, ProductSource *source) {
   Expr *each = groups ? groups->tensor->extents[1] : number(planner, 1),
        *counted = expr_is_const(rows) && !groups ? columns : rows;
   for (int i = 0; i < COUNT_OF(classes) - (groups != NULL) &&
-                  !ask(planner, expr_at_most(counted, expr_with_int(OP_MUL, each, classes[i])));
+                  !ask_class(planner, expr_at_most(counted, expr_with_int(OP_MUL, each, classes[i])));
        i++)
     continue;
   return false;
@@ -323,6 +324,37 @@ static bool plan_source(Products *p, ProductSource *source) {
   return true;
 }
 
+// A gather of a few elements of a product that is not stored computes just those, as sums of its own.
+static void compute_samples(Products *p, Tensor *gather) {
+  Planner *planner = p->planner;
+  bool takes_samples = false;
+  TensorList sources = gather->kind == TENSOR_MAP ? tensors_read_by(planner, gather) : (TensorList){0};
+  EACH(source, sources) takes_samples |= need_of(&p->needs, *source)->is_sampled;
+  Expr *body = takes_samples ? expanded(planner, facts_within(planner->variant.facts, gather->rank, gather->extents),
+                                        gather->body, NULL)
+                             : NULL;
+  ExprList reads = body ? reads_of(body) : (ExprList){0};
+  Tensor sampled = *gather;
+  EACH(each, reads) {
+    Expr *read = *each;
+    if (!read->tensor->is_product || is_stored(planner, read->tensor) || map_get(&planner->replaced, read->tensor) ||
+        !mentions(body, read))
+      continue;
+    Factors factors = factors_at(planner, read, expr_axis(planner->pool, gather->rank));
+    Tensor sum = {.kind = TENSOR_REDUCE,
+                  .location = gather->location,
+                  .type = read->type,
+                  .rank = gather->rank,
+                  .inner_rank = 1,
+                  .body = expr_mul(factors.left, factors.right),
+                  .combiner = COMBINE_SUM};
+    for (int d = 0; d <= gather->rank; d++)
+      sum.extents[d] = d < gather->rank ? gather->extents[d] : factors.depth.extent;
+    sampled.body = body = replaced_in(body, read, read_in_order(planner, add_tensor(planner, sum), 0));
+  }
+  if (sampled.body != gather->body) map_put(&planner->replaced, gather, add_tensor(planner, sampled));
+}
+
 static void explain_stored_scores(Products *p, const Tensor *product) {
   const char *why = map_get(&p->chains.obstacles, product);
   for (int i = p->planner->sinks.count - 1; why && i >= 0; i--) {
@@ -353,5 +385,8 @@ void plan_products(Planner *planner) {
       plan_without_tiles(planner, &p.readers, product);
     }
     explain_stored_scores(&p, tensor);
+  }
+  EACH(tensor, planner->graph->tensors) {
+    if (is_needed(need_of(&p.needs, *tensor))) compute_samples(&p, *tensor);
   }
 }
