@@ -161,6 +161,7 @@ static Expr *shallow_mask(Context *c, const Domain *domain, Expr *mask) {
 }
 
 Term sum_of_terms(Context *c, const Domain *domain, TermList terms) {
+  terms = with_slices_joined(c, domain, terms);
   Term sum = terms.items[0];
   if (terms.count == 1) return (Term){shallow_mask(c, domain, sum.mask), as_read(c, domain, sum.value), sum.origin};
   ExprList common = common_conjuncts(c, terms);

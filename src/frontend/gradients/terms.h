@@ -53,5 +53,7 @@ Expr *as_read(Context *c, const Domain *domain, Expr *e);
 Tensor *as_whole_tensor(Context *c, const Shape *shape, Expr *e);
 // `e` combined over the axes of `domain` from `first` on, as an expression over those before.
 Expr *reduced(Context *c, Combiner combiner, const Domain *domain, int first, Expr *e);
+// slices.c: the same terms, with those of many slices that do not overlap joined into one.
+TermList with_slices_joined(Context *c, const Domain *domain, TermList terms);
 // Of one term or more. Its value is a read.
 Term sum_of_terms(Context *c, const Domain *domain, TermList terms);

@@ -13,6 +13,7 @@
 //
 // An index that chooses between formulas, as a reflected padding does, gives one term for each. Where an equation is
 // left that has many unknown values, the gradient is scattered instead.
+#include "frontend/gradients/linear.h"
 #include "frontend/gradients/rules.h"
 #include "ir/evaluate.h"
 
@@ -42,17 +43,6 @@ typedef struct {
   Term term;
   bool is_one_to_one; // so every solution is in range
 } System;
-
-// `factor * unknown + rest`
-typedef struct {
-  Expr *factor, *rest;
-} Linear;
-
-static bool mentions(Expr *e, const Expr *variable) {
-  if (e->on_host) return false;
-  ExprList parts = expr_parts(e);
-  return expr_list_find(&parts, variable) >= 0;
-}
 
 static UnknownList unknowns_in(const System *s, Expr *e) {
   UnknownList found = {0};
@@ -91,27 +81,6 @@ static void settle(System *s, Unknown unknown, Expr *value) {
   EACH(other, s->unknowns) if (other->variable != unknown.variable) s->unknowns.items[kept++] = *other;
   s->unknowns.count = kept;
   spend(s->c, 1);
-}
-
-// The factor is known on the host.
-static bool is_linear(Expr *e, const Expr *variable, Linear *form) {
-  Expr *zero = expr_index(e->pool, 0);
-  Linear a, b;
-  if (e == variable || !mentions(e, variable)) {
-    *form = e == variable ? (Linear){expr_index(e->pool, 1), zero} : (Linear){zero, e};
-    return true;
-  }
-  if (e->op == OP_NEG) return is_linear(expr_sub(zero, e->args[0]), variable, form);
-  if (e->op != OP_ADD && e->op != OP_SUB && e->op != OP_MUL) return false;
-  if (e->count != 2 || !is_linear(e->args[0], variable, &a) || !is_linear(e->args[1], variable, &b)) return false;
-  if (e->op != OP_MUL) {
-    *form = (Linear){fold_binary(e->op, a.factor, b.factor), fold_binary(e->op, a.rest, b.rest)};
-    return true;
-  }
-  Expr *scale = e->args[!e->args[0]->on_host];
-  Linear scaled = e->args[0]->on_host ? b : a;
-  *form = (Linear){times(scaled.factor, scale), times(scaled.rest, scale)};
-  return scale->on_host;
 }
 
 static Expr *ceiling_quotient(Expr *a, Expr *b) {
@@ -295,29 +264,18 @@ static void narrow_range(System *s, Unknown unknown) {
   Expr *low = expr_index(s->c->pool, 0), *high = unknown.extent, *others = expr_bool(s->c->pool, true);
   ExprList conditions = conjuncts_of(s->c, s->term.mask);
   EACH(each, conditions) {
-    bool is_negated = (*each)->op == OP_NOT;
-    Expr *test = is_negated ? (*each)->args[0] : *each;
-    Linear form = {0};
-    bool is_bound = test->op >= OP_LT && test->op <= OP_EQ && test->args[0]->type == TYPE_INDEX &&
-                    is_linear(expr_sub(test->args[0], test->args[1]), unknown.variable, &form) &&
-                    (expr_is(form.factor, 1) || expr_is(form.factor, -1));
-    Expr *root = !is_bound ? NULL : expr_is(form.factor, 1) ? fold_unary(OP_NEG, form.rest) : form.rest;
-    if (is_bound && test->op == OP_EQ && !is_negated) {
-      if (!mentions(test->args[0], unknown.variable) || !mentions(test->args[1], unknown.variable))
-        root = test->args[0] == unknown.variable   ? test->args[1]
-               : test->args[1] == unknown.variable ? test->args[0]
-                                                   : root;
-      settle(s, unknown, root);
-      assume(s, in_range(root, unknown.extent));
+    Bounds bounds = bounds_in(*each, unknown.variable);
+    if (bounds.low && bounds.high) {
+      settle(s, unknown, bounds.low);
+      assume(s, in_range(bounds.low, unknown.extent));
       return;
     }
-    if (!is_bound || test->op == OP_EQ || !root->on_host) {
+    if (bounds.low && bounds.low->on_host)
+      low = greatest(low, bounds.low);
+    else if (bounds.high && bounds.high->on_host)
+      high = least(high, bounds.high);
+    else
       others = both(others, *each);
-      continue;
-    }
-    bool is_upper = expr_is(form.factor, 1) != is_negated, is_strict = (test->op == OP_LT) != is_negated;
-    if (is_upper) high = least(high, offset_by(root, !is_strict));
-    if (!is_upper) low = greatest(low, offset_by(root, is_strict));
   }
   if (expr_is(low, 0) && high == unknown.extent) return;
   s->term.mask = others;

@@ -193,7 +193,7 @@ void choose_instructions(Graph *graph) {
     bool is_sum =
         tensor->kind == TENSOR_SCAN ||
         (tensor->kind == TENSOR_REDUCE && (tensor->combiner == COMBINE_SUM || tensor->combiner >= COMBINE_MOMENTS));
-    bool meets_step = use_of(&chooser, tensor)->meets_step && !is_sum;
+    bool meets_step = (use_of(&chooser, tensor)->meets_step && !is_sum) || tensor->kind == TENSOR_SORT;
     steps[i].arena = arena;
     if (tensor->body) note_uses(&chooser, tensor->body, meets_step, &steps[i]);
     if (tensor->counts_if) note_uses(&chooser, tensor->counts_if, false, &steps[i]);
