@@ -1,6 +1,6 @@
 #include "frontend/gradients/linear.h"
 
-bool mentions(Expr *e, const Expr *variable) {
+bool has_variable(Expr *e, const Expr *variable) {
   if (e->on_host) return false;
   ExprList parts = expr_parts(e);
   return expr_list_find(&parts, variable) >= 0;
@@ -9,7 +9,7 @@ bool mentions(Expr *e, const Expr *variable) {
 bool is_linear(Expr *e, const Expr *variable, Linear *form) {
   Expr *zero = expr_index(e->pool, 0);
   Linear a, b;
-  if (e == variable || !mentions(e, variable)) {
+  if (e == variable || !has_variable(e, variable)) {
     *form = e == variable ? (Linear){expr_index(e->pool, 1), zero} : (Linear){zero, e};
     return true;
   }
@@ -36,7 +36,7 @@ Bounds bounds_in(Expr *condition, const Expr *variable) {
   bool rises = expr_is(form.factor, 1);
   if (!rises && !expr_is(form.factor, -1)) return (Bounds){0};
   Expr *root = !rises                                                            ? form.rest
-               : test->args[0] == variable && !mentions(test->args[1], variable) ? test->args[1]
+               : test->args[0] == variable && !has_variable(test->args[1], variable) ? test->args[1]
                                                                                  : fold_unary(OP_NEG, form.rest);
   if (test->op == OP_EQ) return (Bounds){root, offset_by(root, 1)};
   bool is_strict = (test->op == OP_LT) != is_negated;

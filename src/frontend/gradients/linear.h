@@ -13,7 +13,7 @@ typedef struct {
   Expr *low, *high;
 } Bounds;
 
-bool mentions(Expr *e, const Expr *variable);
+bool has_variable(Expr *e, const Expr *variable);
 bool is_linear(Expr *e, const Expr *variable, Linear *form);
 // What the condition says, if it says no more than that; otherwise both are NULL.
 Bounds bounds_in(Expr *condition, const Expr *variable);

@@ -229,7 +229,7 @@ static bool solve_equation(System *s, Equation equation) {
     return true;
   }
   // Solving for what the target has too would leave the unknown in its own value.
-  EACH(unknown, unknowns) if (mentions(equation.target, unknown->variable)) return false;
+  EACH(unknown, unknowns) if (has_variable(equation.target, unknown->variable)) return false;
   if (solve_sum(s, equation, unknowns)) return true;
   while (equation.index->op == OP_ADD && equation.index->args[1]->on_host)
     equation = (Equation){equation.index->args[0], minus(equation.target, equation.index->args[1]), NULL};
@@ -321,7 +321,7 @@ static Term summed(System *s, Expr *read, const Shape *targets) {
   Expr *copies = expr_index(c->pool, 1);
   int first_run = shape.rank;
   EACH(unknown, s->unknowns) {
-    if (!mentions(dense(s->term), unknown->variable)) {
+    if (!has_variable(dense(s->term), unknown->variable)) {
       copies = times(copies, unknown->extent);
       continue;
     }
