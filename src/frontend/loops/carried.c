@@ -138,9 +138,13 @@ static void find_places(Trials *t, const Ast *node) {
 
 static Expr *have_one_shape(Context *c, const Value *a, const Value *b) {
   Expr *agree = expr_bool(c->pool, true);
-  for (int d = 0; d < a->tensor->rank; d++)
-    if (a->tensor->extents[d] != b->tensor->extents[d])
-      agree = both(agree, equal(a->tensor->extents[d], b->tensor->extents[d]));
+  for (int d = 0; d < a->tensor->rank; d++) {
+    Expr *first = a->tensor->extents[d], *second = b->tensor->extents[d];
+    // What `cat` has lengthened would agree only where the other piece is empty, which nobody means.
+    if (second->op == OP_ADD && (second->args[0] == first || second->args[1] == first))
+      return expr_bool(c->pool, false);
+    if (first != second) agree = both(agree, equal(first, second));
+  }
   return agree;
 }
 
@@ -308,8 +312,8 @@ static void learn(Trials *t, Carry *carry, const Value *after) {
   } else if (is_updated(t, before) || is_updated(t, after)) {
     note_problem(t, carry,
                  arena_printf(c->arena,
-                              "'%s' goes from step to step while the loop updates the tensor that it shares memory "
-                              "with; add .clone() where it is assigned",
+                              "this loop both binds '%s' anew and updates its memory in place; write 'h = h + x' for "
+                              "'h += x', or assign it a .clone() of what the loop updates",
                               carry->name));
   } else {
     learn_form(t, carry, refreshed(c, after));

@@ -158,7 +158,8 @@ static void plan_each_alone(Planner *planner) {
 
 bool segment(Planner *planner, GroupList *ordered) {
   EACH(tensor, planner->graph->tensors) {
-    if ((*tensor)->cut == CUT_ALWAYS) store_tensor(planner, *tensor, "a loop of few rows runs in stretches");
+    if ((*tensor)->cut == CUT_ALWAYS)
+      store_tensor(planner, *tensor, "another loop reads its steps in a different order");
   }
   split_long_scans(planner);
   add_output_sinks(planner);

@@ -141,7 +141,11 @@ static Tensor *collect_version(Lifter *l, const Collection *collection, const Te
 
 static Tensor *lift_final(Lifter *l, const Tensor *final) {
   const Collection *collection = map_get(&l->collections, final->state);
-  if (collection) return collect_version(l, collection, final->state, final->state->next);
+  if (collection) {
+    Tensor *all = collect_version(l, collection, final->state, final->state->next);
+    all->cut = final->cut;
+    return all;
+  }
   Tensor last = *final;
   last.kind = TENSOR_MAP;
   last.state = NULL;
