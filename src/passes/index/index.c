@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "passes/every_step.h"
+#include "passes/index/early_loads.h"
 #include "passes/index/params.h"
 #include "passes/index/tasks.h"
 
@@ -165,7 +166,8 @@ static void describe(Kernel *kernel, Step *step, const Launch *launch) {
   }
 }
 
-static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *launch, Step *step, bool releases) {
+static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *launch, Step *step, bool releases,
+                         bool prefetches) {
   Pool *pool = plan->graph->pool;
   Arena *arena = pool_arena(pool);
   Map empty = {.arena = arena};
@@ -204,6 +206,7 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   if (builder.scratch) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = builder.scratch});
   EACH(table, builder.tables) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = *table});
 
+  if (prefetches && !launch->task) prefetch_inputs(&builder, &regions, body);
   if (step->is_dependent) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_AWAIT_PREDECESSOR});
   if (releases) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_RELEASE_SUCCESSOR});
   EACH(statement, regions.statements) PUSH(arena, &body->statements, *statement);
@@ -284,7 +287,7 @@ static Variant lower_variant(const Program *program, ScheduledVariant *scheduled
     if (launch->product)
       step.bytes_moved = launch->bytes_moved;
     else
-      lower_launch(program->plan, scheduled, launch, &step, releases);
+      lower_launch(program->plan, scheduled, launch, &step, releases, overlap == 3);
     Expr **sizes[] = {&step.blocks, &step.threads, &step.cluster, &step.bytes_moved};
     for (int k = 0; k < COUNT_OF(sizes); k++)
       if (*sizes[k]) *sizes[k] = simplify_expr(facts, expr_substitute(*sizes[k], &scheduled->derived));

@@ -1,0 +1,124 @@
+// A kernel that starts early may load nothing until its predecessor has ended, but it may fill L2, which is coherent.
+// So its statements are cut down to the vector loads whose addresses need no data, and those become prefetches:
+//
+//   for chunk: 0, 8                                   if block < 1056
+//     for r: 0, 4 (unrolled)                            for r: 0, 4 (unrolled)
+//       load w[block * 8192 + chunk * 1024 + ...]  ->     prefetch w[block * 8192 + ...]
+//       load x[chunk * 1024 + ...]
+//
+// What all blocks read, as `x` here, is likely to be the predecessor's result, and is left out.
+#include "passes/index/early_loads.h"
+
+// Those of later blocks start when the predecessor has long ended.
+enum { RESIDENT_THREADS = 132 * 2048 };
+
+typedef struct {
+  KernelBuilder *builder;
+  Expr *block;
+  Map known;       // the set of the variables that have a value before anything is loaded
+  Map first_turns; // from the counter of a loop that is not unrolled to its start
+} Slicer;
+
+static bool needs_no_data(const Slicer *slicer, Expr *e) {
+  ExprList parts = expr_parts(e);
+  EACH(part, parts) {
+    bool is_arithmetic = (*part)->op < OP_READ || (*part)->op == OP_QUOTIENT || (*part)->op == OP_PLAIN_DIV ||
+                         (*part)->op == OP_PLAIN_MOD;
+    if ((*part)->op == OP_VAR ? !map_get(&slicer->known, *part) : !is_arithmetic) return false;
+  }
+  return true;
+}
+
+// NULL if it needs data.
+static Expr *early_value(Slicer *slicer, Expr *e) {
+  e = expr_substitute(e, &slicer->first_turns);
+  return needs_no_data(slicer, e) ? e : NULL;
+}
+
+static bool is_input(const KernelBuilder *builder, const Expr *pointer) {
+  for (int i = 0; i < builder->kernel->params.count; i++) {
+    const KernelParam *param = &builder->kernel->params.items[i];
+    if (param->variable != pointer) continue;
+    ExprList parts = expr_parts(builder->step->arguments.items[i]);
+    EACH(part, parts) {
+      if ((*part)->op == OP_VAR && (*part)->var->kind == VAR_ADDRESS)
+        return !(*part)->var->param->is_in_place && !param->is_written;
+    }
+  }
+  return false;
+}
+
+static void add_prefetch(Slicer *slicer, const Stmt *load, Block *out) {
+  Expr *pointer = load->operands.items[2], *offset = early_value(slicer, load->operands.items[3]);
+  if (!offset || expr_is(load->operands.items[0], 1) || !is_input(slicer->builder, pointer)) return;
+  ExprList parts = expr_parts(offset);
+  if (expr_list_find(&parts, slicer->block) < 0) return;
+  Stmt prefetch = {.kind = STMT_CALL, .call = CALL_PREFETCH};
+  PUSH(slicer->builder->arena, &prefetch.operands, pointer);
+  PUSH(slicer->builder->arena, &prefetch.operands, offset);
+  PUSH(slicer->builder->arena, &out->statements, prefetch);
+}
+
+static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out);
+
+// Appends `head`, unless nothing is left of its statements.
+static void slice_under(Slicer *slicer, Stmt head, const Stmt *statements, int count, Block *out) {
+  head.body = NEW(slicer->builder->arena, Block);
+  slice(slicer, statements, count, head.body);
+  if (head.body->statements.count) PUSH(slicer->builder->arena, &out->statements, head);
+}
+
+static Stmt branch_on(const Slicer *slicer, Expr *condition) {
+  Stmt branch = {.kind = STMT_IF};
+  PUSH(slicer->builder->arena, &branch.operands, condition);
+  return branch;
+}
+
+static void slice_loop(Slicer *slicer, const Stmt *loop, Block *out) {
+  Expr *start = early_value(slicer, loop->operands.items[0]), *stop = early_value(slicer, loop->operands.items[1]);
+  const Stmt *body = loop->body->statements.items;
+  int count = loop->body->statements.count;
+  if (!start || !stop) return;
+  if (loop->is_unrolled) {
+    map_put(&slicer->known, loop->target, loop->target);
+    slice_under(slicer, *loop, body, count, out);
+    return;
+  }
+  map_put(&slicer->first_turns, loop->target, start);
+  if (expr_is_const(start) && expr_is_const(stop) && start->integer < stop->integer)
+    slice(slicer, body, count, out);
+  else
+    slice_under(slicer, branch_on(slicer, expr_less(start, stop)), body, count, out);
+}
+
+static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out) {
+  for (const Stmt *each = statements; each < statements + count; each++) {
+    if (each->kind == STMT_CALL && (each->call == CALL_LOAD || each->call == CALL_LOAD_EVICT_FIRST))
+      add_prefetch(slicer, each, out);
+    if (each->kind == STMT_FOR) slice_loop(slicer, each, out);
+    if (each->kind != STMT_IF) continue;
+    const Stmt *body = each->body->statements.items;
+    int length = each->body->statements.count;
+    Expr *condition = early_value(slicer, each->operands.items[0]);
+    if (condition) slice_under(slicer, branch_on(slicer, condition), body, length, out);
+    if (!length || body[length - 1].kind != STMT_RETURN) continue;
+    if (condition)
+      slice_under(slicer, branch_on(slicer, expr_unary(OP_NOT, condition)), each + 1,
+                  (int)(statements + count - each - 1), out);
+    return;
+  }
+}
+
+void prefetch_inputs(KernelBuilder *builder, const Block *regions, Block *body) {
+  Slicer slicer = {.builder = builder, .known = {.arena = builder->arena}, .first_turns = {.arena = builder->arena}};
+  EACH(param, builder->kernel->params) map_put(&slicer.known, param->variable, param);
+  EACH(statement, body->statements) {
+    if (statement->target) map_put(&slicer.known, statement->target, statement->target);
+    if (statement->kind == STMT_BLOCK) slicer.block = statement->target;
+  }
+  if (!slicer.block) return;
+  Expr *first_wave = expr_integer(builder->pool, TYPE_INDEX32, RESIDENT_THREADS / builder->kernel->max_threads);
+  Stmt branch = branch_on(&slicer, expr_less(slicer.block, first_wave));
+  branch.comment = "The first loads, into L2, while the previous kernel finishes.";
+  slice_under(&slicer, branch, regions->statements.items, regions->statements.count, body);
+}
