@@ -3,10 +3,11 @@
 #include "passes/schedule/fuse/checkpoints.h"
 #include "passes/schedule/fuse/product_epilogue.h"
 
-// What a tensor is elementwise in, through tensors that nothing else reads.
+// What a tensor is elementwise in, through tensors that are no steps themselves, or that nothing else reads.
 typedef struct {
   const Tensor *reduction; // the deepest, or NULL
   Tensor *stream;          // the deepest of the others, or NULL
+  bool is_step;            // it joins a stream with a later product
 } Sources;
 
 static bool is_deeper(Planner *planner, const Tensor *a, const Tensor *b) {
@@ -21,7 +22,11 @@ static Sources find_sources(Planner *planner, const Readers *readers, const Tens
       Tensor *operand = (*read)->tensor;
       if (on_sizes(planner, outer_volume(planner, operand)) != elements) continue;
       Sources own = operand->kind == TENSOR_REDUCE ? (Sources){.reduction = operand} : (Sources){.stream = operand};
-      if (use_count(readers, operand) == 1 && map_get(known, operand)) own = *(Sources *)map_get(known, operand);
+      const Sources *behind = map_get(known, operand);
+      // A backward pass reads what lies between a product and its step too. What the library has stored is its product.
+      if (behind && (is_stored(planner, operand) ? behind->reduction && !behind->stream
+                                                 : use_count(readers, operand) == 1 || !behind->is_step))
+        own = *behind;
       if (is_deeper(planner, own.reduction, sources.reduction)) sources.reduction = own.reduction;
       if (is_deeper(planner, own.stream, sources.stream)) sources.stream = own.stream;
     }
@@ -30,17 +35,16 @@ static Sources find_sources(Planner *planner, const Readers *readers, const Tens
 
 void store_residuals(Planner *planner) {
   Readers readers = find_readers(planner);
-  Map known = {.arena = planner->arena}, steps = known;
+  Map known = {.arena = planner->arena};
   EACH(each, planner->graph->tensors) {
     Tensor *tensor = *each;
-    if (tensor->kind != TENSOR_MAP || !use_count(&readers, tensor) || is_stored(planner, tensor)) continue;
+    if (tensor->kind != TENSOR_MAP || !use_count(&readers, tensor)) continue;
     Sources sources = find_sources(planner, &readers, tensor, &known);
+    sources.is_step = sources.stream && sources.reduction && sources.reduction->is_product &&
+                      is_deeper(planner, sources.reduction, sources.stream);
     map_put(&known, tensor, arena_copy(planner->arena, &sources, sizeof sources));
-    if (!sources.stream || !sources.reduction || !sources.reduction->is_product ||
-        !is_deeper(planner, sources.reduction, sources.stream))
-      continue;
-    map_put(&steps, tensor, tensor);
-    if (map_get(&steps, sources.stream))
+    const Sources *earlier = sources.is_step ? map_get(&known, sources.stream) : NULL;
+    if (earlier && earlier->is_step && !is_stored(planner, tensor))
       store_tensor(planner, sources.stream,
                    arena_printf(planner->arena, "%s is a residual, which every later layer needs",
                                 describe_tensor(planner, sources.stream)));
