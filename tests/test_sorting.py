@@ -162,6 +162,7 @@ def test_the_code_of_a_topk_does_not_grow_with_k(compiled):
     [
         ("x: f32[M, 512], w: f32[512]", "v, i = sort(x * 2); y = exp(v) * w[i]", 1),
         ("x: f32[64, M]", "y = sort(x, 0).values + 1", 1),
+        ("x: f32[M, 9000]", "y = argsort(x, descending=True)[:, :30] * 2", 1),
         ("x: f32[M, 300]", "y = kthvalue(x, 40).values", 1),
         ("x: f32[M, 9000]", "y = topk(x, 30).values - logsumexp(x, -1, keepdim=True)", 1),
         ("x: f32[M, 50000]", "y = topk(x, 30).values - logsumexp(x, -1, keepdim=True)", 2),
@@ -181,15 +182,14 @@ def test_a_long_row_is_read_once_for_its_top_and_its_total(compiled):
 
 
 def test_nvrtc_takes_every_helper(compiled):
-    assert list(
-        compiled(
-            PROGRAM.split("fusion falling")[0] + PROGRAM[PROGRAM.index("fusion smallest") :], "--cubin"
-        ).parent.glob("*.cubin")
-    )
+    program = """fusion f(x: f32[20000], ids: i32[99]) -> (a: f32, b: f32, c: f32, d: i32) {
+      a, b, c, d = sort(x).values, topk(x, 20).values, index_add(x[:9], 0, ids, x[:99]), bincount(ids, minlength=9)
+    }"""
+    assert list(compiled(program, "--cubin").parent.glob("*.cubin"))
 
 
 def test_no_entries_leave_the_registers(compiled):
-    source = compiled("\n".join(PROGRAM.splitlines()[:6]))
+    source = compiled("\n".join(PROGRAM.splitlines()[i] for i in (1, 3, 5)))
     command = ["nvcc", "-arch=sm_90", "-cubin", "-Xptxas", "-v", source, "-o", source.with_suffix(".cubin")]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert max(map(int, re.findall(r"(\d+) bytes stack frame", report))) <= 32

@@ -2,7 +2,9 @@
 
 import argparse
 import dataclasses
+import os
 import random
+import shlex
 import sys
 import tempfile
 import warnings
@@ -108,6 +110,8 @@ def add_sort(s: Sketch) -> None:
     if dtype in FLOATS:
         consumers += [("f32", f"values - logsumexp(x * 1, {dim}, keepdim=True)")] * 2
         consumers += [("f32", f"values * x.abs().sum({dim}, keepdim=True) + x.amin({dim}, keepdim=True)")]
+    if s.chance(0.15):
+        consumers = [(wide, f"values[{part}:40]"), ("i64", f"order[{part}3:25].sum({dim})"), ("i32", f"order[{part}:1]")]
     for output in s.random.sample(consumers, s.random.randint(1, 3)):
         s.output(*output)
     if len(shape) == 1 and s.chance(0.5):
@@ -197,10 +201,11 @@ def main() -> int:
     parser.add_argument("--fusec", type=Path, default=default_fusec())
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="where failing programs go")
     parser.add_argument("--jobs", type=int, default=cores())
+    parser.add_argument("--compiler-flags", type=shlex.split, default=[], help="more flags for c++")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     warnings.filterwarnings("ignore", ".*is in beta")
-    toolchain, stop = Toolchain(args.fusec, args.out, cxx="clang++"), args.seed + args.count
+    toolchain, stop = Toolchain(args.fusec, args.out, cxx=os.environ.get("CXX", "clang++"), compiler_flags=args.compiler_flags), args.seed + args.count
     starts = range(args.seed // BATCH * BATCH, stop, BATCH)
     batches = [range(max(start, args.seed), min(start + BATCH, stop)) for start in starts]
     failed = 0

@@ -24,7 +24,7 @@ enum {
 static int stretch_for(Planner *planner, const Sort *sort) {
   Interval length = facts_interval(planner->variant.facts, sort->length);
   int64_t elements = length.high < USUAL_LENGTH ? length.high : length.low > USUAL_LENGTH ? length.low : USUAL_LENGTH;
-  int64_t count = expr_is_const(sort->count) ? sort->count->integer : USUAL_COUNT;
+  int64_t most = facts_interval(planner->variant.facts, sort->count).high, count = most < MOST_SELECTED || expr_is_const(sort->count) ? most : USUAL_COUNT;
   int stretch = SHORTEST_STRETCH;
   while (stretch < LONGEST_STRETCH && count * stretch * stretch < 2 * elements) stretch *= 2;
   return stretch;

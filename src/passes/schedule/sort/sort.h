@@ -97,6 +97,9 @@ void plan_selection(Planner *planner, Sort *sort);
 // The variable that stands for this read in the stores, or NULL if the selection cannot find it.
 Expr *as_row_reduction(Planner *planner, Sort *sort, Expr *read);
 
+// prefix.c: the results of each row that are needed.
+Expr *results_read(Planner *planner, Tensor *sort);
+
 // neighbours.c
 
 // Plans the sorts of the graph and of its scatters, and moves the outputs that follow a sort into its tasks.

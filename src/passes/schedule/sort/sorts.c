@@ -224,7 +224,7 @@ static Sort *new_sort(Planner *planner, Tensor *tensor) {
                  .stretched.arena = planner->arena,
                  .rows = number(planner, 1),
                  .length = on_sizes(planner, tensor->extents[last + 1]),
-                 .count = on_sizes(planner, tensor->extents[last])};
+                 .count = results_read(planner, tensor)};
   for (int d = 0; d < last; d++) sort->rows = on_sizes(planner, expr_mul(sort->rows, tensor->extents[d]));
   sort->selects = chooses_selection(planner, sort);
   sort->facts = facts_copy(planner->variant.facts);
