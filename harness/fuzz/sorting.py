@@ -111,7 +111,11 @@ def add_sort(s: Sketch) -> None:
         consumers += [("f32", f"values - logsumexp(x * 1, {dim}, keepdim=True)")] * 2
         consumers += [("f32", f"values * x.abs().sum({dim}, keepdim=True) + x.amin({dim}, keepdim=True)")]
     if s.chance(0.15):
-        consumers = [(wide, f"values[{part}:40]"), ("i64", f"order[{part}3:25].sum({dim})"), ("i32", f"order[{part}:1]")]
+        consumers = [
+            (wide, f"values[{part}:40]"),
+            ("i64", f"order[{part}3:25].sum({dim})"),
+            ("i32", f"order[{part}:1]"),
+        ]
     for output in s.random.sample(consumers, s.random.randint(1, 3)):
         s.output(*output)
     if len(shape) == 1 and s.chance(0.5):
@@ -205,7 +209,10 @@ def main() -> int:
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     warnings.filterwarnings("ignore", ".*is in beta")
-    toolchain, stop = Toolchain(args.fusec, args.out, cxx=os.environ.get("CXX", "clang++"), compiler_flags=args.compiler_flags), args.seed + args.count
+    toolchain, stop = (
+        Toolchain(args.fusec, args.out, cxx=os.environ.get("CXX", "clang++"), compiler_flags=args.compiler_flags),
+        args.seed + args.count,
+    )
     starts = range(args.seed // BATCH * BATCH, stop, BATCH)
     batches = [range(max(start, args.seed), min(start + BATCH, stop)) for start in starts]
     failed = 0

@@ -16,16 +16,15 @@ static void note_reader(Planner *planner, Map *readers, const Tensor *tensor, co
 static Map sole_readers(Planner *planner) {
   Map readers = {.arena = planner->arena};
   EACH(output, planner->graph->outputs) note_reader(planner, &readers, output->value, output->param);
+  EACH(tensor, planner->graph->tensors) {
+    if ((*tensor)->next) note_reader(planner, &readers, (*tensor)->next, planner);
+  }
   for (int i = planner->graph->tensors.count - 1; i >= 0; i--) {
     const Tensor *tensor = planner->graph->tensors.items[i];
     const void *reader =
         tensor->kind == TENSOR_MAP && !is_stored(planner, tensor) ? map_get(&readers, tensor) : planner;
-    ExprList parts = {0};
-    collect_definition(tensor, &(Map){.arena = planner->arena}, &parts);
-    EACH(part, parts) {
-      if ((*part)->op == OP_READ) note_reader(planner, &readers, (*part)->tensor, reader);
-    }
-    if (tensor->update) note_reader(planner, &readers, tensor->update->base, planner);
+    TensorList operands = operands_of_tensor(tensor, &(Map){.arena = planner->arena});
+    EACH(operand, operands) note_reader(planner, &readers, *operand, reader);
   }
   return readers;
 }

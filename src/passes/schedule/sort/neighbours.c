@@ -133,17 +133,20 @@ static bool find_follower(Planner *planner, const Map *latest, Follower *followe
   if (!follower->value) return false;
   follower->reads = reads_in(follower->value);
   Expr *read = NULL;
+  Tensor **own = NULL;
   EACH(each, follower->reads) {
-    if ((*each)->tensor->kind == TENSOR_SORT && (!read || (*each)->tensor->node.id > read->tensor->node.id))
-      read = *each;
+    Tensor **needed = map_get(latest, (*each)->tensor);
+    if ((*each)->tensor->kind != TENSOR_SORT || !needed || (own && needed <= own)) continue;
+    read = *each;
+    own = needed;
   }
   if (!read) return false;
   for (int field = 0; field < 2; field++)
     follower->results[field] = expr_read(planner->pool, read->tensor, field, read->args);
   EACH(each, follower->reads) {
-    const Tensor *needed = map_get(latest, (*each)->tensor);
+    Tensor **needed = map_get(latest, (*each)->tensor);
     bool is_result = *each == follower->results[0] || *each == follower->results[1];
-    if (!is_result && needed && needed->node.id >= read->tensor->node.id) return false;
+    if (!is_result && needed && needed >= own) return false;
   }
   follower->sort = sort_of(planner, read->tensor);
   return follower->sort->row && match_axes(planner, follower, read);
@@ -227,18 +230,18 @@ static bool fills_output(const Planner *planner, const Sink *sink) {
   return true;
 }
 
+// For each tensor that needs a sort, where the last such is in the graph's list. A loop's state may need any.
 static Map latest_sorts(Planner *planner) {
+  const TensorList *tensors = &planner->graph->tensors;
   Map latest = {.arena = planner->arena};
-  EACH(each, planner->graph->tensors) {
-    Tensor *tensor = *each, *last = tensor->update ? map_get(&latest, tensor->update->base) : NULL;
-    ExprList parts = {0};
-    collect_definition(tensor, &(Map){.arena = planner->arena}, &parts);
-    EACH(part, parts) {
-      Tensor *needed = (*part)->op == OP_READ ? map_get(&latest, (*part)->tensor) : NULL;
-      if (needed && (!last || needed->node.id > last->node.id)) last = needed;
+  EACH(each, *tensors) {
+    Tensor **last = (*each)->next ? tensors->items + tensors->count : (*each)->kind == TENSOR_SORT ? each : NULL;
+    TensorList operands = operands_of_tensor(*each, &(Map){.arena = planner->arena});
+    EACH(operand, operands) {
+      Tensor **needed = map_get(&latest, *operand);
+      if (needed && (!last || needed > last)) last = needed;
     }
-    if (tensor->kind == TENSOR_SORT) last = tensor;
-    if (last) map_put(&latest, tensor, last);
+    if (last) map_put(&latest, *each, last);
   }
   return latest;
 }

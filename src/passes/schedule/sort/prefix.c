@@ -10,18 +10,18 @@ typedef struct {
 } Demand;
 
 static bool reads_results(const Demand *demand, const Tensor *tensor) {
-  ExprList parts = {0};
-  collect_definition(tensor, &(Map){.arena = demand->planner->arena}, &parts);
-  EACH(part, parts) {
-    if ((*part)->op == OP_READ && map_get(&demand->passing, (*part)->tensor)) return true;
+  TensorList operands = operands_of_tensor(tensor, &(Map){.arena = demand->planner->arena});
+  EACH(operand, operands) {
+    if (map_get(&demand->passing, *operand)) return true;
   }
-  return tensor->update && map_get(&demand->passing, tensor->update->base);
+  return false;
 }
 
 // Notes what a tensor reads that is computed whole.
 static void note_reader(Demand *demand, const Tensor *reader) {
   Facts *facts = facts_within(demand->planner->variant.facts, reader->rank + reader->inner_rank, reader->extents);
-  bool is_only_body = reader->body && !reader->update && !reader->counts_if && !reader->factor && reader != demand->sort;
+  bool is_only_body =
+      reader->body && !reader->update && !reader->counts_if && !reader->factor && reader != demand->sort;
   Expr *body = is_only_body ? written_in_full(demand->planner, facts, reader->body) : NULL;
   if (!body) demand->last = INT64_MAX;
   ExprList reads = body ? reads_in(body) : (ExprList){0};
@@ -37,10 +37,14 @@ Expr *results_read(Planner *planner, Tensor *sort) {
   Expr *count = on_sizes(planner, sort->extents[sort->rank - 1]);
   Demand demand = {planner, sort, {.arena = planner->arena}, -1};
   map_put(&demand.passing, sort, sort);
+  bool is_past_sort = false;
   EACH(each, planner->graph->tensors) {
     Tensor *tensor = *each;
     if (demand.last >= MOST_SELECTED) return count;
-    if (tensor->node.id < sort->node.id || !reads_results(&demand, tensor)) continue;
+    // A loop's state comes before what it becomes.
+    if (tensor->next) return count;
+    is_past_sort |= tensor == sort;
+    if (!is_past_sort || !reads_results(&demand, tensor)) continue;
     if (tensor->kind == TENSOR_MAP && tensor->cut != CUT_ALWAYS)
       map_put(&demand.passing, tensor, tensor);
     else
