@@ -1,5 +1,6 @@
 // Reshapes. Dimensions are matched in groups, so that only those which really split or merge pay for a division.
 #include "frontend/aliases.h"
+#include "frontend/gradients/tape.h"
 #include "frontend/narrow.h"
 #include "frontend/ops/builtin.h"
 
@@ -23,7 +24,7 @@ static const Value *finish_reshape(Context *c, const Value *input, const Shape *
                                    const char *copier) {
   const Value *result = make_gather(c, input, target, &reshape->view.index, NULL);
   if (copier && reshape->may_copy) return view_or_copy(c, input, result, copier);
-  return result->tensor == input->tensor ? input : as_view_of(c, input, result, reshape->view);
+  return result->tensor == input->tensor && !differentiates(c) ? input : as_view_of(c, input, result, reshape->view);
 }
 
 static Shape part_of(const Shape *shape, int start, int stop) {

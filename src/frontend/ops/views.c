@@ -1,11 +1,12 @@
 // Operations that only rewrite the index.
 #include "frontend/aliases.h"
+#include "frontend/gradients/tape.h"
 #include "frontend/ops/builtin.h"
 #include "frontend/prelude.h"
 
 const Value *make_view_if(Context *c, const Value *source, const Shape *shape, const Shape *index, Expr *in_range) {
   const Value *result = make_gather(c, source, shape, index, in_range);
-  if (result->tensor == source->tensor) return source;
+  if (result->tensor == source->tensor && !differentiates(c)) return source;
   View view = {VIEW_STRIDED, *index, .in_range = in_range};
   Shape strides = strides_of(c, source);
   unsigned walked = 0;
@@ -27,7 +28,7 @@ const Value *make_view(Context *c, const Value *source, const Shape *shape, cons
 
 static const Value *overlapping_view(Context *c, const Value *source, const Shape *shape, const Shape *index) {
   const Value *result = make_gather(c, source, shape, index, NULL);
-  return result->tensor == source->tensor
+  return result->tensor == source->tensor && !differentiates(c)
              ? source
              : as_view_of(c, source, result, (View){.kind = VIEW_OVERLAPPING, .index = *index});
 }
