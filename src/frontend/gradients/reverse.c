@@ -41,10 +41,37 @@ static TermList *terms_of(Sweep *sweep, const void *key) {
   return map_get(&sweep->terms, key);
 }
 
+static Tensor *own_sum(const Sweep *sweep, const Expr *value) {
+  Tensor *sum = value->op == OP_READ && value->tensor->node.id > sweep->last_forward_id ? value->tensor : NULL;
+  return sum && sum->kind == TENSOR_REDUCE && sum->combiner == COMBINE_SUM && !sum->is_product && !sum->cut ? sum
+                                                                                                            : NULL;
+}
+
+// A weight that is broadcast in several places gets one sum, not one for each. Across a product that would keep the
+// earlier elements waiting in memory.
+static bool join_sums(Sweep *sweep, Term *earlier, Term term) {
+  Tensor *a = own_sum(sweep, earlier->value), *b = own_sum(sweep, term.value);
+  if (!a || !b || earlier->stage != term.stage || earlier->mask != term.mask) return false;
+  Domain domain = domain_of(a);
+  if (a->rank != b->rank || a->inner_rank != b->inner_rank ||
+      expr_read(term.value->pool, a, 0, term.value->args) != earlier->value)
+    return false;
+  for (int d = 0; d < domain.rank; d++)
+    if (a->extents[d] != b->extents[d]) return false;
+  if (domain.rank > MAX_RANK) return false;
+  Expr *both_bodies = as_read(sweep->c, &domain, plus(a->body, b->body));
+  Expr *sum = reduced(sweep->c, COMBINE_SUM, &domain, a->rank, both_bodies);
+  *earlier =
+      (Term){.mask = term.mask, .value = at_index(sweep->c, sum, a->rank, term.value->args), .stage = term.stage};
+  return true;
+}
+
 void add_term(Sweep *sweep, Tensor *tensor, int field, Term term) {
   if (!map_get(&sweep->dependent, tensor) || expr_is(term.mask, false)) return;
   note_outer_term(sweep, tensor);
-  PUSH(sweep->c->arena, &terms_of(sweep, tensor)[field], term);
+  TermList *terms = &terms_of(sweep, tensor)[field];
+  term.stage = sweep->stage;
+  if (!terms->count || !join_sums(sweep, &terms->items[terms->count - 1], term)) PUSH(sweep->c->arena, terms, term);
 }
 
 // Leaves the tensor with one term for the field, if it has any.
@@ -105,7 +132,7 @@ void pass_through(Sweep *sweep, const Domain *domain, Expr *e, Expr *result, Ter
     for (int k = 0; part->op != OP_READ && k < part->count; k++) {
       Term term = sum;
       if (!needs_gradient(sweep, part->args[k])) continue;
-      if (!operand_gradient(part, part == e ? result : part, k, &term))
+      if (!operand_gradient(sweep, part, part == e ? result : part, k, &term))
         refuse_gradient(c, sweep->tensor, arena_printf(c->arena, "'%s'", op_name(part->op)));
       if (!is_multiple_of(part, k)) term.origin = NULL;
       if (term.value && !expr_is(term.mask, false)) PUSH(c->arena, terms_of(sweep, part->args[k]), term);
@@ -116,6 +143,7 @@ void pass_through(Sweep *sweep, const Domain *domain, Expr *e, Expr *result, Ter
 static void visit(Sweep *sweep, Tensor *tensor) {
   Context *c = sweep->c;
   sweep->tensor = tensor;
+  sweep->stage += tensor->is_product || tensor->kind == TENSOR_FINAL;
   if (tensor->kind == TENSOR_FINAL) differentiate_loop(sweep, tensor);
   if (tensor->kind == TENSOR_FINAL || !map_get(&sweep->terms, tensor)) return;
   Term fields[MAX_FIELDS];
@@ -130,7 +158,7 @@ static void visit(Sweep *sweep, Tensor *tensor) {
   } else if (note.route == BY_SLOPE) {
     Domain domain = domain_of(tensor);
     Expr *x = tensor->body->args[0];
-    pass_through(sweep, &domain, x, x, (Term){fields[0].mask, times(fields[0].value, tensor->body->args[1]), NULL});
+    pass_through(sweep, &domain, x, x, with_value(fields[0], times(fields[0].value, tensor->body->args[1])));
   } else {
     differentiate_tensor(sweep, tensor, fields);
   }
@@ -154,6 +182,7 @@ static void find_dependents(Sweep *sweep, int first) {
 void sweep_back(Sweep *sweep, int first, SeedList outputs) {
   Context *c = sweep->c;
   sweep->active.arena = c->arena;
+  sweep->last_forward_id = pool_next_id(c->pool);
   find_dependents(sweep, first);
   EACH(output, outputs) add_term(sweep, output->tensor, 0, unmasked(output->gradient));
   for (int i = c->graph->tensors.count - 1; i >= first; i--) visit(sweep, c->graph->tensors.items[i]);

@@ -12,6 +12,8 @@ typedef struct {
   Context *c;
   BackwardLoop *loop;   // or NULL
   const Tensor *tensor; // the one that is being visited
+  int last_forward_id;  // later tensors are gradients
+  int stage;            // the number of products and loops that have been passed
   Map dependent;        // the tensors that depend on one of the inputs
   Map open_states;      // of a loop around the call, whose earlier steps may depend on an input
   Map active;           // whether an expression reads one of those, once that is known
@@ -43,7 +45,7 @@ _Noreturn void refuse_gradient(Context *c, const Tensor *tensor, const char *wha
 
 // scalar_rules.c: the gradient of one operand of `e`, given that of `e`. False where there is no rule. A value of NULL
 // stands for zero.
-bool operand_gradient(Expr *e, Expr *result, int operand, Term *gradient);
+bool operand_gradient(Sweep *sweep, Expr *e, Expr *result, int operand, Term *gradient);
 
 // tensor_rules.c: `fields` has the gradient of each result, or a NULL value.
 void differentiate_tensor(Sweep *sweep, Tensor *tensor, const Term *fields);

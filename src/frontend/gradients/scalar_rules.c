@@ -3,6 +3,8 @@
 
 #include "frontend/gradients/rules.h"
 
+enum { MERGED_FACTORS = 2 };
+
 static Expr *real(const Expr *like, double value) { return expr_real(like->pool, like->type, value); }
 static Expr *negated(Expr *a) { return a->op == OP_NEG ? a->args[0] : fold_unary(OP_NEG, a); }
 static Expr *over(Expr *a, Expr *b) { return fold_binary(OP_DIV, a, b); }
@@ -11,6 +13,21 @@ static Expr *fused(Expr *a, Expr *b, Expr *addend) { return expr_op(OP_FMA, 3, (
 
 static Expr *by(Expr *g, Expr *factor) {
   return g == real(g, 1) ? factor : g == real(g, -1) ? negated(factor) : times(g, factor);
+}
+
+// `g` with a constant among its last few factors multiplied by `factor`; or NULL. The constants of a chain such as
+// `30 * tanh(x / 30)` then cost one multiplication between them, or none.
+static Expr *with_constant_scaled(Sweep *sweep, Expr *g, double factor, int depth) {
+  // A tensor of the user's must stay on the way of a second derivative.
+  if (g->op == OP_READ && g->tensor->node.id > sweep->last_forward_id && g->tensor->kind == TENSOR_MAP && depth)
+    g = at_index(sweep->c, g->tensor->body, g->count, g->args);
+  if (g->op != OP_MUL || !depth) return NULL;
+  if (expr_is_const(g->args[1])) {
+    Expr *constant = real(g, g->args[1]->real * factor);
+    return !isnormal((float)constant->real) ? NULL : constant->real == 1 ? g->args[0] : times(g->args[0], constant);
+  }
+  Expr *earlier = with_constant_scaled(sweep, g->args[0], factor, depth - 1);
+  return earlier ? times(earlier, g->args[1]) : NULL;
 }
 
 static Expr *scaled(Expr *g, double factor) { return by(g, real(g, factor)); }
@@ -69,18 +86,28 @@ static Expr *binary_gradient(Op op, Term *term, Expr *a, Expr *b, Expr *y, bool 
 
 static bool is_step(Op op) { return op == OP_SIGN || op == OP_FLOOR_DIV || (op >= OP_FLOOR && op <= OP_TRUNC); }
 
-bool operand_gradient(Expr *e, Expr *result, int operand, Term *gradient) {
+static bool is_peak(const Expr *e) {
+  return e->op == OP_READ && e->tensor->kind == TENSOR_REDUCE && e->tensor->combiner == COMBINE_SOFTMAX && !e->field;
+}
+
+bool operand_gradient(Sweep *sweep, Expr *e, Expr *result, int operand, Term *gradient) {
   Expr **x = e->args, *value = NULL;
   if (is_step(e->op) || (e->op == OP_MUL && operand && x[0] == x[1])) {
     gradient->value = NULL;
     return true;
   }
   if (e->op == OP_SELECT) {
+    // `logsumexp` gives an infinite peak as it is. Its gradient is then NaN, as PyTorch's is, and needs no mask.
+    if (is_peak(x[1]) && x[0] == expr_unary(OP_IS_INF, x[1])) return true;
     *gradient = masked(*gradient, operand == 1 ? x[0] : is_not(x[0]));
     return true;
   }
   if (e->count == 1) value = unary_gradient(e->op, gradient->value, x[0], result);
-  if (e->count == 2) value = binary_gradient(e->op, gradient, x[0], x[1], result, operand);
+  if ((e->op == OP_MUL || (e->op == OP_DIV && !operand)) && expr_is_const(x[!operand])) {
+    double constant = x[!operand]->real;
+    value = with_constant_scaled(sweep, gradient->value, e->op == OP_MUL ? constant : 1 / constant, MERGED_FACTORS);
+  }
+  if (e->count == 2 && !value) value = binary_gradient(e->op, gradient, x[0], x[1], result, operand);
   if (e->op == OP_FMA) value = operand == 2 ? gradient->value : by(gradient->value, x[1 - operand]);
   gradient->value = value;
   return value;

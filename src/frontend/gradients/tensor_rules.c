@@ -109,7 +109,7 @@ static void differentiate_reduction(Sweep *sweep, Tensor *tensor, const Term *fi
   Domain domain = domain_of(tensor);
   for (int field = 0; field < MAX_FIELDS; field++) {
     if (!fields[field].value) continue;
-    Term term = field_gradient(sweep->c, tensor, field, (Term){fields[field].mask, fields[field].value, NULL});
+    Term term = field_gradient(sweep->c, tensor, field, with_value(fields[field], fields[field].value));
     if (tensor->counts_if) term = masked(term, tensor->counts_if);
     if (term.value) pass_through(sweep, &domain, tensor->body, tensor->body, term);
   }
@@ -125,7 +125,7 @@ static bool differentiate_spread(Sweep *sweep, Tensor *tensor, Term g) {
   if (e->op != OP_DIV || e->args[0]->op != OP_SELECT) return false;
   Expr *squares = e->args[0]->args[1], *spread = own_element(c, tensor, 0);
   if (squares->op != OP_READ || squares->tensor->combiner != COMBINE_VARIANCE || squares->field != 1) return false;
-  g = (Term){g.mask, fold_binary(OP_DIV, g.value, e->args[1]), NULL};
+  g = with_value(g, fold_binary(OP_DIV, g.value, e->args[1]));
   if (takes_root) {
     g.value = fold_binary(OP_DIV, g.value, plus(spread, spread));
     g = masked(g, fold_with_int(OP_NE, spread, 0));
@@ -211,8 +211,8 @@ static void differentiate_update(Sweep *sweep, Tensor *tensor, Term g, Expr *is_
   Update update = *tensor->update;
   if (update.collision > COLLISION_SUM) refuse_gradient(c, tensor, "this scatter");
   Domain domain = written_domain(&update);
-  Term written = {at_index(c, g.mask, tensor->rank, update.target), at_index(c, g.value, tensor->rank, update.target),
-                  NULL};
+  Term written = {.mask = at_index(c, g.mask, tensor->rank, update.target),
+                  .value = at_index(c, g.value, tensor->rank, update.target)};
   for (int d = 0; d < tensor->rank && !update.is_piece; d++)
     if (reads_tensors(update.target[d])) written = masked(written, in_range(update.target[d], tensor->extents[d]));
   if (update.in_range) written = masked(written, update.in_range);

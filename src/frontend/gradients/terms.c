@@ -71,7 +71,7 @@ ExprList conjuncts_of(Context *c, Expr *mask) {
   return conjuncts;
 }
 
-Term unmasked(Expr *value) { return (Term){expr_bool(value->pool, true), value, NULL}; }
+Term unmasked(Expr *value) { return (Term){.mask = expr_bool(value->pool, true), .value = value}; }
 
 // Whether both are `not (i < n)` for constants, and the later says more. A long `stack` has a chain of them.
 static bool is_higher_bound(const Expr *later, const Expr *earlier) {
@@ -163,7 +163,7 @@ static Expr *shallow_mask(Context *c, const Domain *domain, Expr *mask) {
 Term sum_of_terms(Context *c, const Domain *domain, TermList terms) {
   terms = with_slices_joined(c, domain, terms);
   Term sum = terms.items[0];
-  if (terms.count == 1) return (Term){shallow_mask(c, domain, sum.mask), as_read(c, domain, sum.value), sum.origin};
+  if (terms.count == 1) return (Term){shallow_mask(c, domain, sum.mask), as_read(c, domain, sum.value), sum.origin, 0};
   ExprList common = common_conjuncts(c, terms);
   Expr *total = NULL, *any = expr_bool(c->pool, false), *always = expr_bool(c->pool, true);
   EACH(term, terms) {

@@ -22,6 +22,7 @@ typedef struct {
 typedef struct {
   Expr *mask, *value;
   const Origin *origin; // or NULL
+  int stage;            // of the sweep, when a tensor got it
 } Term;
 
 typedef VEC(Term) TermList;
@@ -42,6 +43,8 @@ bool reads_tensors(Expr *e);
 ExprList conjuncts_of(Context *c, Expr *mask);
 
 Term unmasked(Expr *value);
+// Under the same mask.
+static inline Term with_value(Term term, Expr *value) { return (Term){.mask = term.mask, .value = value}; }
 // The term, where `condition` also holds.
 Term masked(Term term, Expr *condition);
 // The term as one expression.

@@ -42,6 +42,7 @@ typedef struct {
   VEC(Equation) equations;
   Term term;
   bool is_one_to_one; // so every solution is in range
+  bool has_overlaps;  // of windows
 } System;
 
 static UnknownList unknowns_in(const System *s, Expr *e) {
@@ -123,6 +124,7 @@ static bool split_digit(System *s, Equation equation, const Sum *sum, int low, E
       new_unknown(s, radix == digit.extent ? expr_index(s->c->pool, 1) : ceiling_quotient(digit.extent, radix));
   Expr *value = plus(modulo(distance, radix), times(carry, radix)), *limit = NULL;
   if (equation.limit && expr_is(carry, 0) && expr_is(sum->rest, 0)) limit = visible_quotient(equation.limit, radix);
+  s->has_overlaps |= !expr_is(carry, 0);
   settle(s, digit, value);
   if (!s->is_one_to_one && !(radix == digit.extent && (limit || expr_is_const(radix))))
     assume(s, less(value, digit.extent));
@@ -154,6 +156,7 @@ static bool solve_sum(System *s, Equation equation, UnknownList unknowns) {
       return true;
   }
   Linear form;
+  s->has_overlaps |= unknowns.count > 1;
   if (!is_linear(equation.index, unknowns.items[longest].variable, &form) || expr_is(form.factor, 0)) return false;
   solve_for(s, equation, unknowns.items[longest], form);
   return true;
@@ -221,11 +224,18 @@ static bool join_digits(System *s) {
   return false;
 }
 
+// An index from data is first brought near the target's range, so that each element compares 32 bits and not 64.
+static Expr *is_at_target(Equation equation) {
+  Expr *index = equation.index;
+  if (equation.limit && reads_tensors(index)) index = least(fold_with_int(OP_MAX, index, -1), equation.limit);
+  return equal(equation.target, index);
+}
+
 static bool solve_equation(System *s, Equation equation) {
   UnknownList unknowns = unknowns_in(s, equation.index);
   if (!unknowns.count) {
     bool is_only_element = expr_is(equation.index, 0) && equation.limit && expr_is(equation.limit, 1);
-    if (!is_only_element && !s->is_one_to_one) assume(s, equal(equation.target, equation.index));
+    if (!is_only_element && !s->is_one_to_one) assume(s, is_at_target(equation));
     return true;
   }
   // Solving for what the target has too would leave the unknown in its own value.
@@ -248,7 +258,7 @@ static bool solve_any(System *s) {
 // Leaves the equations that are left to the mask, if they have few unknown values.
 static bool compare_rest(System *s) {
   Expr *holds = expr_bool(s->c->pool, true);
-  EACH(equation, s->equations) holds = both(holds, equal(equation->target, equation->index));
+  EACH(equation, s->equations) holds = both(holds, is_at_target(*equation));
   UnknownList unknowns = unknowns_in(s, holds);
   double values = 1;
   EACH(unknown, unknowns) {
@@ -304,6 +314,18 @@ static Expr *sum_in_stages(Context *c, Domain domain, int first, int first_run, 
   return reduced(c, COMBINE_SUM, &domain, first, e);
 }
 
+// Each element tests all the windows that it lies in. A byte that says what won a window is cheaper to store than to
+// find that often.
+static void store_bytes_in(Context *c, Expr *mask, int depth) {
+  ExprList parts = depth ? expr_parts(mask) : (ExprList){0};
+  EACH(part, parts) {
+    Tensor *tensor = (*part)->op == OP_READ ? behind_views(c, *part)->tensor : NULL;
+    if (!tensor || tensor->kind != TENSOR_MAP) continue;
+    if (tensor->body->op == OP_EQ) store_bytes_in(c, tensor->body, depth - 1);
+    if (tensor->body->op == OP_CONVERT && tensor->body->storage == TYPE_U8) tensor->cut = CUT_ALWAYS;
+  }
+}
+
 // Sums over the unknowns that are left, and puts the tensor's axes in place of the targets.
 static Term summed(System *s, Expr *read, const Shape *targets) {
   Shape shape = tensor_shape(read->tensor);
@@ -336,6 +358,7 @@ static Term summed(System *s, Expr *read, const Shape *targets) {
     Term *term = axes_in(*condition) >> shape.rank ? &each : &total;
     *term = masked(*term, *condition);
   }
+  if (s->has_overlaps) store_bytes_in(c, each.mask, 2);
   total.value = sum_in_stages(c, domain, shape.rank, first_run, dense(each));
   if (expr_is(copies, 1)) return total;
   total.value = times(total.value, convert(copies, total.value->type));
@@ -343,7 +366,7 @@ static Term summed(System *s, Expr *read, const Shape *targets) {
 }
 
 static bool solve(Context *c, const Domain *domain, Expr *read, Term *term, bool is_one_to_one) {
-  System s = {.c = c, .term = {term->mask, term->value, NULL}, .is_one_to_one = is_one_to_one};
+  System s = {.c = c, .term = with_value(*term, term->value), .is_one_to_one = is_one_to_one};
   Shape shape = tensor_shape(read->tensor), targets = {.rank = shape.rank};
   for (int d = 0; d < shape.rank; d++) {
     targets.at[d] = expr_is(shape.at[d], 1) ? expr_index(c->pool, 0) : new_variable(c);
