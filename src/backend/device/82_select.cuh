@@ -4,7 +4,8 @@
 // k, which lowers the limit. No two entries are equal, so the result is the same whatever the order was. k is at most
 // `Threads * Held`.
 template <class Entry, int Threads, int Held, int Stretches> struct Shortlist {
-  static constexpr int batch = Threads * Held;
+  static constexpr int batch = Threads * Held, most_counted = 256;
+  static_assert(most_counted <= Threads);
   Entry entries[2 * batch], limit;
   int count, stretches[Stretches];
 
@@ -35,9 +36,21 @@ template <class Entry, int Threads, int Held, int Stretches> struct Shortlist {
       if (entry < own_limit) entries[slot = atomicAdd(&count, 1)] = entry;
     if (__syncthreads_or(slot >= batch)) keep_first(k);
   }
+  // With an entry for each thread at most, its place is the number of entries before it.
+  __device__ __forceinline__ void sort_by_counting(int length) {
+    const bool has_entry = (int)threadIdx.x < length;
+    Entry own = {};
+    int place = 0;
+    if (has_entry) {
+      own = entries[threadIdx.x];
+#pragma unroll 8
+      for (int i = 0; i < length; i++) place += entries[i] < own;
+    }
+    __syncthreads();
+    if (has_entry) entries[place] = own;
+  }
   // A bitonic network, as in SortTile. Entries past the last would never move, so they need not be there.
-  __device__ __forceinline__ void keep_first(int k) {
-    const int length = count;
+  __device__ __forceinline__ void sort_by_network(int length) {
 #pragma unroll 1
     for (int run = 1; run < length; run *= 2) {
 #pragma unroll 1
@@ -46,11 +59,22 @@ template <class Entry, int Threads, int Held, int Stretches> struct Shortlist {
         for (int pair = threadIdx.x;; pair += Threads) {
           const int low = 2 * pair - (pair & (distance - 1)), high = low ^ (distance == run ? 2 * run - 1 : distance);
           if (low >= length) break;
-          if (high < length) put_in_order(entries[low], entries[high]);
+          if (high >= length) continue;
+          Entry first = entries[low], second = entries[high];
+          put_in_order(first, second);
+          entries[low] = first;
+          entries[high] = second;
         }
         __syncthreads();
       }
     }
+  }
+  __device__ __forceinline__ void keep_first(int k) {
+    const int length = count;
+    if (length <= most_counted)
+      sort_by_counting(length);
+    else
+      sort_by_network(length);
     __syncthreads();
     if (!threadIdx.x) {
       limit = entries[k - 1];

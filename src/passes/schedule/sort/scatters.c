@@ -185,7 +185,9 @@ static Expr *after_run(const Scatter *scatter, Expr *extent, Run run, Expr *cond
   Span whole = {NULL, condition, run.start, run.end, 1};
   if (expr_is(scatter->cuts_runs, false)) return combined(updated, old, combined_span(scatter, extent, whole));
   Expr *is_long = expr_and(scatter->cuts_runs, expr_at_most(number(planner, PIECE), length));
-  Expr *of_long = element_at(scatter, totals_of_long_runs(scatter), expr_with_int(OP_FLOOR_DIV, run.start, PIECE));
+  // A short run reads out of range, and so loads nothing.
+  Expr *piece = expr_select(is_long, expr_with_int(OP_FLOOR_DIV, run.start, PIECE), number(planner, -1));
+  Expr *of_long = element_at(scatter, totals_of_long_runs(scatter), piece);
   whole.condition = expr_and(condition, expr_unary(OP_NOT, is_long));
   return combined(updated, old, expr_select(is_long, of_long, combined_span(scatter, extent, whole)));
 }
