@@ -13,6 +13,7 @@ enum {
   MOST_CROSSED_REGISTERS = 160,
   MOST_PLANAR_REGISTERS = 128,
   MOST_COLUMN_REGISTERS = 64,
+  MOST_PART_REGISTERS = 96,
   SHORTEST_WHOLE_COLUMN = 8,
   LONGEST_WHOLE_COLUMN = 64,
   FEWEST_WHOLE_COLUMNS = 1 << 17,
@@ -127,23 +128,32 @@ static bool has_other_shift(const Draft *draft) {
   return false;
 }
 
-// Whether narrower vectors would do better, mostly because their registers leave more warps to hide latency.
-static bool is_too_wide(const Draft *draft) {
-  const Digit *fastest = fastest_digit(draft->leading);
-  if (!fastest) return false;
-  if (!draft->blocking && fastest->shift)
-    return is_known(draft->planner, expr_with_int(OP_LE, fastest->extent, SHORT_RAGGED));
-  if (!draft->blocking)
-    return spans_long_records(draft, fastest) || (draft->crossed && loaded_registers(draft) > MOST_CROSSED_REGISTERS);
-  if (has_other_shift(draft)) return true;
-  if (fastest->bit & draft->blocking) return draft->leading->is_store && loaded_registers(draft) > MOST_ROW_REGISTERS;
+// The reductions of which a thread has one for each of its columns.
+static int column_reductions(const Draft *draft, const Digit *fastest) {
   Planner *planner = draft->planner;
   ExprList all = store_expressions(planner->arena, &draft->region->stores), per_column = {0};
   EACH(e, all) {
     if ((*e)->op == OP_REDUCE && variables_in(&planner->digit_use, *e) & fastest->bit)
       expr_list_add_once(&per_column, first_field(*e));
   }
-  return per_column.count > 1 && fastest->tile >= HEAVY_COLUMNS;
+  return per_column.count;
+}
+
+// Whether narrower vectors would do better, mostly because their registers leave more warps to hide latency.
+static bool is_too_wide(const Draft *draft) {
+  const Digit *fastest = fastest_digit(draft->leading);
+  if (!fastest) return false;
+  if (!draft->blocking && fastest->shift)
+    return is_known(draft->planner, expr_with_int(OP_LE, fastest->extent, SHORT_RAGGED));
+  // Blocks that keep column sums have registers for only so many sums and loads.
+  if (!draft->blocking && draft->partial &&
+      column_reductions(draft, fastest) * fastest->tile + loaded_registers(draft) > MOST_PART_REGISTERS)
+    return true;
+  if (!draft->blocking)
+    return spans_long_records(draft, fastest) || (draft->crossed && loaded_registers(draft) > MOST_CROSSED_REGISTERS);
+  if (has_other_shift(draft)) return true;
+  if (fastest->bit & draft->blocking) return draft->leading->is_store && loaded_registers(draft) > MOST_ROW_REGISTERS;
+  return column_reductions(draft, fastest) > 1 && fastest->tile >= HEAVY_COLUMNS;
 }
 
 // Written out, all but the outermost elements of a vector are seen to be clear of a window's clamped or wrapped edges.
