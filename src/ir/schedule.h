@@ -145,6 +145,7 @@ typedef struct {
   bool is_strip;       // both layouts of a transposition have the same bands, and only number their threads otherwise
   ExprList staged;     // the offsets of accesses whose rows, back to back, a block moves through shared memory
   bool runs_backwards; // to meet what the launch before left in L2
+  int steps_ahead;     // at which caches are asked for what many threads share, or 0
   bool peels_chunks;   // those of its chunks of steps that need no masks have code of their own
   bool loads_early;    // every load is issued before the first reduction
   bool loads_late;     // a load that only the stores need waits until its tile's turn

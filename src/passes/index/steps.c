@@ -25,7 +25,8 @@ typedef struct {
   VarSet chunk, repeat, tile; // the loops over steps
   VEC(Prefetch) prefetches;
   const Held **states;
-  bool needs_last; // so the steps that fill up the last chunk must change nothing
+  WriteList stores; // of each step
+  bool needs_last;  // so the steps that fill up the last chunk must change nothing
 } Steps;
 
 static bool holds_data(Expr *e) {
@@ -43,8 +44,8 @@ static bool has_known_address(const Run *run) {
   return !holds_data(run->base);
 }
 
-// Loads the run as it is where the chunk starts at `first`. With `at_start`, only for the chunk's first step.
-static const Held *load_at(Steps *s, const Run *run, Expr *first, bool at_start, const char *suffix) {
+// The run as it is where the chunk starts at `first`. With `at_start`, only for the chunk's first step.
+static const Run *moved_run(const Steps *s, const Run *run, Expr *first, bool at_start) {
   Lowering *lowering = s->lowering;
   Map moved = {.arena = lowering->arena};
   map_put(&moved, s->place->first, first);
@@ -62,10 +63,7 @@ static const Held *load_at(Steps *s, const Run *run, Expr *first, bool at_start,
   EACH(condition, run->wanted) {
     if (!holds_data(*condition)) PUSH(lowering->arena, &copy->wanted, expr_substitute(*condition, &moved));
   }
-  emit_load(lowering, copy);
-  const Held *held = find_held(lowering, copy);
-  held->array->node.name = arena_printf(lowering->arena, "%s_%s", run->buffer->node.name, suffix);
-  return held;
+  return copy;
 }
 
 static void load_first_steps(Steps *s) {
@@ -79,18 +77,47 @@ static void load_first_steps(Steps *s) {
     Prefetch prefetch = {.run = run};
     EACH(buffer, lowering->region->streams)
     prefetch.is_stream |= *buffer == run->buffer || (run->buffer->param && (*buffer)->param == run->buffer->param);
-    prefetch.current = load_at(s, run, constant(lowering, 0), !prefetch.is_stream, "in");
+    const Run *first = moved_run(s, run, constant(lowering, 0), !prefetch.is_stream);
+    prefetch.current = declare_loaded(lowering, first, "in");
+    emit_load_into(lowering, first, prefetch.current);
     map_put(&lowering->scope->held, run, (void *)prefetch.current);
     PUSH(lowering->arena, &s->prefetches, prefetch);
+  }
+}
+
+static void declare_next_loads(Steps *s, bool streams) {
+  EACH(prefetch, s->prefetches) {
+    if (prefetch->is_stream != streams) continue;
+    mark_changing(s->lowering, prefetch->current->array);
+    prefetch->next = declare_loaded(s->lowering, prefetch->run, "next");
   }
 }
 
 static void load_ahead(Steps *s, bool streams) {
   Expr *first = expr_with_int(OP_ADD, s->place->first, streams ? s->place->band.repeat : 1);
   EACH(prefetch, s->prefetches) {
-    if (prefetch->is_stream != streams) continue;
-    mark_changing(s->lowering, prefetch->current->array);
-    prefetch->next = load_at(s, prefetch->run, first, false, "next");
+    if (prefetch->is_stream == streams)
+      emit_load_into(s->lowering, moved_run(s, prefetch->run, first, false), prefetch->next);
+  }
+}
+
+static void load_next_chunk(Steps *s) { load_ahead(s, true); }
+
+// What is loaded only a step ahead has to be in a cache by then. Each thread asks for one step of a later chunk.
+static void warm_caches(Steps *s) {
+  Lowering *lowering = s->lowering;
+  int length = s->place->band.repeat, ahead = lowering->region->steps_ahead;
+  Expr *own = expr_with_int(OP_MOD, lowering->builder->thread, length);
+  Expr *step = simplified(lowering, expr_add(s->place->first, expr_with_int(OP_ADD, own, ahead)));
+  EACH(prefetch, s->prefetches) {
+    if (prefetch->is_stream || !ahead) continue;
+    const Run *run = moved_run(s, prefetch->run, step, true);
+    Scope *before = enter_loops(lowering, run->outer);
+    enter_if(lowering, for_some_use(lowering, run));
+    emit_call(lowering, ahead % 16 ? CALL_PREFETCH : CALL_PREFETCH_NEAR, NULL,
+              pointer_to(lowering->builder, run->buffer, false),
+              simplified(lowering, expr_with_int(OP_ADD, run->base, run->start)), NULL);
+    lowering->scope = before;
   }
 }
 
@@ -180,33 +207,50 @@ static void take_tile_of_steps(Steps *s, const WriteList *given) {
   emit_tasks(lowering, &tasks);
 }
 
-static void take_chunk(Steps *s, const WriteList *stores) {
+static void take_chunk(Steps *s) {
   Lowering *lowering = s->lowering;
   Map kept = map_copy(&lowering->kept);
-  load_ahead(s, true);
   Scope *chunk = enter_loops(lowering, s->repeat);
+  declare_next_loads(s, false);
   load_ahead(s, false);
-  take_tile_of_steps(s, stores);
+  take_tile_of_steps(s, &s->stores);
   take_loads(s, false);
   lowering->scope = chunk;
-  take_loads(s, true);
   lowering->kept = kept;
 }
 
-// Where this chunk and the next are whole, no step needs a mask. Leaves the scope at the other case.
-static void take_whole_chunk(Steps *s, const WriteList *stores) {
+// Emits it twice: without masks, where so many steps are left, and with them.
+static void peel(Steps *s, int steps, void (*emit_part)(Steps *s)) {
   Lowering *lowering = s->lowering;
-  const Band *band = &s->place->band;
-  Expr *is_whole =
-      simplified(lowering, expr_at_most(expr_with_int(OP_ADD, s->place->first, 2L * band->repeat), band->tiles));
-  if (expr_is_const(is_whole)) return;
-  Facts *facts = lowering->facts;
-  Scope *before = enter_if(lowering, is_whole);
-  facts_assume(lowering->facts = facts_copy(facts), is_whole);
-  take_chunk(s, stores);
-  lowering->facts = facts;
+  Expr *are_left =
+      simplified(lowering, expr_at_most(expr_with_int(OP_ADD, s->place->first, steps), s->place->band.tiles));
+  Scope *before = lowering->scope;
+  if (!expr_is_const(are_left)) {
+    Facts *facts = lowering->facts;
+    enter_if(lowering, are_left);
+    facts_assume(lowering->facts = facts_copy(facts), are_left);
+    emit_part(s);
+    lowering->facts = facts;
+    lowering->scope = before;
+    enter_else(lowering);
+  }
+  emit_part(s);
   lowering->scope = before;
-  enter_else(lowering);
+}
+
+static void emit_chunk(Steps *s) {
+  int length = s->place->band.repeat;
+  bool has_streams = false;
+  EACH(prefetch, s->prefetches) has_streams |= prefetch->is_stream;
+  warm_caches(s);
+  declare_next_loads(s, true);
+  // The branch also keeps the loads up here. Without it, the assembler saves registers by moving them to the end.
+  if (has_streams) peel(s, 2 * length, load_next_chunk);
+  if (s->lowering->region->peels_chunks && !expr_is(s->place->is_inside, true))
+    peel(s, length + 1, take_chunk);
+  else
+    take_chunk(s);
+  take_loads(s, true);
 }
 
 void emit_steps(Lowering *lowering, const Writes *writes) {
@@ -221,9 +265,9 @@ void emit_steps(Lowering *lowering, const Writes *writes) {
   s.repeat = loops & ~s.chunk & ~s.tile;
   ExprList all = expr_parts_of(&lowering->roots), in_steps = {0};
   EACH(e, all) s.needs_last |= is_after_steps(*e);
-  WriteList stores = {0}, afterwards = {0};
-  EACH(write, writes->main) PUSH(lowering->arena, write->loops & s.chunk ? &stores : &afterwards, *write);
-  EACH(store, stores) PUSH(lowering->arena, &in_steps, store->value);
+  WriteList afterwards = {0};
+  EACH(write, writes->main) PUSH(lowering->arena, write->loops & s.chunk ? &s.stores : &afterwards, *write);
+  EACH(store, s.stores) PUSH(lowering->arena, &in_steps, store->value);
   EACH(carry, writes->carries) PUSH(lowering->arena, &in_steps, carry->next);
 
   load_first_steps(&s);
@@ -231,8 +275,7 @@ void emit_steps(Lowering *lowering, const Writes *writes) {
   emit_reductions(lowering, &in_steps);
   emit_loads(lowering, &in_steps, false);
   Scope *outside = enter_loops(lowering, s.chunk);
-  if (region->peels_chunks && !expr_is(s.place->is_inside, true)) take_whole_chunk(&s, &stores);
-  take_chunk(&s, &stores);
+  emit_chunk(&s);
   lowering->scope = outside;
 
   for (int i = 0; i < writes->carries.count; i++) mark_changing(lowering, s.states[i]->array);

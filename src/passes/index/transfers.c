@@ -63,7 +63,7 @@ static Expr *unwrapped(Lowering *lowering, Expr *offset, Expr *mask) {
   return expr_substitute(offset, &replacements);
 }
 
-static Expr *for_some_use(Lowering *lowering, const Run *run) {
+Expr *for_some_use(Lowering *lowering, const Run *run) {
   Expr *any = expr_bool(lowering->pool, false);
   EACH(use, run->uses) any = expr_or(any, for_some(lowering, use->condition, use->loops));
   return simplified(lowering, any);
@@ -117,13 +117,16 @@ static void load_stretch(const Transfer *transfer, int place, int width) {
   lowering->scope = before;
 }
 
-void emit_load(Lowering *lowering, const Run *run) {
-  Transfer transfer = plan_transfer(lowering, run);
-  Array array = {.node.name = arena_printf(lowering->arena, "%s_in", run->buffer->node.name),
+const Held *declare_loaded(Lowering *lowering, const Run *run, const char *suffix) {
+  Array array = {.node.name = arena_printf(lowering->arena, "%s_%s", run->buffer->node.name, suffix),
                  .kind = ARRAY_LOADED,
                  .type = run->buffer->storage,
                  .length = run_length(run)};
-  Held *held = declare_array(lowering, array, run->outer);
+  return declare_array(lowering, array, run->outer);
+}
+
+void emit_load_into(Lowering *lowering, const Run *run, const Held *held) {
+  Transfer transfer = plan_transfer(lowering, run);
   transfer.held = held;
   ExprList wanted = without_loads(lowering, &run->wanted); // those are of this row, not of the later one
   Scope *before = enter_loops(lowering, run->outer);
@@ -136,7 +139,12 @@ void emit_load(Lowering *lowering, const Run *run) {
   for (int place = 0; !run->is_unaligned && place < run->stop - run->start; place += run->width)
     load_stretch(&transfer, place, run->width);
   lowering->scope = before;
-  map_put(&lowering->scope->held, run, held);
+}
+
+void emit_load(Lowering *lowering, const Run *run) {
+  const Held *held = declare_loaded(lowering, run, "in");
+  emit_load_into(lowering, run, held);
+  map_put(&lowering->scope->held, run, (void *)held);
 }
 
 void emit_prefetch(Lowering *lowering, const Run *run, Expr *first, Expr *next) {

@@ -96,6 +96,9 @@ void lay_out_steps(Draft *draft) {
   region->peels_chunks =
       planner->mode == MODE_VECTOR && is_bound_by_instructions(planner, &region->digits, &region->stores);
 
+  int ahead = knob(planner->options, "ahead", 32);
+  region->steps_ahead = ahead == 1 ? 0 : ahead == 8 ? 24 : ahead;
+
   Band steps = {.set = draft->steps, .tiles = number(planner, 1)};
   for (int i = region->digits.count - 1; i >= 0; i--) {
     if (!region->digits.items[i]->is_step) continue;
