@@ -333,6 +333,14 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
                  .shares_launch = beside || is_followed,
                  .shared_room = shared_room(beside),
                  .accesses = list_accesses(planner, &region->digits, &region->stores)};
+  ExprList all = store_expressions(planner->arena, &region->stores);
+  EACH(e, all) {
+    if ((*e)->op == OP_REDUCE && reduction_of(*e)->kind == REDUCE_CHAIN)
+      draft.chained |= reduction_of(*e)->over | variables_in(&planner->digit_use, (*e)->args[2]);
+  }
+  // The indices that a chain follows may be the most bytes, but no vector runs along them.
+  if (draft.chained)
+    EACH(access, draft.accesses) access->is_major = access->is_store || access->digits & ~draft.chained;
   draft.leading = leading_access(&draft.accesses);
   draft.blocking =
       reduced_digits(&region->reductions, REDUCE_BLOCKING) | reduced_digits(&region->reductions, REDUCE_SCAN);
@@ -341,11 +349,6 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
   draft.partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
   own_short_reductions(&draft);
   lead_across_long_rows(&draft);
-  ExprList all = store_expressions(planner->arena, &region->stores);
-  EACH(e, all) {
-    if ((*e)->op == OP_REDUCE && reduction_of(*e)->kind == REDUCE_CHAIN)
-      draft.chained |= reduction_of(*e)->over | variables_in(&planner->digit_use, (*e)->args[2]);
-  }
   draft.results = result_digits(&draft, &all);
   draft.is_lesser = planner->has_major_region && is_lesser_work(planner, &region->digits);
   if (!region->reductions.count && planner->mode == MODE_VECTOR && draft.leading && !draft.is_lesser && !draft.steps &&
