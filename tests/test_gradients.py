@@ -74,10 +74,30 @@ def test_a_forward_value_that_is_not_needed_is_gone(compiled):
     assert "sin" not in source.read_text().split("__global__")[1].split("\n}")[0]
 
 
-def test_attention_reduces_over_the_keys_only_in_products_and_the_softmax(run_fusec):
-    graph = run_fusec(ROOT / "examples/gradients/causal_attention_grad.fus", "--dump-after", "predicates").stdout
-    over_keys = [line for line in graph.splitlines() if "over [T]" in line]
-    assert len(over_keys) == 5, over_keys  # the softmax, y, dq, dk and dv
+@pytest.mark.parametrize(
+    "attended",
+    [
+        "softmax(where(age >= 0, 30 * tanh(s / 30), -inf), -1) @ v",
+        "scaled_dot_product_attention(q, k, v, is_causal=True)",
+        "dropout(softmax(s, -1), 0.1, 5) @ v",
+        "softmax(pad(s, (0, 1)), -1)[..., :-1] @ v",
+        "(e / e.sum(-1, keepdim=True)) @ v",
+        "e @ v / e.sum(-1, keepdim=True)",
+        "exp(s - logsumexp(s, -1, keepdim=True)) @ v",
+    ],
+)
+def test_attention_stores_no_scores(run_fusec, tmp_path, attended):
+    (tmp_path / "model.fus").write_text(f"""
+        fusion f(q: bf16[H, T, 64], k: bf16[H, T, 64], v: bf16[H, T, 64], dy: bf16[H, T, 64])
+            -> (y: bf16, dq: bf16, dk: bf16, dv: bf16) {{
+          s, age = q @ k.mT / 8, arange(T)[:, None] - arange(T)
+          e = exp(s - s.amax(-1, keepdim=True))
+          y = {attended}
+          dq, dk, dv = grad(y, (q, k, v), dy)
+        }}""")
+    done = run_fusec(tmp_path / "model.fus", "-o", tmp_path / "kernel.cu", *bind(H=16, T=4096))
+    assert done.returncode == 0, done.stderr
+    assert int(first_variant(tmp_path / "kernel.cu")["workspace_bytes"]) < 16 * 4096 * 64 * 12
 
 
 @pytest.mark.parametrize(

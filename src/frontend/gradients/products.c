@@ -7,6 +7,7 @@
 // The last sum stands for that of p * dp. With it, nothing but the products runs along a row of s.
 #include "frontend/gradients/rules.h"
 #include "frontend/ops/matrices.h"
+#include "ir/evaluate.h"
 
 // One operand of a product, and the axes that tell it from the other.
 typedef struct {
@@ -105,7 +106,10 @@ bool differentiate_product(Sweep *sweep, Tensor *product, Term gradient) {
   if (left->op != OP_READ || right->op != OP_READ) return false;
 
   Expr *rounded = rounded_gradient(c, product, gradient, gradient_storage(product));
-  const Origin *origin = arena_copy(c->arena, &(Origin){product, rounded}, sizeof(Origin));
+  Expr *depth = evaluate(product->extents[product->rank], &c->binds),
+       *width = evaluate(product->extents[column], &c->binds);
+  bool is_shallow = depth && width && depth->integer < width->integer;
+  const Origin *origin = is_shallow ? NULL : arena_copy(c->arena, &(Origin){product, rounded, false}, sizeof(Origin));
   differentiate_operand(sweep, product, (Side){right, left, column, row}, rounded, NULL);
   differentiate_operand(sweep, product, (Side){left, right, row, column}, rounded, origin);
   return true;
@@ -158,6 +162,47 @@ static Expr *sum_along(Context *c, const Tensor *tensor, unsigned axes, Expr *e)
   return expr_read(c->pool, make_reduction(c, COMBINE_SUM, make_map(c, &shape, e), axes, e->type), 0, kept.at);
 }
 
+static Expr *row_product(Context *c, const Origin *origin) {
+  Tensor *product = origin->product;
+  return sum_along(c, product, 1U << (product->rank - 1), times(origin->gradient, own_element(c, product, 0)));
+}
+
+static bool holds_exponential(const Expr *e, int depth) {
+  if (e->op == OP_READ) return depth && e->tensor->kind == TENSOR_MAP && holds_exponential(e->tensor->body, depth - 1);
+  for (int i = 0; i < e->count && e->op != OP_EXP; i++)
+    if (type_is_float(e->args[i]->type) && holds_exponential(e->args[i], depth)) return true;
+  return e->op == OP_EXP;
+}
+
+// With delta for the sum of `gradient * tensor` along a row, and b the same all along it: in `a / b` the gradient of b
+// is -delta / b, and in `exp(a - b)` it is -delta.
+bool differentiate_by_rows(Sweep *sweep, Tensor *tensor, Term gradient) {
+  Context *c = sweep->c;
+  if (!gradient.origin || tensor->kind != TENSOR_MAP) return false;
+  int last = tensor->rank - 1;
+  Domain domain = domain_of(tensor), rows = domain;
+  rows.extents[last] = expr_index(c->pool, 1);
+  const Origin *origin = gradient.origin;
+  Expr *body = tensor->body;
+  if (body->op == OP_EXP && body->args[0]->op == OP_READ && has_same_rows(tensor, body->args[0]) &&
+      body->args[0]->args[last] == expr_axis(c->pool, last)) {
+    Term term = with_value(gradient, as_read(c, &domain, times(gradient.value, own_element(c, tensor, 0))));
+    term.origin = arena_copy(c->arena, &(Origin){origin->product, origin->gradient, true}, sizeof *origin);
+    if (origin->is_weighted) term.origin = NULL;
+    add_term(sweep, body->args[0]->tensor, body->args[0]->field, term);
+    return true;
+  }
+  if (body->op != (origin->is_weighted ? OP_SUB : OP_DIV) || has_dimension(axes_in(body->args[1]), last)) return false;
+  // A row that is merely normalised is no attention, and may well be the shorter one.
+  if (body->op == OP_DIV && !holds_exponential(body->args[0], 3)) return false;
+  Expr *a = body->args[0], *b = body->args[1], *total = fold_unary(OP_NEG, row_product(c, origin));
+  if (body->op == OP_DIV) gradient.value = fold_binary(OP_DIV, gradient.value, b);
+  if (body->op == OP_SUB) gradient.origin = NULL;
+  pass_through(sweep, &domain, a, a, gradient);
+  pass_through(sweep, &rows, b, b, unmasked(body->op == OP_DIV ? fold_binary(OP_DIV, total, b) : total));
+  return true;
+}
+
 bool differentiate_softmax(Sweep *sweep, Tensor *tensor, Term gradient) {
   Context *c = sweep->c;
   unsigned axes = 0;
@@ -166,8 +211,8 @@ bool differentiate_softmax(Sweep *sweep, Tensor *tensor, Term gradient) {
   Domain domain = domain_of(tensor);
   Expr *g = as_read(c, &domain, dense(gradient));
   const Origin *origin = gradient.origin;
-  if (origin && axes == 1U << (tensor->rank - 1))
-    delta = sum_along(c, origin->product, axes, times(origin->gradient, own_element(c, origin->product, 0)));
+  if (origin && !origin->is_weighted && axes == 1U << (tensor->rank - 1))
+    delta = row_product(c, origin);
   else
     delta = sum_along(c, tensor, axes, times(g, weight));
   // A row that gets no gradient gives none, even if its weights are NaN because all its scores are masked.

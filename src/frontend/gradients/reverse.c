@@ -148,7 +148,7 @@ static void visit(Sweep *sweep, Tensor *tensor) {
   if (tensor->kind == TENSOR_FINAL || !map_get(&sweep->terms, tensor)) return;
   Term fields[MAX_FIELDS];
   for (int field = 0; field < MAX_FIELDS; field++) fields[field] = summed_field(sweep, tensor, field);
-  if (!tensor_depends(sweep, tensor)) return;
+  if (!tensor_depends(sweep, tensor) || is_idle_shift(sweep, tensor)) return;
   Note note = note_of(c, tensor);
   if (note.surrogate) {
     if (note.route == BY_ROUNDING)
@@ -181,7 +181,8 @@ static void find_dependents(Sweep *sweep, int first) {
 
 void sweep_back(Sweep *sweep, int first, SeedList outputs) {
   Context *c = sweep->c;
-  sweep->active.arena = c->arena;
+  sweep->active.arena = sweep->outputs.arena = c->arena;
+  EACH(output, outputs) map_put(&sweep->outputs, output->tensor, output);
   sweep->last_forward_id = pool_next_id(c->pool);
   find_dependents(sweep, first);
   EACH(output, outputs) add_term(sweep, output->tensor, 0, unmasked(output->gradient));

@@ -14,10 +14,11 @@ typedef struct {
   const Tensor *tensor; // the one that is being visited
   int last_forward_id;  // later tensors are gradients
   int stage;            // the number of products and loops that have been passed
-  Map dependent;        // the tensors that depend on one of the inputs
-  Map open_states;      // of a loop around the call, whose earlier steps may depend on an input
-  Map active;           // whether an expression reads one of those, once that is known
-  Map terms;            // Tensor -> a TermList for each of its fields
+  Map outputs;
+  Map dependent;   // the tensors that depend on one of the inputs
+  Map open_states; // of a loop around the call, whose earlier steps may depend on an input
+  Map active;      // whether an expression reads one of those, once that is known
+  Map terms;       // Tensor -> a TermList for each of its fields
 } Sweep;
 
 // reverse.c
@@ -55,8 +56,13 @@ Expr *rounded_gradient(Context *c, const Tensor *tensor, Term gradient, Type sto
 // Each is false if the tensor does not have that form.
 bool differentiate_product(Sweep *sweep, Tensor *product, Term gradient);
 bool differentiate_softmax(Sweep *sweep, Tensor *tensor, Term gradient);
+// A row's total or shift, in a softmax that is written out, gets its gradient from the product behind `gradient`.
+bool differentiate_by_rows(Sweep *sweep, Tensor *tensor, Term gradient);
 // Whether a term's origin still holds for the tensor that `read` names, where `tensor` is a multiple of that read.
 bool keeps_rows(const Tensor *tensor, Expr *read);
+
+// shifts.c: whether the tensor is a maximum that cancels in every output. All later tensors have been visited.
+bool is_idle_shift(Sweep *sweep, Tensor *tensor);
 
 // loops.c
 // Does nothing unless this is the loop's first final value.

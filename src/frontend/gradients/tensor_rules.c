@@ -231,7 +231,10 @@ static void differentiate_update(Sweep *sweep, Tensor *tensor, Term g, Expr *is_
 }
 
 static void differentiate_map(Sweep *sweep, Tensor *tensor, Term g) {
-  if (differentiate_softmax(sweep, tensor, g) || differentiate_spread(sweep, tensor, g)) return;
+  if (differentiate_softmax(sweep, tensor, g) || differentiate_by_rows(sweep, tensor, g) ||
+      differentiate_spread(sweep, tensor, g))
+    return;
+  if (g.origin && g.origin->is_weighted) g.origin = NULL;
   Domain domain = domain_of(tensor);
   pass_through(sweep, &domain, tensor->body, own_element(sweep->c, tensor, 0), g);
 }

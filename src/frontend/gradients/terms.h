@@ -16,7 +16,8 @@ typedef struct {
 // tensor's own elements as weights equals that of `dy * y`, which is far shorter where `a` holds attention weights.
 typedef struct {
   Tensor *product;
-  Expr *gradient; // over the product's axes
+  Expr *gradient;   // over the product's axes
+  bool is_weighted; // the term has those weights in it already, as it does behind an `exp`
 } Origin;
 
 typedef struct {
