@@ -174,6 +174,14 @@ def test_neighbours_share_the_launches(compiled, params, body, launches):
     assert len(launches_of(compiled(f"fusion f({params}) -> (y: f32) {{ {body} }}"))) == launches
 
 
+def test_a_chain_of_scatters_does_each_once(compiled):
+    def code(steps):
+        body = f"y = x; for step in range({steps}) {{ y = index_add(y, 0, (ids + step) % 90, y[:9] * 2) }}"
+        return compiled(f"fusion f(x: f32[90], ids: i32[9]) -> (y: f32) {{ {body} }}").stat().st_size
+
+    assert code(16) < 2 * code(8)
+
+
 def test_a_long_row_is_read_once_for_its_top_and_its_total(compiled):
     body = "y = topk(x, 50).values - logsumexp(x, -1, keepdim=True)"
     source = compiled(f"fusion f(x: f32[M, 128256]) -> (y: f32) {{ {body} }}")

@@ -198,7 +198,11 @@ static Sink *write_tensor(Planner *planner, Buffer *buffer, Tensor *tensor, int 
   Expr *element = update->collision && !starts_there ? element_after_scatter(planner, tensor) : NULL;
   if (element) return write_all(planner, buffer, element, reason);
   bool is_first_piece = update->is_piece && !update->base->update;
-  Sink *before = is_first_piece ? NULL : write_tensor(planner, buffer, update->base, 0, reason);
+  // A scatter reads its base, which is then in memory. Making that again would be quadratic in a chain of them.
+  bool copies_base = update->collision && !starts_there;
+  Sink *before = is_first_piece ? NULL
+                 : copies_base  ? write_all(planner, buffer, read_in_order(planner, update->base, 0), reason)
+                                : write_tensor(planner, buffer, update->base, 0, reason);
   if (is_empty(planner, update->rank, update->domain)) return before;
   Sink sink = {.rank = update->rank, .buffer = buffer, .value = update->value, .reason = reason};
   sink.condition = update->in_range;

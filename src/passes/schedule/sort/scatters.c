@@ -265,7 +265,7 @@ static bool pays_to_write_whole(Planner *planner, const Tensor *updated, const R
 
 Expr *element_after_scatter(Planner *planner, const Tensor *updated) {
   const Update *update = updated->update;
-  if (update->base->update || needs_no_sort(planner, update)) return NULL;
+  if (needs_no_sort(planner, update)) return NULL;
   Scatter scatter = scatter_of(planner, updated, true);
   Expr *indices[MAX_RANK];
   if (!invert_targets(planner, updated, scatter.runs.along, indices) ||
