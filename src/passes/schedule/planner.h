@@ -73,6 +73,7 @@ bool next_answers(Answers *answers);
 // Adds `condition` to the guard with no alternative in this mode, unless it cannot hold.
 bool assume(Planner *planner, Expr *condition);
 bool is_known(Planner *planner, Expr *condition);
+static inline Expr *is_multiple(Expr *e, int of) { return expr_with_int(OP_EQ, expr_with_int(OP_MOD, e, of), 0); }
 Expr *on_sizes(Planner *planner, Expr *e);
 Expr *number(const Planner *planner, int64_t value);
 // A guess at a host value's magnitude, to compare amounts of work.

@@ -51,6 +51,18 @@ static Reduction *outermost_reduction(Space *space, VarSet blocking) {
   return widest;
 }
 
+// Whether the runs of a row waste sectors, or allow only narrow vectors.
+static bool is_short_strip(Planner *planner, const Candidate *candidate, int bytes) {
+  Expr *extent = candidate->fastest->extent;
+  if (expr_is_const(extent)) return extent->integer * bytes < SHORT_RUN || extent->integer % 8;
+  if (extent->op == OP_FLOOR_DIV) return true;
+  if (planner->mode != MODE_VECTOR || planner->options->batch_invariant) return false;
+  // An even length that is no multiple of 8 gets a variant, which has vectors of two.
+  Expr *is_narrow = expr_and(is_multiple(extent, 2), expr_unary(OP_NOT, is_multiple(extent, 8)));
+  Expr *is_long = expr_less(number(planner, 2 * SHORT_COLUMN), candidate->width);
+  return ask_if_unusual(planner, expr_and(expr_and(is_narrow, is_long), expr_with_int(OP_LT, extent, SHORT_RUN / 2)));
+}
+
 static void find_direction(Space *space, Candidate *candidate) {
   Accesses accesses = list_accesses(space->planner, &space->digits, &space->stores);
   VarSet over = candidate->reduction->over;
@@ -65,12 +77,9 @@ static void find_direction(Space *space, Candidate *candidate) {
   candidate->is_along_columns = !(fastest->bit & reduced_digits(&space->reductions, REDUCE_BLOCKING));
   bool is_interleaved = first + 1 < read->run && !(read->order.items[first + 1]->bit & over) && over != fastest->bit &&
                         over & fastest->bit;
-  bool is_short =
-      expr_is_const(fastest->extent)
-          ? fastest->extent->integer * type_bytes(read->buffer->storage) < SHORT_RUN || fastest->extent->integer % 8
-          : fastest->extent->op == OP_FLOOR_DIV;
   Combiner combiner = candidate->reduction->combiner;
-  if (!candidate->is_along_columns && is_interleaved && is_short && !finds_position(combiner)) {
+  if (!candidate->is_along_columns && is_interleaved && !finds_position(combiner) &&
+      is_short_strip(space->planner, candidate, type_bytes(read->buffer->storage))) {
     candidate->is_along_columns = true;
     candidate->spare = fastest;
   }

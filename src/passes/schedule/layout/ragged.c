@@ -3,6 +3,8 @@
 
 enum {
   LONGEST_STAGED = 512,   // elements per row
+  LONGEST_IN_WARP = 1016, // with the overhang
+  SHIFT_PERIOD = 4,       // elements in the narrower of the vectors that ragged rows take
   LONGEST_RECORD = 4,     // elements
   MOST_STAGED_BYTES = 10, // per element, over all staged tensors
 };
@@ -56,6 +58,22 @@ static bool stage_rows(Draft *draft) {
   return true;
 }
 
+// An operand that repeats every so many rows, as a bias does for each image, has vectors only if its rows start as far
+// from an aligned address as the leading ones do. For rows that fit in a warp, that is worth a variant.
+static void ask_for_like_shifts(Draft *draft, const Digit *digit) {
+  Planner *planner = draft->planner;
+  const Access *leading = draft->leading;
+  EACH(access, draft->accesses) {
+    int shared = 0;
+    while (shared < access->run && shared < leading->run && access->order.items[shared] == leading->order.items[shared])
+      shared++;
+    if (shared < 2 || shared != access->order.count || shared == leading->order.count) continue;
+    Expr *are_alike = is_multiple(access->order.items[shared - 1]->extent, SHIFT_PERIOD);
+    if (!is_known(planner, are_alike))
+      ask_if_unusual(planner, expr_and(are_alike, expr_with_int(OP_LE, digit->extent, LONGEST_IN_WARP)));
+  }
+}
+
 // Starts each row at the aligned address below it, and masks what lies outside.
 static bool shift_rows(Draft *draft) {
   Planner *planner = draft->planner;
@@ -73,6 +91,7 @@ static bool shift_rows(Draft *draft) {
   if (!pays || width == 1 || !expr_is(stride_along(leading, digit), 1) || start->depth > 4 || holds_a_load(start))
     return false;
   if (!assume_if_major(draft, expr_at_most(number(planner, SHORTEST_RAGGED), digit->extent))) return false;
+  if (is_reduced && width > SHIFT_PERIOD) ask_for_like_shifts(draft, digit);
   digit->tile = width;
   digit->shift = on_sizes(planner, expr_with_int(OP_MOD, start, width));
   EACH(access, draft->accesses) {

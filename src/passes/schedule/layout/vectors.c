@@ -12,8 +12,6 @@ enum {
   TRANSPOSED_TILE = 8, // elements each way
 };
 
-static Expr *is_multiple(Expr *e, int of) { return expr_with_int(OP_EQ, expr_with_int(OP_MOD, e, of), 0); }
-
 bool assume_if_major(const Draft *draft, Expr *condition) {
   return draft->is_lesser ? is_known(draft->planner, condition) : assume(draft->planner, condition);
 }
@@ -59,6 +57,10 @@ void cover(Draft *draft, const Access *access, int width) {
       digit->tile = continues ? (int)extent : (int)gcd(extent, tile);
     } else if (has_whole_tiles(draft, digit->extent, tile)) {
       digit->tile = tile;
+    } else if (digit->tile == 1 &&
+               is_known(draft->planner, expr_and(is_multiple(digit->extent, 2),
+                                                 expr_with_int(OP_LT, digit->extent, SHORTEST_RAGGED)))) {
+      digit->tile = 2;
     }
     if (!is_whole(digit)) return;
   }
@@ -140,7 +142,9 @@ static bool is_better_ragged(Draft *draft) {
       is_again |= other->buffer == access->buffer;
     loads += !access->is_store && is_again;
   }
-  return estimate(draft->planner, draft->leading->order.items[0]->extent) >= SHORTEST_RAGGED &&
+  Expr *extent = draft->leading->order.items[0]->extent;
+  return estimate(draft->planner, extent) >= SHORTEST_RAGGED &&
+         !is_known(draft->planner, expr_with_int(OP_LT, extent, SHORTEST_RAGGED)) &&
          (draft->blocking || loads <= MOST_RAGGED_PATCHES);
 }
 
