@@ -34,6 +34,7 @@ CALLS = [
     "F.interpolate(x0, (4, 3), mode='bicubic', antialias=True)",
     "F.interpolate(x0, scale_factor=(0.4, 1.6), mode='bilinear', antialias=True, align_corners=True)",
     "F.fold(x0.flatten(1, 2), (4, 6), (3, 3))",
+    "F.fold(x0.reshape(72, 4), (12, 10), (9, 8), stride=(3, 2))",
     "F.lp_pool2d(x0, 2, (2, 3), 2, True)",
     "F.max_pool2d(x0.masked_fill(x0 < 1, float('-inf')), 3, 1, 1, (1, 2), return_indices=True)",
     "F.max_pool2d(x0.masked_fill(x0 > 0, float('nan')), 2, return_indices=True)",
