@@ -187,6 +187,7 @@ inline void run_cluster(Launch &launch, uint3 index, dim3 cluster) {
     const uint3 inner = coordinates((unsigned)rank, cluster);
     block.index = {index.x * cluster.x + inner.x, index.y * cluster.y + inner.y, index.z * cluster.z + inner.z};
     block.live = launch.block_size;
+    memset(block.at_named_barrier, 0, sizeof block.at_named_barrier);
     for (int i = 0; i < launch.variable_count; i++)
       memset(launch.variables[i].copies[rank], poison, launch.variables[i].bytes);
   }

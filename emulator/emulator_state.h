@@ -112,6 +112,7 @@ struct Block {
   int votes, verdict;  // of __syncthreads_count: so far, and at the last barrier
   int barrier_line;    // where its threads wait
   int boxes_with_mail; // in rounds that are not complete
+  int at_named_barrier[16];
   Warp warps[max_threads / warp_size];
 };
 

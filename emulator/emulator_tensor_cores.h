@@ -109,6 +109,21 @@ void wgmma(Sum *sums, int columns, Left left, unsigned long long right, bool is_
   running->current->products.push(product);
 }
 
+// `bar.sync` and `bar.arrive`, for so many threads.
+inline void meet_at_barrier(int number, int threads, bool waits) {
+  Thread &thread = *running->current;
+  int &arrived = thread.block->at_named_barrier[number];
+  if (++arrived == threads) {
+    arrived = 0;
+    wake(*running, thread.block->threads, running->block_size,
+         [&](Thread &other) { return other.state == State::at_mailbox && other.waits_at == &arrived; });
+  } else if (waits) {
+    thread.state = State::at_mailbox;
+    thread.waits_at = &arrived;
+    yield(*running);
+  }
+}
+
 inline void commit_products() { running->current->product_groups++; }
 
 inline void await_products(int pending) {

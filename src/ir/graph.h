@@ -92,6 +92,7 @@ struct Tensor {
   // A sum written as a matrix product: `body` is the product of two reads, rounded to `operand_storage` already.
   bool is_product;
   Type operand_storage;
+  bool has_written_rounding; // the program itself rounds the left operand
   // Of a state or a recurrence. `next` comes later in the graph, and is the only such tensor.
   Expr *counter;
   Tensor *initial, *next;

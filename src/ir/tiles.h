@@ -47,8 +47,9 @@ typedef struct {
   Type storage;
   Fill fill;
   RingKind ring;
-  int pitch;     // bytes from line to line; 0 for swizzled panels
-  int at, bytes; // in its slot
+  bool is_staged; // it holds stored bytes, which threads read
+  int pitch;      // bytes from line to line; 0 for swizzled panels
+  int at, bytes;  // in its slot
   // Of boxes: the load's offset is `origin + line_stride * line + run`.
   Expr *origin, *line_stride, *line_count;
   bool is_multicast; // the blocks of a cluster need the same, and each copies a part for all

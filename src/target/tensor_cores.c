@@ -13,11 +13,11 @@ typedef struct {
   double bytes_from_memory; // for the whole GPU
 } Rates;
 
-static const Rates HOPPER = {1755, 4096, 0.55, 0.84, 1726}, AMPERE = {1410, 2048, 0.92, 0.90, 1250};
+static const Rates HOPPER = {1755, 4096, 0.42, 0.82, 1726}, AMPERE = {1410, 2048, 0.92, 0.90, 1250};
 
-static const double WARPGROUP_SHARE = 0.84, // of the peak, under the power limit
-    SHARED_BYTES = 128, LANES = 128,        // that an SM moves and issues in a clock
-    LONE_L2_BYTES = 40, L2_BYTES = 34,      // for an SM, when few read and when all do
+static const double WARPGROUP_SHARE = 0.87,                       // of the peak, under the power limit
+    LONE_WARPGROUP_SHARE = 0.85, SHARED_BYTES = 128, LANES = 128, // that an SM moves and issues in a clock
+    LONE_L2_BYTES = 42, L2_BYTES = 37,                            // for an SM, when few read and when all do
     STEP = 40, CHAINED_STEP = 250, ITEM = 500, LAUNCH = 4500, STORED_BYTES = 48, FILLER_CLOCKS = 4,
                     CHUNK_INSTRUCTIONS = 8,
                     COMPUTED_INSTRUCTIONS = 12; // for 16 bytes that are copied, and an element that is not
@@ -82,6 +82,7 @@ static double step_clocks(const Rates *rates, const Workload *work, const TileSh
          loaded = left_bytes(work, shape) + right_bytes(work, shape);
   double tensor =
       area * work->element_bytes / (rates->flops * (shape->uses_warpgroups ? WARPGROUP_SHARE : rates->warp_share));
+  if (shape->uses_warpgroups && shape->row_warps == 4) tensor /= LONE_WARPGROUP_SHARE;
   double sharers = shape->uses_warpgroups ? 64 : 16 * shape->row_blocks; // rows that read the right operand once
   double lefts = work->scores ? work->score_depth : is_decoded(work) ? 2 : shape->column_warps * work->rows.operands;
   double shared =

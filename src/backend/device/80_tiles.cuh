@@ -23,7 +23,7 @@ __device__ __forceinline__ void copy_chunk(int at, const void *source, bool want
 #ifdef FUSEC_EMULATOR
   fusec_emulator::copy_chunk(tile_memory(at), source, wanted);
 #else
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(at)), "l"(source),
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(at)), "l"(source),
                "r"(wanted ? 16 : 0));
 #endif
 }
@@ -59,6 +59,13 @@ template <class T> __device__ __forceinline__ Computed<T> staged_of_pair(int at,
   Vector<T, 2> pair = {};
   load<2>(pair, 0, (const T *)tile_memory(at));
   return pair[which];
+}
+
+// Byte `byte` of word `word` of a chunk. The compiler merges the calls for one chunk into one access.
+__device__ __forceinline__ int staged_byte(int chunk, int word, int byte) {
+  Vector<unsigned char, 16> bytes = {};
+  load<16>(bytes, 0, (const unsigned char *)tile_memory(chunk));
+  return __byte_perm(bytes.words[word], 0, 0x4440 + byte);
 }
 
 // The end of each group of rows lies in `ends`. A last group takes the rows past them all. This is a warp's walk over

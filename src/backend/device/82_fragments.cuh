@@ -105,25 +105,59 @@ __device__ __forceinline__ void multiply_in_warp(Computed<T> (&sums)[Blocks][Cou
   }
 }
 
-// Raises each row's peak to cover these logits, and turns them into their weights, 2 ** (scale * (logit - peak)).
-// What was summed under the old peak must be multiplied by the row's repair.
+// A row's weights are 2 ** (scale * (logit - base)). The base is raised to the row's peak only once that is 8 bits
+// above it, which few steps see. What was summed before must then be multiplied by the row's repair.
+template <int Blocks>
+__device__ __forceinline__ void raise_bases(Max<float> (&bases)[Blocks][2], Max<float> (&peaks)[Blocks][2],
+                                            float (&repairs)[Blocks][2], float scale, float headroom) {
+#pragma unroll
+  for (int row = 0; row < 2 * Blocks; row++) {
+    Max<float> &peak = peaks[row / 2][row % 2];
+    float &base = bases[row / 2][row % 2].value;
+    peak.merge_lanes(1, 4);
+    const float excess = mul(peak.value - base, scale);
+    repairs[row / 2][row % 2] = excess > headroom ? ex2(-excess) : 1.0f;
+    base = excess > headroom ? peak.value : base;
+  }
+}
+
+// Takes a step's logits into each thread's own peaks, and says whether the warp has raised a base.
 template <int Blocks, int Count>
-__device__ __forceinline__ void weigh(float (&logits)[Blocks][Count], Max<float> (&peaks)[Blocks][2],
-                                      float (&repairs)[Blocks][2], float scale) {
+__device__ __forceinline__ void follow_peaks(bool &is_raised, const float (&logits)[Blocks][Count],
+                                             Max<float> (&bases)[Blocks][2], Max<float> (&peaks)[Blocks][2],
+                                             float (&repairs)[Blocks][2], float scale) {
+  constexpr float headroom = 8;
+  bool is_above = false;
+#pragma unroll
+  for (int row = 0; row < 2 * Blocks; row++) {
+    const int m = row / 2, h = row % 2;
+    // Two chains, since each maximum waits for the one before.
+    Max<float> odd = {logits[m][2 * h + 1]};
+#pragma unroll
+    for (int i = 0; i < Count; i += 4) {
+      peaks[m][h].add(logits[m][i + 2 * h]);
+      if (i) odd.add(logits[m][i + 2 * h + 1]);
+    }
+    peaks[m][h].merge(odd);
+    is_above |= mul(peaks[m][h].value - bases[m][h].value, scale) > headroom;
+  }
+  is_raised = __any_sync(~0u, is_above);
+  if (is_raised) raise_bases(bases, peaks, repairs, scale, headroom);
+}
+
+// Turns logits into their weights.
+template <int Blocks, int Count>
+__device__ __forceinline__ void weigh(float (&logits)[Blocks][Count], const Max<float> (&bases)[Blocks][2],
+                                      float scale) {
   float offsets[Blocks][2];
   bool is_huge = false;
 #pragma unroll
   for (int row = 0; row < 2 * Blocks; row++) {
-    const int m = row / 2, h = row % 2;
-    const float old = peaks[m][h].value;
-#pragma unroll
-    for (int i = 0; i < Count / 2; i++) peaks[m][h].add(logits[m][i / 2 * 4 + 2 * h + i % 2]);
-    peaks[m][h].merge_lanes(1, 4);
-    offsets[m][h] = peaks[m][h].value == -infinity() ? 0.0f : peaks[m][h].value;
-    repairs[m][h] = ex2(mul(old - offsets[m][h], scale));
-    is_huge |= fabsf(mul(offsets[m][h], scale)) > 256.0f;
+    const float base = bases[row / 2][row % 2].value;
+    offsets[row / 2][row % 2] = base == -infinity() ? 0.0f : base;
+    is_huge |= fabsf(mul(offsets[row / 2][row % 2], scale)) > 256.0f;
   }
-  // One instruction scales and subtracts, unless the scaled peak would lose too much to rounding.
+  // One instruction scales and subtracts, unless the scaled base would lose too much to rounding.
   if (is_huge) {
 #pragma unroll
     for (int i = 0; i < Blocks * Count; i++) logits[i / Count][i % Count] -= offsets[i / Count][i / 2 % 2];

@@ -81,3 +81,21 @@ template <int Pending> __device__ __forceinline__ void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 #endif
 }
+
+// Warpgroups take turns at the tensor cores, so that one's elementwise work runs under another's products. Left alone,
+// they would do each at the same time. Barrier 1 + g is that of warpgroup g.
+__device__ __forceinline__ void await_turn([[maybe_unused]] int group) {
+#ifdef FUSEC_EMULATOR
+  fusec_emulator::meet_at_barrier(1 + group, 256, /*waits=*/true);
+#else
+  asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory");
+#endif
+}
+
+__device__ __forceinline__ void give_turn([[maybe_unused]] int group) {
+#ifdef FUSEC_EMULATOR
+  fusec_emulator::meet_at_barrier(1 + group, 256, /*waits=*/false);
+#else
+  asm volatile("bar.arrive %0, 256;" ::"r"(1 + group) : "memory");
+#endif
+}

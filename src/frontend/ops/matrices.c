@@ -78,6 +78,7 @@ static Type prepare_operands(Context *c, const Value **left, const Value **right
 
 // Both operands have two dimensions or more, and agree on the inner one.
 static const Value *multiply(Context *c, const Value *left, const Value *right) {
+  bool has_written_rounding = left->storage != NO_STORAGE;
   Type storage, type = prepare_operands(c, &left, &right, &storage);
   Shape left_batch = batch_of(left), right_batch = batch_of(right);
   Shape batch = broadcast_shapes(c, &left_batch, &right_batch), shape = batch;
@@ -93,6 +94,7 @@ static const Value *multiply(Context *c, const Value *left, const Value *right) 
                            matrix_element(c, right, &batch, inner, column, type));
   product->is_product = type_is_float(type);
   product->operand_storage = storage;
+  product->has_written_rounding = has_written_rounding;
   return tensor_value(c, product, NO_STORAGE);
 }
 

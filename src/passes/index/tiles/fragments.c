@@ -1,6 +1,7 @@
 // Takes the program's scalar expressions at the coordinates that a thread holds.
 #include "passes/index/tasks.h"
 #include "passes/index/tiles/writer.h"
+#include <stdlib.h>
 
 Expr *row_of(const TileWriter *w, Element element) {
   Expr *in_fragment = expr_add(scaled(element.h, 8), expr_with_int(OP_FLOOR_DIV, w->lane, 4)), *warp = w->row_warp;
@@ -107,6 +108,13 @@ Expr *place_in_tile(const TileWriter *w, const SharedTile *tile, Expr *line, Exp
 
 static Expr *staged_element(TileWriter *w, const Expr *staged, Expr **args) {
   const SharedTile *tile = w->program->tiles.items[args[0]->integer];
+  Expr *quad = expr_with_int(OP_MOD, w->lane, 4), *rest = simplify_expr(w->builder->facts, expr_sub(args[2], quad));
+  if (getenv("WIDE") && tile->storage == TYPE_U8 && facts_divisor(w->builder->facts, rest) % 4 == 0) {
+    Expr *within = expr_with_int(OP_MOD, rest, 16);
+    Expr *operands[] = {place_in_tile(w, tile, args[1], simplify_expr(w->builder->facts, expr_sub(rest, within))),
+                        expr_with_int(OP_FLOOR_DIV, within, 4), quad};
+    return expr_helper(CALL_STAGED_BYTE, staged->type, tile->storage, 3, operands);
+  }
   Expr *which = simplify_expr(w->builder->facts, expr_with_int(OP_MOD, args[2], 2));
   bool is_pair = staged->field == CALL_STAGED_OF_PAIR && expr_is_const(which) && type_bytes(tile->storage) <= 4;
   Expr *byte = scaled(is_pair ? expr_sub(args[2], which) : args[2], type_bytes(tile->storage));

@@ -43,12 +43,14 @@ static Expr *take_digit(TileWriter *w, const char *name, Expr **rest, Expr *coun
   return digit;
 }
 
-// Gives the member, and leaves the other index in `rest`.
-static Expr *take_member(TileWriter *w, Expr **rest, Expr *members, Expr *others) {
+// Gives the member, and leaves the other index in `rest`. `later` is how many sections follow.
+static Expr *take_member(TileWriter *w, Expr **rest, Expr *members, Expr *others, Expr **later) {
+  *later = literal(w, 0);
   Expr *section = on_host(w->builder, w->program->section), *items = w->program->items;
   if (section == on_host(w->builder, members)) return take_digit(w, "member", rest, members, members, false);
   Expr *span = expr_with_int(OP_MAX, expr_mul(section, others), 1);
   Expr *first = bounded_index(w, "first_member", expr_mul(expr_div(*rest, span), section), members);
+  *later = expr_sub(expr_div(expr_with_int(OP_SUB, members, 1), section), expr_div(*rest, span));
   Expr *within = bounded_index(w, "in_section", expr_mod(*rest, span), items);
   Expr *size = expr_with_int(
       OP_MAX,
@@ -94,12 +96,14 @@ static void place_item(TileWriter *w, Expr *item, Expr *group_tiles) {
   int cluster = w->shape->cluster;
   Expr *rows = tiles_along(w, program->rows, cluster), *columns = tiles_along(w, program->columns, 1),
        *batches = batches_of(w);
-  Expr *parts = program->part.extent, *row, *column, *batch, *part;
+  Expr *parts = program->part.extent, *row, *column, *batch, *part, *later;
   if (program->runs_longest_first) {
-    batch = take_member(w, &item, batches, expr_mul(expr_mul(rows, columns), parts));
+    batch = take_member(w, &item, batches, expr_mul(expr_mul(rows, columns), parts), &later);
     column = take_digit(w, "column_tile", &item, columns, columns, false);
     part = take_digit(w, "part", &item, parts, parts, false);
-    row = program->rows_run_backwards ? expr_sub(expr_with_int(OP_SUB, rows, 1), item) : item;
+    // Sections fall and rise in turn, since a jump in length would upset the rounds. The last one falls.
+    Expr *runs_backwards = expr_with_int(OP_EQ, expr_with_int(OP_MOD, later, 2), !program->rows_run_backwards);
+    row = expr_select(runs_backwards, expr_sub(expr_with_int(OP_SUB, rows, 1), item), item);
   } else {
     Expr *tiles = on_host(w->builder, expr_mul(rows, columns));
     bool is_all = !group_tiles && expr_is(on_host(w->builder, expr_mul(batches, parts)), 1);
@@ -108,7 +112,7 @@ static void place_item(TileWriter *w, Expr *item, Expr *group_tiles) {
       place_group(w, take_digit(w, "group_tile", &item, group_tiles, program->items, expr_is(batches, 1)));
     batch = take_digit(w, "batch", &item, batches, batches, expr_is(parts, 1));
     part = take_digit(w, "part", &item, parts, parts, true);
-    row = program->section ? take_member(w, &tile, rows, columns)
+    row = program->section ? take_member(w, &tile, rows, columns, &later)
                            : take_digit(w, "row_tile", &tile, rows, rows, expr_is(columns, 1));
     column = tile;
   }

@@ -6,6 +6,7 @@
 
 #include "passes/index/tiles/writer.h"
 #include "target/tensor_cores.h"
+#include <stdlib.h>
 
 static const ExprList NO_OPERANDS = {0};
 
@@ -149,11 +150,19 @@ static void fill_rings(TileWriter *w) {
   add_call(w, CALL_AWAIT_CHUNKS, NULL, EXPRS(literal(w, 0)));
 }
 
+// Whether threads copy a tile of this ring that the tensor cores read.
+static bool has_copied_operand(const TileProgram *program, RingKind ring) {
+  EACH(tile, program->tiles) {
+    if ((*tile)->ring == ring && (*tile)->fill == FILL_CHUNKS && !(*tile)->is_staged) return true;
+  }
+  return false;
+}
+
 static void await_rings(TileWriter *w, Rings *rings, RingKind stage) {
   for (RingKind ring = 0; ring < RING_COUNT; ring++) {
     if (!w->program->rings[ring].slots || w->program->rings[ring].first_needed != stage) continue;
     await_slot(w, rings, ring, CALL_AWAIT_FILLED);
-    if (ring != RING_TERMS && ring_has(w->program, ring, FILL_CHUNKS)) add_call(w, CALL_FENCE_TILES, NULL, NO_OPERANDS);
+    if (has_copied_operand(w->program, ring)) add_call(w, CALL_FENCE_TILES, NULL, NO_OPERANDS);
   }
 }
 
@@ -168,10 +177,22 @@ static void finish_products(TileWriter *w) {
   pin_all(w, w->sums, w->program->sums.count);
 }
 
-// The second product of one step runs on into the first of the next.
+static void call_with_turn(TileWriter *w, Call call) {
+  int groups = w->shape->row_warps / 4;
+  Expr *group = expr_with_int(OP_ADD, expr_with_int(OP_FLOOR_DIV, w->row_warp, 4), call == CALL_GIVE_TURN);
+  if (is_chain(w) && groups > 1 && !getenv("NOTURN"))
+    add_call(w, call, NULL, EXPRS(expr_with_int(OP_MOD, group, groups)));
+}
+
+// The second product of one step runs on into the first of the next, in one turn.
 static void drain_chained_step(TileWriter *w, Rings *rings, Expr *is_whole) {
   await_rings(w, rings, RING_SCORES);
   multiply_scores(w);
+  if (!getenv("LATE")) call_with_turn(w, CALL_GIVE_TURN);
+  if (getenv("LATE")) {
+    add_call(w, CALL_AWAIT_PRODUCTS, NULL, EXPRS(literal(w, 1)));
+    call_with_turn(w, CALL_GIVE_TURN);
+  }
   finish_products(w);
   pin_all(w, w->scores, w->program->scores.count);
   release(w, rings->held, RING_SUMS);
@@ -180,6 +201,9 @@ static void drain_chained_step(TileWriter *w, Rings *rings, Expr *is_whole) {
   Array *words = compute_terms(w, at_step(w, is_whole));
   release(w, rings->slots[RING_TERMS], RING_TERMS);
   await_rings(w, rings, RING_SUMS);
+  pin_all(w, &words, 1);
+  pin_all(w, w->sums, 1);
+  call_with_turn(w, CALL_AWAIT_TURN);
   multiply_sums(w, words);
   add_assignment(w, whole(w, rings->held), whole(w, rings->slots[RING_SUMS]));
 }
@@ -201,6 +225,12 @@ static void drain_step(TileWriter *w, Rings *rings) {
 static void drain_rings(TileWriter *w) {
   const TileProgram *program = w->program;
   Rings rings = declare_turns(w);
+  Block *role = w->block;
+  if (is_chain(w)) {
+    open_branch(w, expr_at_most(literal(w, w->shape->row_warps - 4), w->row_warp), NULL);
+    call_with_turn(w, CALL_GIVE_TURN);
+    w->block = role;
+  }
   open_items(w);
   Expr *is_whole = start_item(w);
   await_rings(w, &rings, RING_RESIDENT);
@@ -210,12 +240,14 @@ static void drain_rings(TileWriter *w) {
   if (is_chain(w) || (!program->sums.items[0].computed && !program->folds_each_step))
     rings.held = declare_counter(w, "held_slot", -1);
   pin_all(w, w->sums, program->sums.count);
+  call_with_turn(w, CALL_AWAIT_TURN);
   Block *repeat = open_steps(w);
   if (is_chain(w))
     drain_chained_step(w, &rings, is_whole);
   else
     drain_step(w, &rings);
   w->block = repeat;
+  call_with_turn(w, CALL_GIVE_TURN);
   if (rings.held) {
     finish_products(w);
     release(w, rings.held, RING_SUMS);
@@ -225,6 +257,10 @@ static void drain_rings(TileWriter *w) {
   w->row_values.count = row_values;
   release(w, rings.slots[RING_RESIDENT], RING_RESIDENT);
   store_results(w);
+  w->block = role;
+  if (!is_chain(w)) return;
+  open_branch(w, expr_with_int(OP_LT, w->row_warp, 4), NULL);
+  call_with_turn(w, CALL_AWAIT_TURN);
 }
 
 static void lower_in_warpgroups(TileWriter *w) {

@@ -23,7 +23,10 @@ void declare_accumulators(TileWriter *w) {
     clear(w, w->sums[i] = declare_fragments(w, "sums", product->results[0]->type, product->count * columns));
   }
   if (program->fold) clear(w, w->totals = declare_fragments(w, "totals", TYPE_F32, columns));
-  if (program->weighing.logit) w->peaks = declare_states(w, "peaks", COMBINE_MAX);
+  if (program->weighing.logit) {
+    w->peaks = declare_states(w, "peaks", COMBINE_MAX);
+    w->bases = declare_states(w, "bases", COMBINE_MAX);
+  }
   w->states = NEW_ARRAY(w->arena, Array *, program->states.count);
   for (int i = 0; i < program->states.count; i++) {
     Combiner combiner = program->states.items[i].combiner;
@@ -148,10 +151,7 @@ void multiply_sums(TileWriter *w, Array *words) {
   const TileProducts *products = &w->program->sums;
   bool has_tiles = false, has_decoded = false;
   EACH(product, *products) * (product->left ? &has_tiles : &has_decoded) = true;
-  if (words) {
-    pin_all(w, &words, 1);
-    pin_all(w, w->sums, products->count);
-  } else if (has_decoded) {
+  if (!words && has_decoded) {
     multiply_decoded(w);
     if (!has_tiles) return;
   }

@@ -67,9 +67,6 @@ static void store_rows(TileWriter *w) {
   Element element = {0};
   Block *outer = open_unrolled(w, "m", w->shape->row_blocks, &element.m);
   open_unrolled(w, "h", 2, &element.h);
-  for (int i = 0; i < program->states.count; i++)
-    add_call(w, CALL_MERGE_LANES, element_at(w, w->states[i], EXPRS(element.m, element.h)),
-             EXPRS(literal(w, 1), literal(w, 4)));
   EACH(store, program->stores) {
     if (store->is_per_row)
       store_of_row(w, store, element);
@@ -153,6 +150,7 @@ static void store_partial(TileWriter *w, const TilePartial *partial) {
 }
 
 void store_results(TileWriter *w) {
-  if (w->program->stores.count) store_rows(w);
+  finish_terms(w);
+  store_rows(w);
   EACH(partial, w->program->partials) store_partial(w, partial);
 }

@@ -6,7 +6,7 @@
 typedef struct {
   TileWriter *w;
   bool is_masked;
-  Array *weights, *repairs, *words;
+  Array *weights, *words;
 } Terms;
 
 // A result that is too small to be normal counts for nothing beside the other terms, so one instruction will do.
@@ -14,8 +14,9 @@ static Expr *with_brief_exponentials(Expr *term) {
   ExprList parts = expr_parts(term);
   Map brief = {.arena = pool_arena(term->pool)};
   EACH(part, parts) {
-    if ((*part)->op != OP_EXP || (*part)->type != TYPE_F32 || (*part)->on_host) continue;
-    Expr *exponent = expr_mul((*part)->args[0], expr_real(term->pool, TYPE_F32, M_LOG2E));
+    if (((*part)->op != OP_EXP && (*part)->op != OP_EXP2) || (*part)->type != TYPE_F32 || (*part)->on_host) continue;
+    Expr *exponent = (*part)->args[0];
+    if ((*part)->op == OP_EXP) exponent = expr_mul(exponent, expr_real(term->pool, TYPE_F32, M_LOG2E));
     map_put(&brief, *part, expr_helper(CALL_EX2, TYPE_F32, TYPE_F32, 1, &exponent));
   }
   return expr_substitute(term, &brief);
@@ -107,22 +108,57 @@ static bool are_only_weights(const TileProgram *program) {
   return are;
 }
 
+static Expr *binary_scale(const TileWriter *w) {
+  return expr_mul(w->program->weighing.scale, expr_real(w->pool, TYPE_F32, M_LOG2E));
+}
+
+static Expr *declare_repairs(TileWriter *w) {
+  return whole(w, declare_registers(w, "repairs", ARRAY_VALUES, TYPE_F32, w->shape->row_blocks, 2));
+}
+
+static void repair(TileWriter *w, Expr *repairs) {
+  const TileProgram *program = w->program;
+  for (int i = 0; i < program->states.count; i++)
+    if (program->states.items[i].is_weighted) add_call(w, CALL_REPAIR, whole(w, w->states[i]), EXPRS(repairs));
+  if (program->sums.items[0].is_weighted) add_call(w, CALL_REPAIR, whole(w, w->sums[0]), EXPRS(repairs));
+}
+
+static void compute_weights(Terms *t, Expr *is_whole) {
+  TileWriter *w = t->w;
+  t->weights = declare_registers(w, "weights", ARRAY_VALUES, TYPE_F32, w->shape->row_blocks, w->shape->step / 2);
+  with_and_without_masks(t, is_whole, compute_logits);
+  Expr *repairs = declare_repairs(w),
+       *is_raised = whole(w, declare_registers(w, "is_raised", ARRAY_VALUES, TYPE_BOOL, 0, 0));
+  add_call(w, CALL_FOLLOW_PEAKS, is_raised,
+           EXPRS(whole(w, t->weights), whole(w, w->bases), whole(w, w->peaks), repairs, binary_scale(w)));
+  Block *outer = open_branch(w, is_raised, NULL);
+  repair(w, repairs);
+  w->block = outer;
+  add_call(w, CALL_WEIGH, whole(w, t->weights), EXPRS(whole(w, w->bases), binary_scale(w)));
+}
+
 Array *compute_terms(TileWriter *w, Expr *is_whole) {
   const TileProgram *program = w->program;
-  int blocks = w->shape->row_blocks;
-  Terms t = {w, .words = declare_registers(w, "left", ARRAY_VALUES, TYPE_I32, blocks, w->shape->step / 4)};
+  Terms t = {w,
+             .words = declare_registers(w, "left", ARRAY_VALUES, TYPE_I32, w->shape->row_blocks, w->shape->step / 4)};
   if (program->weighing.logit) {
-    t.weights = declare_registers(w, "weights", ARRAY_VALUES, TYPE_F32, blocks, w->shape->step / 2);
-    t.repairs = declare_registers(w, "repairs", ARRAY_VALUES, TYPE_F32, blocks, 2);
-    with_and_without_masks(&t, is_whole, compute_logits);
-    Expr *scale = expr_mul(program->weighing.scale, expr_real(w->pool, TYPE_F32, M_LOG2E));
-    add_call(w, CALL_WEIGH, whole(w, t.weights), EXPRS(whole(w, w->peaks), whole(w, t.repairs), scale));
-    for (int i = 0; i < program->states.count; i++)
-      if (program->states.items[i].is_weighted)
-        add_call(w, CALL_REPAIR, whole(w, w->states[i]), EXPRS(whole(w, t.repairs)));
+    compute_weights(&t, is_whole);
     if (are_only_weights(program)) is_whole = expr_bool(w->pool, true);
   }
   with_and_without_masks(&t, is_whole, accumulate);
-  if (program->sums.items[0].is_weighted) add_call(w, CALL_REPAIR, whole(w, w->sums[0]), EXPRS(whole(w, t.repairs)));
   return t.words;
+}
+
+void finish_terms(TileWriter *w) {
+  if (w->peaks) {
+    Expr *repairs = declare_repairs(w);
+    add_call(w, CALL_RAISE_BASES, whole(w, w->bases), EXPRS(whole(w, w->peaks), repairs, binary_scale(w)));
+    repair(w, repairs);
+  }
+  Expr *m, *h;
+  Block *outer = open_unrolled(w, "m", w->shape->row_blocks, &m);
+  open_unrolled(w, "h", 2, &h);
+  for (int i = 0; i < w->program->states.count; i++)
+    add_call(w, CALL_MERGE_LANES, element_at(w, w->states[i], EXPRS(m, h)), EXPRS(literal(w, 1), literal(w, 4)));
+  w->block = outer;
 }

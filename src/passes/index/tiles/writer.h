@@ -23,7 +23,7 @@ typedef struct {
   Expr *thread, *lane, *row_warp, *column_warp;
   Expr *first_step, *end_step, *most_steps; // of the item's walk; the last is on the host
   Expr *slots[RING_COUNT];                  // of the step at hand
-  Array *sums[MOST_TILE_PRODUCTS], *scores[MOST_TILE_PRODUCTS], *totals, *peaks, **states;
+  Array *sums[MOST_TILE_PRODUCTS], *scores[MOST_TILE_PRODUCTS], *totals, *peaks, *bases, **states;
   VEC(RowValue) row_values;
 } TileWriter;
 
@@ -110,6 +110,9 @@ void fold_sums(TileWriter *w);
 
 // From a step's scores to the row states and the next product's left operand, which it gives.
 Array *compute_terms(TileWriter *w, Expr *is_whole);
+
+// Once the walk has ended: makes each row state whole, and what was weighted relative to the peak itself.
+void finish_terms(TileWriter *w);
 
 // stores.c
 

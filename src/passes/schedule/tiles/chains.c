@@ -1,6 +1,7 @@
 #include "passes/schedule/tiles/chains.h"
 
 #include "passes/graph_rewrite.h"
+#include "passes/schedule/tiles/known_weights.h"
 #include "passes/schedule/tiles/masks.h"
 #include "passes/schedule/tiles/needs.h"
 #include "passes/schedule/tiles/one_pass.h"
@@ -263,6 +264,13 @@ static Expr *width_of(const Finder *f) {
   return width;
 }
 
+// One pass rounds the weights before their row's total divides them. Where the program says to round them after, that
+// is done only if it saves much: many rows of scores, or the steps that a mask empties.
+static bool keeps_written_rounding(const ProductSource *source) {
+  const Expr *logit = source->chain->weighing.logit;
+  return source->product->has_written_rounding && logit && logit->op != OP_SELECT;
+}
+
 static ProductSource *chain_on_left(Chains *chains, ProductSource *source, bool needs_exponential) {
   Planner *planner = chains->planner;
   TensorList behind = products_behind(chains, source->operands[0]);
@@ -285,11 +293,18 @@ static ProductSource *chain_on_left(Chains *chains, ProductSource *source, bool 
   source->row_axis = row_axis_of(&f);
   Expr *are_few = expr_with_int(
       OP_LE, source->row_axis < 0 ? number(planner, 1) : source->tensor->extents[source->row_axis], FEW_ROWS);
+  ProductSource *chain = with_reductions(&f);
+  fold_known_weights(planner, chain);
+  if (keeps_written_rounding(chain) && ask_class(planner, are_few)) {
+    refuse(&f, f.chain->score_tensors.items[0],
+           "the program rounds its weights, and with few rows and no mask that costs little");
+    return NULL;
+  }
   // A row's bits depend on the answer. Rows that are as many as the walk is long are no step of decoding.
   bool may_be_few = source->row_axis >= 0 && planner->mode == MODE_VECTOR && !planner->options->batch_invariant &&
                     !is_known(planner, expr_equal(source->tensor->extents[source->row_axis], f.walk.extent));
-  f.chain->has_few_rows = may_be_few && has_exponential ? ask_class(planner, are_few) : is_known(planner, are_few);
-  return with_reductions(&f);
+  chain->chain->has_few_rows = may_be_few && has_exponential ? ask_class(planner, are_few) : is_known(planner, are_few);
+  return chain;
 }
 
 ProductSource *as_chain(Chains *chains, const ProductSource *source, bool needs_exponential) {

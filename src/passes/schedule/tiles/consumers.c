@@ -92,7 +92,7 @@ static bool is_root(const Finder *f, const Tensor *member) {
 
 // Leaves out a root that is not worth storing: a view, or what its readers can make from another root. Gives whether
 // there was one.
-static bool exclude_needless_roots(Finder *f, int count) {
+static bool exclude_needless_roots(Finder *f, int count, bool is_chain) {
   Map after_root = {.arena = f->planner->arena};
   int before = f->excluded.count;
   for (int i = count; i < f->members.count; i++) {
@@ -105,7 +105,8 @@ static bool exclude_needless_roots(Finder *f, int count) {
     bool is_view = member->kind == TENSOR_MAP && under_zero_masks(member->body, &(Expr *){0});
     bool is_narrow =
         member->kind == TENSOR_MAP && member->body->op == OP_CONVERT && type_bytes(member->body->storage) <= 2;
-    if (is_view || (follows && !is_narrow)) map_put(&f->excluded, member, member);
+    if (is_view || (follows && !is_narrow && !(is_chain && is_reduction(f, member))))
+      map_put(&f->excluded, member, member);
   }
   return f->excluded.count > before;
 }
@@ -135,7 +136,7 @@ Consumers consumers_of(Planner *planner, const Map *needs, ProductSource *const 
   Map empty = {.arena = planner->arena};
   Finder f = {planner, needs, reach, need_of(needs, sources[0]->tensor)->position, empty, empty, {0}};
   do grow(&f, sources, count);
-  while (exclude_needless_roots(&f, count));
+  while (exclude_needless_roots(&f, count, sources[0]->chain));
 
   unsigned mixed = 1;
   EACH(member, f.members) mixed |= sources_of(&f, *member) & mixed ? sources_of(&f, *member) : 0;

@@ -95,7 +95,8 @@ static Expr *staged_box(const TileBuilder *b, Facts *facts, Expr *load, Expr *ba
                      NULL,
                      buffer->storage,
                      FILL_CHUNKS,
-                     .ring = ring};
+                     .ring = ring,
+                     .is_staged = true};
   // An odd number of chunks spreads the lines over the banks.
   if (width * size % PANEL_BYTES || count % 8) tile.pitch = (width / unit | 1) * VECTOR_BYTES;
   Expr *offset = expr_add(expr_add(expr_sub(base, shift), expr_mul(stride, tile.lines->variable)), tile.run->variable);

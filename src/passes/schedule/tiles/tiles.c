@@ -45,10 +45,10 @@ static Contractions contractions_for(Products *p, ProductSource *const *sources,
     EACH(root, c->roots) * (root->position ? &reduces : &stores) = true;
     // Only one sum has a total to be folded into, and a partial reduction's parts are whole tiles.
     bool folds = type_is_float(c->source->factors.storage) && type_bytes(c->source->factors.storage) == 1;
-    if ((folds && c->products.count > 1) || (reduces && (c->group.variable || c->chain))) return (Contractions){0};
+    if ((folds && c->products.count > 1) || (reduces && c->group.variable)) return (Contractions){0};
   }
   // What is stored anyway can as well be reduced from there.
-  return stores && reduces ? (Contractions){0} : all;
+  return stores && reduces && !sources[0]->chain ? (Contractions){0} : all;
 }
 
 // A sum of a batch of products, which alone reads them, is a deeper product.
