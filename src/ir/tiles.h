@@ -87,6 +87,9 @@ typedef struct {
   Expr *peak, *weight; // variables
 } Weighing;
 
+// What a mask does to the scores of one step.
+typedef enum { STEP_EMPTY, STEP_MASKED, STEP_WHOLE } StepMark;
+
 // The walked positions from `low` to below `high`, for one row.
 typedef struct {
   Expr *low, *high;
@@ -146,6 +149,7 @@ typedef struct {
   Weighing weighing; // its logit is NULL where there is none
   VEC(RowState) states;
   Span live, whole; // outside the first no term counts; inside the second, `unmasked` holds
+  Expr *step_marks; // NULL, or a load of the first of the item's StepMarks; only whole steps are then unmasked
   Map unmasked;     // the logit or a term -> the same without its masks
 
   // NULL, or what is added to `total` after each repeat or each step, when the sums start again.

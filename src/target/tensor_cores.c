@@ -18,7 +18,7 @@ static const Rates HOPPER = {1755, 4096, 0.42, 0.82, 1726}, AMPERE = {1410, 2048
 static const double WARPGROUP_SHARE = 0.87,                       // of the peak, under the power limit
     LONE_WARPGROUP_SHARE = 0.85, SHARED_BYTES = 128, LANES = 128, // that an SM moves and issues in a clock
     LONE_L2_BYTES = 42, L2_BYTES = 37,                            // for an SM, when few read and when all do
-    STEP = 40, CHAINED_STEP = 250, ITEM = 500, LAUNCH = 4500, STORED_BYTES = 48, FILLER_CLOCKS = 4,
+    STEP = 40, CHAINED_STEP = 250, ITEM = 500, CHAINED_ITEM = 2000, LAUNCH = 4500, STORED_BYTES = 48, FILLER_CLOCKS = 4,
                     CHUNK_INSTRUCTIONS = 8,
                     COMPUTED_INSTRUCTIONS = 12; // for 16 bytes that are copied, and an element that is not
 
@@ -77,6 +77,9 @@ static double tiles_along(double extent, int tile, double groups) {
 // Of one block's step, as if it had its SM alone.
 static double step_clocks(const Rates *rates, const Workload *work, const TileShape *shape, double l2_bytes,
                           double warps) {
+  // Warpgroups that take turns gain nothing from a third.
+  double teams = warps / 8;
+  if (work->scores) warps = fmin(warps, 8);
   double rows = rows_of(shape), step = shape->step, columns = (double)shape->columns * work->products;
   double area = rows * step * (columns + work->score_depth),
          loaded = left_bytes(work, shape) + right_bytes(work, shape);
@@ -105,7 +108,9 @@ static double step_clocks(const Rates *rates, const Workload *work, const TileSh
   double from_l2 = (left_bytes(work, shape) + right_bytes(work, shape) / shape->cluster) / l2_bytes;
   double products = fmax(tensor, shared), overlap = work->scores || is_decoded(work) ? fmin(1, 4 / warps) : 0;
   double busy = fmax(products, issue) + overlap * overlap * fmin(products, issue);
-  return fmax(busy + (work->scores ? CHAINED_STEP : STEP) * (shape->uses_warpgroups ? 1 : 4 / fmax(warps, 4)), from_l2);
+  return fmax(busy + (work->scores ? CHAINED_STEP : STEP) *
+                         (shape->uses_warpgroups ? fmax(1, work->scores ? teams : 1) : 4 / fmax(warps, 4)),
+              from_l2);
 }
 
 static double operand_bytes(const Workload *work) {
@@ -133,8 +138,13 @@ double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *sh
       shape->uses_warpgroups ? 1 : fmax(1, floor(fmin(room, (double)REGISTERS_PER_SM / registers / threads)));
   double turns = ceil(items / gpu.sms), warps = fmin(together, turns) * threads / WARP;
   double l2_bytes = fmin(LONE_L2_BYTES, L2_BYTES * gpu.sms / fmin(items, gpu.sms));
-  double steps = ceil(work->depth / shape->step / shape->parts), results = (double)rows * shape->columns;
-  double finish = fmax(results * work->final_instructions / LANES, results * work->result_bytes / STORED_BYTES) + ITEM;
+  if (work->has_unknown_rows)
+    turns = items / gpu.sms * (work->rows.extent / rows + 0.5) / ceil(work->rows.extent / rows);
+  double depth = work->has_diagonal ? work->depth / 4 + rows : work->depth;
+  double steps = work->has_unknown_rows ? depth / shape->step + 0.5 : ceil(depth / shape->step / shape->parts),
+         results = (double)rows * shape->columns;
+  double finish = fmax(results * work->final_instructions / LANES, results * work->result_bytes / STORED_BYTES) +
+                  (work->scores ? CHAINED_ITEM : ITEM);
   double clocks = turns * (steps * step_clocks(rates, work, shape, l2_bytes, warps) + finish / fmin(together, turns));
 
   double memory = operand_bytes(work) / rates->bytes_from_memory;
@@ -158,7 +168,7 @@ double library_microseconds(Gpu gpu, const Workload *work, double extra_bytes) {
   double clocks = flops / (gpu.sms * rates->flops * rates->library_share),
          memory = operand_bytes(&plain) / rates->bytes_from_memory;
   // It cannot start before the kernel ahead of it ends, and splits a product of few rows in a second launch.
-  double launches = work->products * (memory > clocks ? 2 : 1) + (extra_bytes > 0);
+  double launches = work->products * (memory > clocks ? 2.5 : 1) + (extra_bytes > 0);
   return (fmax(clocks, memory) + fmin(clocks, memory) / 16 + extra_bytes / rates->bytes_from_memory +
           launches * LAUNCH) /
          rates->megahertz;

@@ -26,6 +26,8 @@ typedef struct {
   bool groups_are_columns;
   bool copies_boxes, copies_chunks; // what the operands' alignment allows
   bool folds;
+  bool has_diagonal;                    // a mask ends each row's walk elsewhere
+  bool has_unknown_rows;                // so its tiles overhang by half, on average
   int scores, score_depth;              // the depth of them all
   int term_instructions, term_bytes;    // for each score
   int final_instructions, result_bytes; // for each sum

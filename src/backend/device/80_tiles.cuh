@@ -18,13 +18,20 @@ __device__ __forceinline__ unsigned shared_address(int at) { return __cvta_gener
 
 __device__ __forceinline__ int swizzled(int at, int chunk, int row) { return at + 16 * (chunk ^ row); }
 
-// Starts to copy 16 bytes, or zeros where they are not wanted.
-__device__ __forceinline__ void copy_chunk(int at, const void *source, bool wanted) {
+// Starts to copy 16 bytes, or zeros where they are not wanted. With `IsStreamed`, L2 need not keep them.
+template <bool IsStreamed = false> __device__ __forceinline__ void copy_chunk(int at, const void *source, bool wanted) {
 #ifdef FUSEC_EMULATOR
   fusec_emulator::copy_chunk(tile_memory(at), source, wanted);
 #else
-  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(at)), "l"(source),
-               "r"(wanted ? 16 : 0));
+  if constexpr (IsStreamed) {
+    unsigned long long policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(shared_address(at)),
+                 "l"(source), "r"(wanted ? 16 : 0), "l"(policy));
+  } else {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(at)), "l"(source),
+                 "r"(wanted ? 16 : 0));
+  }
 #endif
 }
 
@@ -59,13 +66,6 @@ template <class T> __device__ __forceinline__ Computed<T> staged_of_pair(int at,
   Vector<T, 2> pair = {};
   load<2>(pair, 0, (const T *)tile_memory(at));
   return pair[which];
-}
-
-// Byte `byte` of word `word` of a chunk. The compiler merges the calls for one chunk into one access.
-__device__ __forceinline__ int staged_byte(int chunk, int word, int byte) {
-  Vector<unsigned char, 16> bytes = {};
-  load<16>(bytes, 0, (const unsigned char *)tile_memory(chunk));
-  return __byte_perm(bytes.words[word], 0, 0x4440 + byte);
 }
 
 // The end of each group of rows lies in `ends`. A last group takes the rows past them all. This is a warp's walk over
@@ -111,6 +111,15 @@ template <int Rows, class End, class Index>
 __device__ __forceinline__ void find_group(Index (&place)[3], const End *ends, long long groups, long long rows,
                                            long long tile) {
   walk_groups<Rows, End, Index>(ends, groups, rows, tile, place);
+}
+
+// The first step from this one on that the table does not mark as empty, or else the end or more. For a whole warp.
+__device__ __forceinline__ int next_live_step(const unsigned char *table, int step, int end) {
+  for (; step < end; step += 32) {
+    const int own = step + threadIdx.x % 32;
+    if (const unsigned live = __ballot_sync(~0u, own < end && table[own])) return step + __ffs(live) - 1;
+  }
+  return step;
 }
 
 // Leaves every lane with the least of the warp's first values, and the greatest of its second.

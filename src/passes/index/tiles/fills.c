@@ -1,5 +1,6 @@
 // Fills tiles in shared memory: by the copy engine, by chunks of 16 bytes in the background, or element by element.
 #include "passes/index/tiles/writer.h"
+#include <stdlib.h>
 
 static Expr *tensor_map_of(TileWriter *w, const SharedTile *tile, int lines) {
   KernelBuilder *builder = w->builder;
@@ -43,56 +44,88 @@ static void copy_boxes(TileWriter *w, const SharedTile *tile, Expr *barrier) {
 static void copy_chunk(TileWriter *w, const SharedTile *tile, const Map *point, Expr *at) {
   Expr *condition, *load = under_zero_masks(tile->value, &condition), *fetch = lowered(w, load, point);
   Expr *is_inside = expr_and(is_before_end(w, point, tile->lines), is_before_end(w, point, tile->run));
-  add_call(w, CALL_COPY_CHUNK, NULL,
+  add_call(w, tile->ring != RING_RESIDENT && getenv("STREAM") ? CALL_STREAM_CHUNK : CALL_COPY_CHUNK, NULL,
            EXPRS(at, fetch->args[0], fetch->args[1],
                  expr_and(expr_and(is_inside, fetch->args[2]), lowered(w, condition, point))));
 }
 
-static void compute_chunk(TileWriter *w, const SharedTile *tile, const Map *point, Expr *first, Expr *at) {
-  int count = VECTOR_BYTES / type_bytes(tile->storage);
-  Expr *values[VECTOR_BYTES];
-  Map points[VECTOR_BYTES];
-  for (int i = 0; i < count; i++) {
-    points[i] = map_copy(point);
-    place_on_axis(w, &points[i], tile->run, expr_with_int(OP_ADD, first, i));
-  }
-  lower_run(w, tile->value, points, tile->run, count, values);
+// How threads share a tile's chunks out: neighbours take neighbouring chunks of a line.
+typedef struct {
+  const SharedTile *tile;
+  Expr *thread;
+  int width, chunks; // elements in a chunk, and chunks in a line
+  int across, down;  // threads
+  int turns_across, turns;
+} Sharing;
+
+// Gives the point at which the chunk of this turn starts, and its place, inside a branch if it may have none.
+static Map open_chunk(TileWriter *w, const Sharing *s, Expr *turn, Expr **first, Expr **at) {
+  Expr *line = expr_add(scaled(expr_with_int(OP_FLOOR_DIV, turn, s->turns_across), s->down),
+                        expr_with_int(OP_FLOOR_DIV, s->thread, s->across));
+  Expr *chunk = expr_add(scaled(expr_with_int(OP_MOD, turn, s->turns_across), s->across),
+                         expr_with_int(OP_MOD, s->thread, s->across));
+  open_branch(w, expr_and(expr_with_int(OP_LT, line, s->tile->lines->tile), expr_with_int(OP_LT, chunk, s->chunks)),
+              "The tile ends before the threads do.");
+  Map point = at_item(w);
+  place_on_axis(w, &point, s->tile->lines, line);
+  place_on_axis(w, &point, s->tile->run, *first = scaled(chunk, s->width));
+  *at = place_in_tile(w, s->tile, line, scaled(chunk, VECTOR_BYTES));
+  return point;
+}
+
+static void compute_chunk(TileWriter *w, const Sharing *s, Expr *turn, const WideLoads *loads, Expr *held) {
+  const SharedTile *tile = s->tile;
   Type type = type_computed_as(tile->storage);
-  Array *chunk = declare_registers(w, "chunk", ARRAY_VALUES, type, count, 0);
-  for (int i = 0; i < count; i++) {
-    Expr *is_inside = expr_and(is_before_end(w, point, tile->lines), is_before_end(w, &points[i], tile->run));
-    bool is_zero_outside =
-        values[i]->op == OP_FETCH && values[i]->args[2] == simplify_expr(w->builder->facts, is_inside);
+  Expr *first, *at;
+  Map point = open_chunk(w, s, turn, &first, &at);
+  Array *chunk = declare_registers(w, "chunk", ARRAY_VALUES, type, s->width, 0);
+  for (int i = 0; i < s->width; i++) {
+    place_on_axis(w, &point, tile->run, expr_with_int(OP_ADD, first, i));
+    Expr *value = lowered_in_run(w, tile->value, &point, loads, held, i);
+    Expr *is_inside = simplify_expr(
+        w->builder->facts, expr_and(is_before_end(w, &point, tile->lines), is_before_end(w, &point, tile->run)));
+    bool is_zero_outside = value->op == OP_FETCH && value->args[2] == is_inside;
     add_assignment(w, element_at(w, chunk, EXPRS(literal(w, i))),
-                   is_zero_outside ? values[i] : expr_select(is_inside, values[i], expr_convert(literal(w, 0), type)));
+                   is_zero_outside ? value : expr_select(is_inside, value, expr_convert(literal(w, 0), type)));
   }
   add_call(w, CALL_STORE_CHUNK, whole(w, chunk), EXPRS(at))->storage = tile->storage;
 }
 
-// Neighbouring threads take neighbouring chunks of a line.
+// The wide loads of several turns are in flight together.
+static void compute_chunks(TileWriter *w, const Sharing *s) {
+  enum { MOST_IN_FLIGHT = 8 };
+  int together = has_wide_load(s->tile->value) ? MOST_IN_FLIGHT : 1;
+  while (s->turns % together) together--;
+  Expr *round, *i, *first, *at, *rounds = literal(w, s->turns / together);
+  open_counted_loop(w, "round", literal(w, 0), rounds, rounds, &round);
+  WideLoads loads = declare_wide_loads(w, s->tile->value, &w->variables, s->width, together);
+  Block *body = w->block;
+  if (loads.count) {
+    open_unrolled(w, "i", together, &i);
+    Map point = open_chunk(w, s, expr_add(scaled(round, together), i), &first, &at);
+    issue_wide_loads(w, &loads, &point, s->tile->run, i);
+    w->block = body;
+  }
+  open_unrolled(w, "i", together, &i);
+  compute_chunk(w, s, expr_add(scaled(round, together), i), &loads, i);
+}
+
 static void fill_by_threads(TileWriter *w, const SharedTile *tile, Expr *thread, int threads) {
-  int width = VECTOR_BYTES / type_bytes(tile->storage), chunks = tile->run->tile / width, across = 1;
-  while (across < chunks && across < threads) across *= 2;
-  int down = threads / across, turns = (tile->lines->tile + down - 1) / down;
-  Expr *i, *j;
+  Sharing s = {tile, thread, VECTOR_BYTES / type_bytes(tile->storage), .across = 1};
+  s.chunks = tile->run->tile / s.width;
+  while (s.across < s.chunks && s.across < threads) s.across *= 2;
+  s.down = threads / s.across;
+  s.turns_across = (s.chunks + s.across - 1) / s.across;
+  s.turns = (tile->lines->tile + s.down - 1) / s.down * s.turns_across;
   Block *outer = w->block;
-  if (tile->fill == FILL_COMPUTED && !has_wide_load(tile->value))
-    open_counted_loop(w, "i", literal(w, 0), literal(w, turns), literal(w, turns), &i);
-  else
-    open_unrolled(w, "i", turns, &i);
-  open_unrolled(w, "j", (chunks + across - 1) / across, &j);
-  Expr *line = expr_add(scaled(i, down), expr_with_int(OP_FLOOR_DIV, thread, across));
-  Expr *chunk = expr_add(scaled(j, across), expr_with_int(OP_MOD, thread, across));
-  open_branch(w, expr_and(expr_with_int(OP_LT, line, tile->lines->tile), expr_with_int(OP_LT, chunk, chunks)),
-              "The tile ends before the threads do.");
-  Map point = at_item(w);
-  place_on_axis(w, &point, tile->lines, line);
-  place_on_axis(w, &point, tile->run, scaled(chunk, width));
-  Expr *at = place_in_tile(w, tile, line, scaled(chunk, VECTOR_BYTES));
-  if (tile->fill == FILL_CHUNKS)
+  if (tile->fill == FILL_COMPUTED) {
+    compute_chunks(w, &s);
+  } else {
+    Expr *turn, *first, *at;
+    open_unrolled(w, "i", s.turns, &turn);
+    Map point = open_chunk(w, &s, turn, &first, &at);
     copy_chunk(w, tile, &point, at);
-  else
-    compute_chunk(w, tile, &point, scaled(chunk, width), at);
+  }
   w->block = outer;
 }
 

@@ -1,7 +1,6 @@
 // Takes the program's scalar expressions at the coordinates that a thread holds.
 #include "passes/index/tasks.h"
 #include "passes/index/tiles/writer.h"
-#include <stdlib.h>
 
 Expr *row_of(const TileWriter *w, Element element) {
   Expr *in_fragment = expr_add(scaled(element.h, 8), expr_with_int(OP_FLOOR_DIV, w->lane, 4)), *warp = w->row_warp;
@@ -108,13 +107,6 @@ Expr *place_in_tile(const TileWriter *w, const SharedTile *tile, Expr *line, Exp
 
 static Expr *staged_element(TileWriter *w, const Expr *staged, Expr **args) {
   const SharedTile *tile = w->program->tiles.items[args[0]->integer];
-  Expr *quad = expr_with_int(OP_MOD, w->lane, 4), *rest = simplify_expr(w->builder->facts, expr_sub(args[2], quad));
-  if (getenv("WIDE") && tile->storage == TYPE_U8 && facts_divisor(w->builder->facts, rest) % 4 == 0) {
-    Expr *within = expr_with_int(OP_MOD, rest, 16);
-    Expr *operands[] = {place_in_tile(w, tile, args[1], simplify_expr(w->builder->facts, expr_sub(rest, within))),
-                        expr_with_int(OP_FLOOR_DIV, within, 4), quad};
-    return expr_helper(CALL_STAGED_BYTE, staged->type, tile->storage, 3, operands);
-  }
   Expr *which = simplify_expr(w->builder->facts, expr_with_int(OP_MOD, args[2], 2));
   bool is_pair = staged->field == CALL_STAGED_OF_PAIR && expr_is_const(which) && type_bytes(tile->storage) <= 4;
   Expr *byte = scaled(is_pair ? expr_sub(args[2], which) : args[2], type_bytes(tile->storage));
@@ -144,33 +136,47 @@ static Map moved_along(const Map *point, const TileAxis *axis, int distance) {
   return moved;
 }
 
-static Array *loaded_run(TileWriter *w, Expr *load, const Map *point, const TileAxis *axis, int count) {
-  const Buffer *buffer = buffer_of_load(load);
-  Array *vector =
-      declare_registers(w, arena_printf(w->arena, "%s_in", buffer->node.name), ARRAY_LOADED, buffer->storage, 0, 0);
-  vector->length = count;
-  for (int i = 0; i < count; i += load_width(load)) {
-    Map start = moved_along(point, axis, i);
-    Block *outer = open_branch(w, lowered(w, guard_of(w, load), &start), NULL);
-    add_call(w, CALL_LOAD, whole(w, vector),
-             EXPRS(literal(w, load_width(load)), literal(w, i), pointer_to(w->builder, buffer, false),
-                   lowered(w, load->args[0], &start)));
-    w->block = outer;
-  }
-  return vector;
-}
-
-void lower_run(TileWriter *w, Expr *e, const Map *points, const TileAxis *axis, int count, Expr **values) {
-  Map *each = NEW_ARRAY(w->arena, Map, count);
-  for (int i = 0; i < count; i++) each[i] = map_copy(&points[i]);
+WideLoads declare_wide_loads(TileWriter *w, Expr *e, const Map *point, int count, int turns) {
+  WideLoads loads = {0};
   ExprList parts = expr_parts(e);
   EACH(part, parts) {
-    if ((*part)->op != OP_LOAD || load_width(*part) == 1 || count % load_width(*part) || map_get(points, *part))
+    if ((*part)->op != OP_LOAD || load_width(*part) == 1 || count % load_width(*part) || map_get(point, *part))
       continue;
-    Array *vector = loaded_run(w, *part, points, axis, count);
-    for (int i = 0; i < count; i++) map_put(&each[i], *part, element_at(w, vector, EXPRS(literal(w, i))));
+    const Buffer *buffer = buffer_of_load(*part);
+    Array *vectors = declare_registers(w, arena_printf(w->arena, "%s_in", buffer->node.name), ARRAY_LOADED,
+                                       buffer->storage, turns, 0);
+    vectors->length = count;
+    PUSH(w->arena, &loads, (HeldValue){*part, vectors});
   }
-  for (int i = 0; i < count; i++) values[i] = lowered(w, e, &each[i]);
+  return loads;
+}
+
+void issue_wide_loads(TileWriter *w, const WideLoads *loads, const Map *point, const TileAxis *axis, Expr *turn) {
+  EACH(load, *loads) {
+    for (int i = 0; i < load->array->length; i += load_width(load->value)) {
+      Map start = moved_along(point, axis, i);
+      Block *outer = open_branch(w, lowered(w, guard_of(w, load->value), &start), NULL);
+      add_call(w, CALL_LOAD, turn ? element_at(w, load->array, EXPRS(turn)) : whole(w, load->array),
+               EXPRS(literal(w, load_width(load->value)), literal(w, i),
+                     pointer_to(w->builder, buffer_of_load(load->value), false),
+                     lowered(w, load->value->args[0], &start)));
+      w->block = outer;
+    }
+  }
+}
+
+Expr *lowered_in_run(TileWriter *w, Expr *e, const Map *point, const WideLoads *loads, Expr *turn, int place) {
+  Map with_loads = map_copy(point);
+  EACH(load, *loads)
+  map_put(&with_loads, load->value,
+          element_at(w, load->array, turn ? EXPRS(turn, literal(w, place)) : EXPRS(literal(w, place))));
+  return lowered(w, e, &with_loads);
+}
+
+void lower_pair(TileWriter *w, Expr *e, const Map *points, const TileAxis *axis, Expr **values) {
+  WideLoads loads = declare_wide_loads(w, e, points, 2, 0);
+  issue_wide_loads(w, &loads, points, axis, NULL);
+  for (int i = 0; i < 2; i++) values[i] = lowered_in_run(w, e, &points[i], &loads, NULL, i);
 }
 
 static bool is_same_along_row(TileWriter *w, Expr *e, bool may_change_with_repeat) {
@@ -207,5 +213,5 @@ void hoist_row_values(TileWriter *w, Expr *e, bool may_change_with_repeat) {
   place_on_axis(w, &point, w->program->columns, literal(w, 0));
   add_assignment(w, element_at(w, array, EXPRS(element.m, element.h)), lowered(w, e, &point));
   w->block = outer;
-  PUSH(w->arena, &w->row_values, (RowValue){e, array});
+  PUSH(w->arena, &w->row_values, (HeldValue){e, array});
 }

@@ -189,11 +189,16 @@ static void bound_steps(TileWriter *w) {
 Expr *whole_steps(TileWriter *w) {
   const TileAxis *walk = w->program->walk;
   bool has_no_mask = expr_is(w->program->whole.low, 0) && w->program->whole.high == walk->extent;
-  if (has_no_mask && !walk->end) return expr_bool(w->pool, true);
+  Expr *marks = w->program->step_marks, *is_marked = expr_bool(w->pool, true);
+  if (marks) {
+    Expr *mark = expr_rebuild(marks, 2, (Expr *[]){expr_add(marks->args[0], walk->number), marks->args[1]});
+    is_marked = expr_with_int(OP_EQ, mark, STEP_WHOLE);
+  }
+  if (has_no_mask && !walk->end) return is_marked;
   Span span = span_of_rows(w, w->program->whole, true);
   Expr *fits = expr_and(expr_at_most(span.low, walk->first),
                         expr_at_most(expr_with_int(OP_ADD, walk->first, walk->tile), span.high));
-  return simplify_expr(w->builder->facts, fits);
+  return simplify_expr(w->builder->facts, expr_and(fits, is_marked));
 }
 
 Block *open_items(TileWriter *w) {

@@ -6,7 +6,6 @@
 
 #include "passes/index/tiles/writer.h"
 #include "target/tensor_cores.h"
-#include <stdlib.h>
 
 static const ExprList NO_OPERANDS = {0};
 
@@ -28,11 +27,27 @@ static Block *open_repeats(TileWriter *w) {
   return outer;
 }
 
+// The first step from this one on that is not marked as empty.
+static Expr *next_step(TileWriter *w, Expr *step) {
+  Map point = at_item(w);
+  Expr *marks = lowered(w, w->program->step_marks, &point),
+       *operands[] = {marks->args[0], marks->args[1], step, w->end_step};
+  return expr_convert(expr_helper(CALL_NEXT_LIVE_STEP, TYPE_I32, TYPE_I32, COUNT_OF(operands), operands), TYPE_INDEX);
+}
+
 static Block *open_steps(TileWriter *w) {
-  Expr *step;
-  Block *outer = open_counted_loop(w, "step", w->first_step, w->end_step, w->most_steps, &step);
+  Expr *step, *first = w->program->step_marks ? next_step(w, w->first_step) : w->first_step;
+  Block *outer = open_counted_loop(w, "step", first, w->end_step, w->most_steps, &step);
   map_put(&w->variables, w->program->walk->number, step);
+  // The body then moves the step.
+  if (w->program->step_marks) outer->statements.items[outer->statements.count - 1].operands.count--;
   return outer;
+}
+
+static void close_steps(TileWriter *w, Block *outer) {
+  Expr *step = map_get(&w->variables, w->program->walk->number);
+  if (w->program->step_marks) add_assignment(w, step, next_step(w, expr_with_int(OP_ADD, step, 1)));
+  w->block = outer;
 }
 
 // Gives whether a step needs no mask, as `whole_steps` does.
@@ -144,7 +159,7 @@ static void fill_rings(TileWriter *w) {
   for (RingKind stage = RING_SCORES; stage < RING_COUNT; stage++)
     for (RingKind ring = RING_SCORES; ring < RING_COUNT; ring++)
       if (program->rings[ring].first_needed == stage) fill_ring(w, &rings, ring, thread);
-  w->block = outer;
+  close_steps(w, outer);
   if (!threads_fill(program)) return;
   add_call(w, CALL_COMMIT_CHUNKS, NULL, NO_OPERANDS);
   add_call(w, CALL_AWAIT_CHUNKS, NULL, EXPRS(literal(w, 0)));
@@ -180,19 +195,14 @@ static void finish_products(TileWriter *w) {
 static void call_with_turn(TileWriter *w, Call call) {
   int groups = w->shape->row_warps / 4;
   Expr *group = expr_with_int(OP_ADD, expr_with_int(OP_FLOOR_DIV, w->row_warp, 4), call == CALL_GIVE_TURN);
-  if (is_chain(w) && groups > 1 && !getenv("NOTURN"))
-    add_call(w, call, NULL, EXPRS(expr_with_int(OP_MOD, group, groups)));
+  if (is_chain(w) && groups > 1) add_call(w, call, NULL, EXPRS(expr_with_int(OP_MOD, group, groups)));
 }
 
 // The second product of one step runs on into the first of the next, in one turn.
 static void drain_chained_step(TileWriter *w, Rings *rings, Expr *is_whole) {
   await_rings(w, rings, RING_SCORES);
   multiply_scores(w);
-  if (!getenv("LATE")) call_with_turn(w, CALL_GIVE_TURN);
-  if (getenv("LATE")) {
-    add_call(w, CALL_AWAIT_PRODUCTS, NULL, EXPRS(literal(w, 1)));
-    call_with_turn(w, CALL_GIVE_TURN);
-  }
+  call_with_turn(w, CALL_GIVE_TURN);
   finish_products(w);
   pin_all(w, w->scores, w->program->scores.count);
   release(w, rings->held, RING_SUMS);
@@ -246,7 +256,7 @@ static void drain_rings(TileWriter *w) {
     drain_chained_step(w, &rings, is_whole);
   else
     drain_step(w, &rings);
-  w->block = repeat;
+  close_steps(w, repeat);
   call_with_turn(w, CALL_GIVE_TURN);
   if (rings.held) {
     finish_products(w);

@@ -109,7 +109,7 @@ static Array *decoded_words(TileWriter *w, const TileProduct *product, Expr *fir
     element.e = literal(w, e);
     points[e] = at_score(w, element);
   }
-  lower_run(w, product->computed, points, walk, 2, values);
+  lower_pair(w, product->computed, points, walk, values);
   // What lies past the depth may be NaN.
   Expr *word = packed_pair(product->storage, values[0], values[1]), *none = expr_integer(w->pool, TYPE_I32, 0);
   Expr *half = facts_divisor(w->builder->facts, walk->extent) % 2

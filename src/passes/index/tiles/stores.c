@@ -1,6 +1,7 @@
 // What is computed from the sums once the walk has ended, and stored.
 #include <math.h>
 
+#include "ir/evaluate.h"
 #include "passes/index/tiles/writer.h"
 
 static int columns_of_warp(const TileWriter *w) { return w->shape->columns / w->shape->column_warps; }
@@ -24,7 +25,7 @@ static Array *values_of_row(TileWriter *w, Expr *value, const char *name, Elemen
     element.e = literal(w, e);
     points[e] = at_sum(w, element);
   }
-  lower_run(w, value, points, w->program->columns, 2, pair);
+  lower_pair(w, value, points, w->program->columns, pair);
   for (int e = 0; e < 2; e++)
     add_assignment(w, element_at(w, values, EXPRS(expr_with_int(OP_ADD, scaled(element.n, 2), e))), pair[e]);
   w->block = outer;
@@ -89,46 +90,67 @@ static Block *open_side(TileWriter *w, bool is_columns, Element *element) {
 static Array *declare_state(TileWriter *w, Combiner combiner, Type type) {
   Array *state = declare_registers(w, combiner_name(combiner), ARRAY_STATES, type, 0, 0);
   state->combiner = combiner;
-  state->position = TYPE_I64;
   return state;
 }
 
 static Expr *field_of(const TileWriter *w, Array *state, int field) {
-  Type type = field && finds_position(state->combiner) ? TYPE_I64 : state->type;
-  return expr_intern(w->pool, (Expr){.op = OP_RESULT, .type = type, .node = &state->node, .field = field});
+  return expr_intern(w->pool, (Expr){.op = OP_RESULT, .type = state->type, .node = &state->node, .field = field});
 }
 
-static void add_terms(TileWriter *w, const TilePartial *partial, Array *state, Element element) {
-  Block *outer = open_side(w, partial->along == w->program->columns, &element);
+static Expr *neutral_of(Pool *pool, Combiner combiner, Type type) {
+  if (type_is_float(type))
+    return expr_real(pool, type, combiner == COMBINE_SUM ? 0 : combiner == COMBINE_MIN ? INFINITY : -INFINITY);
+  if (type == TYPE_BOOL) return expr_bool(pool, combiner == COMBINE_MIN);
+  return expr_integer(pool, type,
+                      combiner == COMBINE_SUM   ? 0
+                      : combiner == COMBINE_MIN ? type_highest(type)
+                                                : type_lowest(type));
+}
+
+// Gives the state, which all lanes of the row or the column then have.
+static Array *reduce_terms(TileWriter *w, const TilePartial *partial, Element element, Array *state, Expr *term) {
+  bool along_columns = partial->along == w->program->columns;
+  Block *outer = open_side(w, along_columns, &element);
   Map point = at_sum(w, element);
-  Expr *term = lowered(w, partial->term, &point), *counts = is_before_end(w, &point, partial->along);
-  if (finds_position(state->combiner)) {
-    open_branch(w, counts, NULL);
-    add_call(w, CALL_ADD, whole(w, state), EXPRS(term, expr_convert(lowered(w, partial->position, &point), TYPE_I64)));
-  } else if (term->type == TYPE_F32) {
-    double neutral = state->combiner == COMBINE_SUM ? 0 : state->combiner == COMBINE_MIN ? INFINITY : -INFINITY;
-    add_call(w, CALL_ADD, whole(w, state), EXPRS(expr_select(counts, term, expr_real(w->pool, TYPE_F32, neutral))));
-  } else {
-    open_branch(w, counts, NULL);
-    add_call(w, CALL_ADD, whole(w, state), EXPRS(term));
-  }
+  Expr *counts = is_before_end(w, &point, partial->along);
+  add_call(w, CALL_ADD, whole(w, state),
+           EXPRS(expr_select(counts, lowered(w, term, &point), neutral_of(w->pool, state->combiner, state->type))));
   w->block = outer;
+  add_call(w, CALL_MERGE_LANES, whole(w, state),
+           along_columns ? EXPRS(literal(w, 1), literal(w, 4)) : EXPRS(literal(w, 4), literal(w, 8)));
+  return state;
+}
+
+// Two plain reductions take fewer instructions than one that keeps a pair in step.
+static void reduce_partial(TileWriter *w, const TilePartial *partial, Element element, Expr **fields) {
+  Combiner combiner = partial->combiner;
+  Combiner first = combiner == COMBINE_ARGMIN ? COMBINE_MIN : state_fields(combiner) > 1 ? COMBINE_MAX : combiner;
+  Expr *term = partial->term;
+  fields[0] = field_of(w, reduce_terms(w, partial, element, declare_state(w, first, term->type), term), 0);
+  if (combiner == COMBINE_SOFTMAX) {
+    Array *state = declare_state(w, combiner, term->type);
+    add_call(w, CALL_RAISE, whole(w, state), EXPRS(fields[0]));
+    fields[1] = field_of(w, reduce_terms(w, partial, element, state, term), 1);
+  } else if (finds_position(combiner)) {
+    Expr *positions = expr_mul(w->program->rows->extent, w->program->columns->extent);
+    bool is_one_side = !mentions(partial->position, w->program->rows->variable) ||
+                       !mentions(partial->position, w->program->columns->variable);
+    Type type = fits_32_bits(w->builder, is_one_side ? partial->along->extent : positions) ? TYPE_I32 : TYPE_I64;
+    Expr *is_best = expr_equal(term, fields[0]);
+    if (type_is_float(term->type)) is_best = expr_or(is_best, expr_unary(OP_IS_NAN, term));
+    Expr *position =
+        expr_select(is_best, expr_convert(partial->position, type), neutral_of(w->pool, COMBINE_MIN, type));
+    fields[1] = expr_convert(
+        field_of(w, reduce_terms(w, partial, element, declare_state(w, COMBINE_MIN, type), position), 0), TYPE_I64);
+  }
 }
 
 static void store_partial(TileWriter *w, const TilePartial *partial) {
   bool along_columns = partial->along == w->program->columns;
-  Expr *zero = literal(w, 0);
+  Expr *zero = literal(w, 0), *fields[MAX_FIELDS];
   Element element = {zero, zero, zero, zero};
   Block *outer = open_side(w, !along_columns, &element);
-  Array *state = declare_state(w, partial->combiner, partial->term->type);
-  if (partial->combiner == COMBINE_SOFTMAX) {
-    Array *peak = declare_state(w, COMBINE_MAX, partial->term->type);
-    add_terms(w, partial, peak, element);
-    add_call(w, CALL_RAISE, whole(w, state), EXPRS(field_of(w, peak, 0)));
-  }
-  add_terms(w, partial, state, element);
-  add_call(w, CALL_MERGE_LANES, whole(w, state),
-           along_columns ? EXPRS(literal(w, 1), literal(w, 4)) : EXPRS(literal(w, 4), literal(w, 8)));
+  reduce_partial(w, partial, element, fields);
 
   Map point = at_sum(w, element);
   Expr *tile = partial->along->number ? map_get(&point, partial->along->number) : zero;
@@ -145,7 +167,7 @@ static void store_partial(TileWriter *w, const TilePartial *partial) {
   for (int field = 0; field < state_fields(partial->combiner); field++)
     add_call(w, CALL_STORE_ONE, NULL,
              EXPRS(pointer_to(w->builder, partial->states[field], true), lowered(w, partial->offset, &point),
-                   field_of(w, state, field)));
+                   fields[field]));
   w->block = outer;
 }
 

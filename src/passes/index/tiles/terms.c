@@ -27,7 +27,7 @@ static Expr *version_of(const Terms *t, Expr *term) {
 }
 
 // Both values of a pair. Past the walk's end they are `outside`, unless that is NULL.
-static void lower_pair(const Terms *t, Expr *term, Element element, Expr *outside, Expr **values) {
+static void lower_term(const Terms *t, Expr *term, Element element, Expr *outside, Expr **values) {
   TileWriter *w = t->w;
   Map points[2];
   for (int e = 0; e < 2; e++) {
@@ -35,7 +35,7 @@ static void lower_pair(const Terms *t, Expr *term, Element element, Expr *outsid
     points[e] = at_score(w, element);
     if (t->weights) map_put(&points[e], w->program->weighing.weight, fragment_element(w, t->weights, element, 0));
   }
-  lower_run(w, version_of(t, term), points, w->program->walk, 2, values);
+  lower_pair(w, version_of(t, term), points, w->program->walk, values);
   for (int e = 0; e < 2 && outside && t->is_masked; e++)
     values[e] = expr_select(is_before_end(w, &points[e], w->program->walk), values[e], outside);
 }
@@ -52,7 +52,7 @@ static void compute_logits(Terms *t) {
   Element element;
   Expr *values[2];
   Block *outer = open_pairs(w, &element);
-  lower_pair(t, w->program->weighing.logit, element, expr_real(w->pool, TYPE_F32, -INFINITY), values);
+  lower_term(t, w->program->weighing.logit, element, expr_real(w->pool, TYPE_F32, -INFINITY), values);
   for (int e = 0; e < 2; e++) {
     element.e = literal(w, e);
     add_assignment(w, fragment_element(w, t->weights, element, 0), values[e]);
@@ -76,11 +76,11 @@ static void accumulate(Terms *t) {
   Block *outer = open_pairs(w, &element);
   for (int i = 0; i < program->states.count; i++) {
     const RowState *state = &program->states.items[i];
-    lower_pair(t, state->term, element, neutral(t, state->term, state->combiner), values);
+    lower_term(t, state->term, element, neutral(t, state->term, state->combiner), values);
     for (int e = 0; e < 2; e++)
       add_call(w, CALL_ADD, element_at(w, w->states[i], EXPRS(element.m, element.h)), EXPRS(values[e]));
   }
-  lower_pair(t, product->computed, element, neutral(t, product->computed, COMBINE_SUM), values);
+  lower_term(t, product->computed, element, neutral(t, product->computed, COMBINE_SUM), values);
   add_assignment(w, element_at(w, t->words, EXPRS(element.m, expr_add(scaled(element.n, 2), element.h))),
                  packed_pair(product->storage, values[0], values[1]));
   w->block = outer;

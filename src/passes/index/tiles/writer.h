@@ -6,11 +6,13 @@
 
 enum { MOST_TILE_PRODUCTS = 4 };
 
-// A value for each of a thread's rows, which was computed ahead of a loop.
+// An expression of the program, and the registers that hold it.
 typedef struct {
   Expr *value;
   Array *array;
-} RowValue;
+} HeldValue;
+
+typedef VEC(HeldValue) WideLoads;
 
 typedef struct {
   KernelBuilder *builder;
@@ -24,7 +26,7 @@ typedef struct {
   Expr *first_step, *end_step, *most_steps; // of the item's walk; the last is on the host
   Expr *slots[RING_COUNT];                  // of the step at hand
   Array *sums[MOST_TILE_PRODUCTS], *scores[MOST_TILE_PRODUCTS], *totals, *peaks, *bases, **states;
-  VEC(RowValue) row_values;
+  VEC(HeldValue) row_values; // for each of a thread's rows, computed ahead of a loop
 } TileWriter;
 
 // A thread's element in a fragment, by loop variables or numbers; see backend/device/82_fragments.cuh.
@@ -71,8 +73,12 @@ void place_on_axis(const TileWriter *w, Map *point, const TileAxis *axis, Expr *
 // Whether the point is before the axis's end.
 Expr *is_before_end(TileWriter *w, const Map *point, const TileAxis *axis);
 Expr *lowered(TileWriter *w, Expr *e, const Map *point);
-// The same at `count` points that are neighbours along an axis. It adds the wide loads that those share.
-void lower_run(TileWriter *w, Expr *e, const Map *points, const TileAxis *axis, int count, Expr **values);
+// The same at two points that are neighbours along an axis. It adds the wide loads that those share.
+void lower_pair(TileWriter *w, Expr *e, const Map *points, const TileAxis *axis, Expr **values);
+// Its steps, for runs of `count` in each of so many turns of a loop. With 0 turns there is one run, and `turn` is NULL.
+WideLoads declare_wide_loads(TileWriter *w, Expr *e, const Map *point, int count, int turns);
+void issue_wide_loads(TileWriter *w, const WideLoads *loads, const Map *point, const TileAxis *axis, Expr *turn);
+Expr *lowered_in_run(TileWriter *w, Expr *e, const Map *point, const WideLoads *loads, Expr *turn, int place);
 // Computes, for each of a thread's rows, the parts of `e` that load something and stay the same along a row of sums.
 void hoist_row_values(TileWriter *w, Expr *e, bool may_change_with_repeat);
 // Where a tile starts in shared memory, and where a byte of one of its lines is.

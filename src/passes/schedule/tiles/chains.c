@@ -11,6 +11,7 @@ enum {
   MOST_EXTRAS = 8,
   MOST_BEHIND = 4,
   FEW_ROWS = 16,
+  NARROW_HEAD = 80,
   DEEPEST_UNKNOWN = 256, // a thread's registers hold 64 rows of this many sums
   DEEPEST = 640,         // shared memory holds 64 rows of this depth, beside the steps' tiles
   FARTHEST_REDUCTION = 200,
@@ -74,10 +75,12 @@ typedef struct {
   Chain *chain;
   Counter walk;
   ExprList score_reads;
+  bool has_exponential;
 } Finder;
 
 static bool refuse(const Finder *f, const Tensor *scores, const char *why) {
-  map_put(&f->chains->obstacles, scores, (void *)why);
+  // Only where one would expect them to be computed again.
+  if (f->has_exponential) map_put(&f->chains->obstacles, scores, (void *)why);
   return false;
 }
 
@@ -275,7 +278,8 @@ static ProductSource *chain_on_left(Chains *chains, ProductSource *source, bool 
   Planner *planner = chains->planner;
   TensorList behind = products_behind(chains, source->operands[0]);
   if (!behind.count || behind.count > MOST_BEHIND || !expand_operands(planner, source)) return NULL;
-  Finder f = {chains, planner, source, source->chain = NEW(planner->arena, Chain), source->factors.depth, {0}};
+  Finder f = {chains, planner,          source, source->chain = NEW(planner->arena, Chain), source->factors.depth,
+              {0},    needs_exponential};
   bool has_exponential = has_op(source->factors.left, OP_EXP) || has_op(source->factors.left, OP_EXP2);
   if (needs_exponential != has_exponential) return NULL;
   // Two layers of a perceptron are seldom narrow, and not worth a variant for the case that they are.
@@ -304,6 +308,12 @@ static ProductSource *chain_on_left(Chains *chains, ProductSource *source, bool 
   bool may_be_few = source->row_axis >= 0 && planner->mode == MODE_VECTOR && !planner->options->batch_invariant &&
                     !is_known(planner, expr_equal(source->tensor->extents[source->row_axis], f.walk.extent));
   chain->chain->has_few_rows = may_be_few && has_exponential ? ask_class(planner, are_few) : is_known(planner, are_few);
+  // A third tile of 128 rows would be mostly empty, where two of 192 do. That needs the registers of narrow heads.
+  if (has_exponential && source->row_axis >= 0 && planner->mode == MODE_VECTOR && !planner->options->batch_invariant &&
+      is_known(planner, expr_with_int(OP_LE, width_of(&f), NARROW_HEAD))) {
+    Expr *rows = source->tensor->extents[source->row_axis];
+    ask_class(planner, expr_and(expr_less(number(planner, 2 * 128L), rows), expr_with_int(OP_LE, rows, 2 * 192L)));
+  }
   return chain;
 }
 

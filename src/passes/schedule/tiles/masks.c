@@ -39,7 +39,13 @@ Expr *with_index_arithmetic(Expr *e) {
     if (part->op == OP_CONVERT && part->storage == TYPE_F32 && holds_position(part->args[0]))
       map_put(&lifted, part, expr_convert(as_index(part->args[0]), TYPE_F32));
   }
-  return expr_substitute(e, &lifted);
+  parts = expr_parts(e = expr_substitute(e, &lifted));
+  Map unfolded = {.arena = lifted.arena};
+  EACH(part, parts) {
+    Expr *operand = (*part)->op == OP_ABS && (*part)->type == TYPE_INDEX ? (*part)->args[0] : NULL;
+    if (operand) map_put(&unfolded, *part, expr_max(operand, expr_unary(OP_NEG, operand)));
+  }
+  return expr_substitute(e, &unfolded);
 }
 
 static bool is_constant(const Expr *e, double value) {
@@ -108,6 +114,7 @@ static Expr *counts_if(const Solver *s, Expr *e) {
 // A condition holds nowhere outside the hull, and everywhere inside the core.
 typedef struct {
   Span hull, core;
+  bool has_gaps; // or may have
 } Solution;
 
 static Span meeting(Span a, Span b) { return (Span){expr_max(a.low, b.low), expr_min(a.high, b.high)}; }
@@ -116,7 +123,7 @@ static Solution solve(const Solver *s, Expr *condition);
 
 // Solves `gap >= 0`, where the walk stands in one term.
 static Solution solve_gap(const Solver *s, Expr *gap) {
-  Solution unknown = {s->all, s->none};
+  Solution unknown = {s->all, s->none, true};
   gap = simplify_expr(s->facts, gap);
   ExprList terms = operands_of(OP_ADD, gap);
   Expr *walked = NULL;
@@ -133,7 +140,7 @@ static Solution solve_gap(const Solver *s, Expr *gap) {
                       : expr_with_int(OP_ADD, expr_div(rest, expr_unary(OP_NEG, factor)), 1);
   if (atom == s->walk) {
     Span span = rises ? (Span){bound, s->all.high} : (Span){s->all.low, bound};
-    return (Solution){span, span};
+    return (Solution){span, span, false};
   }
   if (atom->op == OP_FLOOR_DIV && atom->args[1]->on_host &&
       prove(s->facts, expr_less(number(s->planner, 0), atom->args[1]))) {
@@ -152,10 +159,12 @@ static Solution solve_any(const Solver *s, Solution a, Solution b) {
   // Cores that meet are one; otherwise the first will do.
   Expr *meet = expr_and(expr_at_most(b.core.low, a.core.high), expr_at_most(a.core.low, b.core.high));
   if (a.core.high == s->none.high || b.core.high == s->none.high)
-    return (Solution){hull, a.core.high == s->none.high ? b.core : a.core};
+    return (Solution){hull, a.core.high == s->none.high ? b.core : a.core, true};
   return (Solution){hull,
                     {expr_select(meet, expr_min(a.core.low, b.core.low), a.core.low),
-                     expr_select(meet, expr_max(a.core.high, b.core.high), a.core.high)}};
+                     expr_select(meet, expr_max(a.core.high, b.core.high), a.core.high)},
+                    a.has_gaps || b.has_gaps ||
+                        simplify_expr(s->facts, a.hull.low) != simplify_expr(s->facts, b.hull.low)};
 }
 
 static bool has_scores(const Solver *s, Expr *e) {
@@ -174,17 +183,19 @@ static Solution solve(const Solver *s, Expr *condition) {
       bool has_core = all.core.high != s->none.high && next.core.high != s->none.high;
       all = condition->op == OP_OR
                 ? solve_any(s, all, next)
-                : (Solution){meeting(all.hull, next.hull), has_core ? meeting(all.core, next.core) : s->none};
+                : (Solution){meeting(all.hull, next.hull), has_core ? meeting(all.core, next.core) : s->none,
+                             all.has_gaps || next.has_gaps};
     }
     return all;
   }
   Expr *weight = s->program->weighing.weight;
-  if (has_scores(s, condition) || (weight && mentions(condition, weight))) return (Solution){s->all, s->none};
+  if (has_scores(s, condition) || (weight && mentions(condition, weight))) return (Solution){s->all, s->none, false};
   if (!mentions(condition, s->walk)) {
     Span span = {s->all.low, expr_select(condition, s->all.high, s->all.low)};
-    return (Solution){span, span};
+    return (Solution){span, span, false};
   }
-  if (condition->op < OP_LT || condition->op > OP_EQ || args[0]->type != TYPE_INDEX) return (Solution){s->all, s->none};
+  if (condition->op < OP_LT || condition->op > OP_EQ || args[0]->type != TYPE_INDEX)
+    return (Solution){s->all, s->none, true};
   if (condition->op == OP_EQ) return solve(s, expr_and(expr_at_most(args[0], args[1]), expr_at_most(args[1], args[0])));
   return solve_gap(s, expr_with_int(OP_SUB, expr_sub(args[1], args[0]), condition->op == OP_LT));
 }
@@ -218,6 +229,12 @@ static Span clamped(const Solver *s, Facts *facts, Span span) {
   return (Span){simplify_expr(facts, low), simplify_expr(facts, high)};
 }
 
+Expr *scattered_mask(Planner *planner, Facts *facts, const TileProgram *program) {
+  Solver s = solver_for(planner, facts, program);
+  Expr *condition = live_condition(&s);
+  return solve(&s, condition).has_gaps ? condition : NULL;
+}
+
 Span live_span(Planner *planner, Facts *facts, const TileProgram *program) {
   Solver s = solver_for(planner, facts, program);
   return clamped(&s, facts, solve(&s, live_condition(&s)).hull);
@@ -234,7 +251,7 @@ void bound_walk(Planner *planner, Facts *facts, TileProgram *program) {
   Map truths = {.arena = planner->arena};
   Span whole = s.all;
   EACH(condition, conditions) {
-    Span core = solve(&s, *condition).core;
+    Span core = program->step_marks ? s.all : solve(&s, *condition).core;
     if (core.high == s.none.high) continue;
     whole = meeting(whole, core);
     map_put(&truths, *condition, expr_bool(planner->pool, true));

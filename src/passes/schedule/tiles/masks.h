@@ -16,5 +16,7 @@ bool is_positive_scale(Planner *planner, Expr *e);
 Expr *without_masks(Planner *planner, Expr *logit, Expr **visible);
 // Fills in the program's spans, and its terms without their masks. Those must be final.
 void bound_walk(Planner *planner, Facts *facts, TileProgram *program);
+// Where some term counts, if that may not be one stretch of the walk; otherwise NULL.
+Expr *scattered_mask(Planner *planner, Facts *facts, const TileProgram *program);
 // The same terms' spans alone.
 Span live_span(Planner *planner, Facts *facts, const TileProgram *program);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "passes/schedule/tiles/chains.h"
+#include "passes/schedule/tiles/live_table.h"
 #include "passes/schedule/tiles/masks.h"
 #include "passes/schedule/tiles/results.h"
 #include "passes/schedule/tiles/shared_tiles.h"
@@ -13,6 +14,7 @@ enum {
   CHEAP_COLUMN = 6,       // instructions
   LONE_WARPS_PER_SM = 16, // items, for a walk that is split among blocks of one warp
   SHORTEST_PART = 64,
+  LONG_WALK = 1024,
   INVARIANT_PARTS = 16,
   BRIEF_MICROSECONDS = 150,
 };
@@ -185,7 +187,7 @@ static void add_product(Builder *b, const Factors *factors) {
   bool is_swapped = program->shape.is_swapped;
   Expr *left = is_swapped ? factors->right : factors->left;
   if (b->c->chain && !b->c->chain->has_few_rows) left = with_columns_stored(b, left);
-  left = operand(b, b->tiles.facts, left, storage);
+  if (!b->c->chain) left = operand(b, b->tiles.facts, left, storage);
   Expr *right = operand(b, b->tiles.facts, is_swapped ? factors->left : factors->right, storage);
   TileProduct product = {storage, program->columns, program->walk, .count = 1, .results = {factors->result}};
   if (b->c->chain || (type_bytes(storage) == 2 && !is_only_copied(left, storage)))
@@ -209,26 +211,41 @@ static void add_chain(Builder *b) {
   const Chain *chain = b->c->chain;
   EACH(scores, chain->scores) add_scores(b, scores);
   program->weighing = chain->weighing;
-  if (chain->weighing.logit) program->weighing.logit = loaded(b, b->tiles.facts, chain->weighing.logit);
-  EACH(state, chain->states) {
-    RowState with_loads = *state;
-    with_loads.term = loaded(b, b->tiles.facts, state->term);
-    PUSH(b->planner->arena, &program->states, with_loads);
+  EACH(state, chain->states) PUSH(b->planner->arena, &program->states, *state);
+}
+
+static void stage_operands(Builder *b) {
+  TileProgram *program = b->program;
+  program->live = program->whole = (Span){number(b->planner, 0), program->walk->extent};
+  EACH(product, program->sums) {
+    if (product->computed) product->computed = with_staged_loads(&b->tiles, product->computed, RING_SUMS);
   }
 }
 
+static void mark_steps(Builder *b, Facts *facts) {
+  Planner *planner = b->planner;
+  TileProgram *program = b->program;
+  // The pipeline of mma.sync counts on its steps being in a row.
+  bool may_skip =
+      program->shape.uses_warpgroups && program->rows->number && typical(planner, program->walk->extent) >= LONG_WALK;
+  Expr *mask = may_skip ? scattered_mask(planner, facts, program) : NULL;
+  Expr *table = mask ? add_live_table(planner, program, mask, b->c->source->tensor->location) : NULL;
+  if (table) program->step_marks = loaded(b, facts, table);
+}
+
+// A chain's terms still read tensors until here.
 static void stage_terms(Builder *b) {
   TileProgram *program = b->program;
   Facts *facts = facts_with(b->c->facts, program->repeat);
-  RingKind ring = b->c->chain ? RING_TERMS : RING_SUMS;
-  program->live = program->whole = (Span){number(b->planner, 0), program->walk->extent};
-  if (b->c->chain) program->live = live_span(b->planner, facts, program);
-  if (program->weighing.logit) program->weighing.logit = with_staged_loads(&b->tiles, program->weighing.logit, ring);
-  EACH(state, program->states) state->term = with_staged_loads(&b->tiles, state->term, ring);
-  EACH(product, program->sums) {
-    if (product->computed) product->computed = with_staged_loads(&b->tiles, product->computed, ring);
-  }
-  if (!b->c->chain) return;
+  mark_steps(b, facts);
+  VEC(Expr **) terms = {0};
+  if (program->weighing.logit) PUSH(b->planner->arena, &terms, &program->weighing.logit);
+  EACH(state, program->states) PUSH(b->planner->arena, &terms, &state->term);
+  PUSH(b->planner->arena, &terms, &program->sums.items[0].computed);
+  EACH(term, terms) **term = loaded(b, b->tiles.facts, **term);
+  program->sums.items[0].computed = unrounded(program->sums.items[0].computed, program->sums.items[0].storage);
+  program->live = live_span(b->planner, facts, program);
+  EACH(term, terms) **term = with_staged_loads(&b->tiles, **term, RING_TERMS);
   bound_walk(b->planner, facts, program);
   if (program->live.high != program->walk->extent) program->walk->end = index_variable(b->planner, ROLE_END, 1);
 }
@@ -335,10 +352,11 @@ void add_tile_program(Planner *planner, const Map *needs, const Consumers *consu
   program->shape = choice->best.shape;
   for (RingKind kind = 0; kind < RING_COUNT; kind++) program->rings[kind].first_needed = kind;
   Builder b = {planner, c, program, .task = {.kind = TASK_TILES, .work = program, .cluster = shape->cluster}};
+  planner->mode_was_used |= planner->mode == MODE_VECTOR;
   add_axes(&b);
   if (c->chain) add_chain(&b);
   EACH(factors, c->products) add_product(&b, factors);
-  stage_terms(&b);
+  (c->chain ? stage_terms : stage_operands)(&b);
   add_fold(&b);
   b.task.shared_bytes = lay_out_tiles(&b.tiles);
   order_items(&b);

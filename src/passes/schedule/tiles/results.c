@@ -16,7 +16,7 @@ static Expr *loaded(const ResultBuilder *b, Expr *e) {
                                 describe_tensor(b->planner, tensor)));
   }
   return with_wide_loads(b->planner, inlined_to_loads(b->planner, b->contraction->facts, e, &b->task->reads),
-                         b->program->columns, 2);
+                         b->program->columns, 2, ALIGNMENT_OPTIONAL);
 }
 
 static void note_written(const ResultBuilder *b, Buffer *buffer) {
@@ -39,15 +39,10 @@ static void add_store(const ResultBuilder *b, Buffer *buffer, Expr *const *index
   Expr *always = expr_bool(b->planner->pool, true);
   bool can_exchange =
       type_bytes(buffer->storage) <= 2 && program->columns->tile / program->shape.column_warps % 32 == 0;
-  // Where a misaligned result is all that is wrong, the operands keep their copies.
-  Mode mode = b->planner->mode;
-  if (mode == MODE_RAGGED) b->planner->mode = MODE_SCALAR;
-  if (can_exchange && moves_in_runs(b->planner, buffer, store.offset, always, program->columns, 8))
+  if (can_exchange && moves_in_runs(b->planner, buffer, store.offset, always, program->columns, 8, ALIGNMENT_OPTIONAL))
     store.width = 8;
-  else if (moves_in_runs(b->planner, buffer, store.offset, always, program->columns, 2))
+  else if (moves_in_runs(b->planner, buffer, store.offset, always, program->columns, 2, ALIGNMENT_OPTIONAL))
     store.width = 2;
-  b->planner->mode = mode;
-  b->planner->mode_was_used = true;
   note_written(b, buffer);
   PUSH(b->planner->arena, &b->program->stores, store);
 }

@@ -74,15 +74,15 @@ static Change change_of(Checker *c, Expr *e) {
   return *(Change *)map_get(&c->changes, e);
 }
 
-static bool assume_needed(Checker *c, const Buffer *buffer) {
+static bool assume_needed(Checker *c, const Buffer *buffer, Alignment alignment) {
   Planner *planner = c->planner;
   int bytes = c->width * type_bytes(buffer->storage);
   if (buffer->param)
     c->needed = expr_and(c->needed, expr_with_int(OP_EQ, expr_with_int(OP_MOD, buffer->address, bytes), 0));
   Expr *needed = on_sizes(planner, c->needed);
   if (expr_is_const(needed)) return needed->integer;
-  if (planner->mode > MODE_RAGGED) return false;
-  planner->mode_was_used |= planner->mode == MODE_VECTOR;
+  planner->mode_was_used |= planner->mode == MODE_VECTOR || alignment == ALIGNMENT_OPTIONAL;
+  if (planner->mode > (alignment == ALIGNMENT_VITAL ? MODE_RAGGED : MODE_VECTOR)) return false;
   ExprList each = operands_of(OP_AND, needed);
   EACH(condition, each) {
     if (!assume(planner, *condition)) return false;
@@ -91,23 +91,28 @@ static bool assume_needed(Checker *c, const Buffer *buffer) {
 }
 
 bool moves_in_runs(Planner *planner, const Buffer *buffer, Expr *offset, Expr *condition, const TileAxis *axis,
-                   int width) {
+                   int width, Alignment alignment) {
   Checker c = {planner, axis->variable, width, expr_bool(planner->pool, true), {.arena = planner->arena}};
   bool starts_aligned = axis->number || expr_is(axis->first, 0);
   return starts_aligned && width * type_bytes(buffer->storage) <= VECTOR_BYTES && change_of(&c, offset) == CARRIES &&
          is_aligned(&c, offset) && change_of(&c, condition) == SAME && need_multiple(&c, axis->extent) &&
-         assume_needed(&c, buffer);
+         assume_needed(&c, buffer, alignment);
 }
 
-bool assume_aligned(Planner *planner, const Buffer *buffer, const ExprList *values, int width) {
+bool could_move_in_runs(Planner *planner, Expr *offset, Expr *condition, Expr *axis, int width) {
+  Checker c = {planner, axis, width, expr_bool(planner->pool, true), {.arena = planner->arena}};
+  return change_of(&c, offset) == CARRIES && is_aligned(&c, offset) && change_of(&c, condition) == SAME;
+}
+
+bool assume_aligned(Planner *planner, const Buffer *buffer, const ExprList *values, int width, Alignment alignment) {
   Checker c = {planner, NULL, width, expr_bool(planner->pool, true), {0}};
   EACH(value, *values) {
     if (!is_aligned(&c, *value)) return false;
   }
-  return assume_needed(&c, buffer);
+  return assume_needed(&c, buffer, alignment);
 }
 
-Expr *with_wide_loads(Planner *planner, Expr *e, const TileAxis *axis, int width) {
+Expr *with_wide_loads(Planner *planner, Expr *e, const TileAxis *axis, int width, Alignment alignment) {
   ExprList parts = expr_parts(e);
   Map marked = {.arena = planner->arena};
   EACH(part, parts) {
@@ -116,7 +121,7 @@ Expr *with_wide_loads(Planner *planner, Expr *e, const TileAxis *axis, int width
     Expr wide = **part;
     wide.field =
         width * type_bytes(buffer->storage) <= VECTOR_BYTES ? width : VECTOR_BYTES / type_bytes(buffer->storage);
-    if (moves_in_runs(planner, buffer, wide.args[0], wide.args[1], axis, wide.field))
+    if (moves_in_runs(planner, buffer, wide.args[0], wide.args[1], axis, wide.field, alignment))
       map_put(&marked, *part, expr_intern(planner->pool, wide));
   }
   return expr_substitute(e, &marked);

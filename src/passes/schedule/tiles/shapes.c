@@ -2,7 +2,9 @@
 
 #include <math.h>
 
+#include "passes/schedule/fuse/product_operands.h"
 #include "passes/schedule/tiles/chains.h"
+#include "passes/schedule/tiles/runs.h"
 
 enum { WIDEST = 256, TYPICAL_BATCH = 16, MOST_PARTS = 16, WEIGHING_INSTRUCTIONS = 7, PART_BYTES = 16 << 20 };
 
@@ -28,11 +30,12 @@ double stored_bytes(Planner *planner, Expr *operand, double elements) {
   return bytes;
 }
 
-// Whether its last index follows this variable, and not the walk.
-static bool runs_along(Expr *operand, const Expr *variable, const Expr *walk) {
-  Expr *read = under_zero_masks(operand, &(Expr *){0});
-  return read && read->count && mentions(read->args[read->count - 1], variable) &&
-         !mentions(read->args[read->count - 1], walk);
+// Whether chunks of it can be copied along this axis. A side may have been joined from several.
+static bool runs_along(Planner *planner, Facts *facts, Expr *operand, Counter axis, int element_bytes) {
+  Expr *condition, *read = under_zero_masks(operand, &condition);
+  if (!read->count) return false;
+  Expr *offset = simplify_expr(facts, row_major_offset(read->tensor, read->args));
+  return could_move_in_runs(planner, offset, condition, axis.variable, VECTOR_BYTES / element_bytes);
 }
 
 static bool is_affine(Expr *operand, const Expr *variable) {
@@ -61,7 +64,12 @@ static Side side_of(Planner *planner, const Contraction *c, bool is_right, Workl
     side.stored_bytes += is_copied ? work->element_bytes : stored_bytes(planner, *operand, estimate(planner, elements));
     // Pairs share about half of them.
     if (!is_copied) side.instructions += (instructions_in(*operand) + 2) / 3;
-    side.is_transposed |= work->element_bytes == 2 && runs_along(*operand, counter.variable, first->depth.variable);
+    Facts *facts = facts_with(c->facts, first->depth);
+    bool is_along_depth = !is_copied || runs_along(planner, facts, *operand, first->depth, work->element_bytes);
+    bool is_along_side =
+        !is_along_depth && work->element_bytes == 2 && runs_along(planner, facts, *operand, counter, 2);
+    side.is_transposed |= is_along_side;
+    work->copies_chunks &= is_along_depth || is_along_side;
     work->copies_boxes &= is_affine(*operand, counter.variable) && is_affine(*operand, first->depth.variable);
   }
   return side;
@@ -71,11 +79,14 @@ static void add_chain(Planner *planner, const Contraction *c, Workload *work) {
   ExprList terms = chain_terms(planner, c->chain);
   PUSH(planner->arena, &terms, c->products.items[0].left);
   work->scores = c->chain->scores.count;
+  work->has_unknown_rows =
+      facts_interval(planner->variant.facts, c->row.extent).high > INT32_MAX && !c->chain->has_few_rows;
   work->term_instructions = c->chain->weighing.logit ? WEIGHING_INSTRUCTIONS : 1;
   EACH(scores, c->chain->scores)
   work->score_depth += round_up(padded_depth(planner, scores->depth.extent, false), PANEL_BYTES / 2);
   work->columns.stored_bytes += 2 * work->score_depth / work->columns.extent;
   EACH(term, terms) {
+    work->has_diagonal |= (*term)->op == OP_SELECT && mentions((*term)->args[0], c->row.variable);
     work->term_instructions += instructions_in(*term) / 2;
     ExprList reads = reads_of(*term);
     EACH(read, reads) {
@@ -85,11 +96,9 @@ static void add_chain(Planner *planner, const Contraction *c, Workload *work) {
   }
 }
 
-static Workload workload_of(Planner *planner, const Contraction *c, bool is_aligned) {
+static Workload workload_of(Planner *planner, const Contraction *c) {
   const Factors *first = c->products.items;
-  // Sizes that are bound and odd are as bad as a misaligned pointer.
   Expr *depth = first->depth.extent;
-  bool is_odd = expr_is_const(depth) && depth->integer * type_bytes(first->storage) % VECTOR_BYTES && !c->chain;
   Workload work = {.batches = 1,
                    .depth = typical(planner, depth) *
                             fmin(estimate(planner, c->source->repeat.extent),
@@ -97,6 +106,7 @@ static Workload workload_of(Planner *planner, const Contraction *c, bool is_alig
                    .products = c->products.count,
                    .element_bytes = type_bytes(first->storage),
                    .copies_boxes = true,
+                   .copies_chunks = planner->mode <= MODE_RAGGED,
                    .groups = c->group.variable ? fmin(estimate(planner, c->group.extent), WARP * 2) : 0,
                    .folds = c->fold || (type_is_float(first->storage) && type_bytes(first->storage) == 1)};
   double unknown = 1;
@@ -109,8 +119,6 @@ static Workload workload_of(Planner *planner, const Contraction *c, bool is_alig
   work.batches *= unknown;
   work.rows = side_of(planner, c, false, &work);
   work.columns = side_of(planner, c, true, &work);
-  work.copies_chunks = is_aligned || (planner->mode <= MODE_RAGGED &&
-                                      !(is_odd && !(work.rows.is_transposed && work.columns.is_transposed)));
   if (c->chain) add_chain(planner, c, &work);
   EACH(root, c->roots) {
     work.final_instructions += instructions_in(root->value) + (root->position ? WEIGHING_INSTRUCTIONS : 2);
@@ -166,7 +174,9 @@ static void propose_walks(Chooser *chooser, TileShape shape) {
   bool is_chain = chooser->c->chain;
   int shortest = is_chain ? 16 : PANEL_BYTES / work->element_bytes;
   // Lines of stored bytes are as long as a panel's; one fold of 8-bit floats is as deep as they stay accurate.
-  int longest = is_chain ? 128 : work->rows.instructions ? 4 * shortest : shortest;
+  int longest = is_chain ? multiplying_threads(&shape) == WARP ? shortest * (work->score_depth <= 64 ? 2 : 1) : 128
+                : work->rows.instructions ? 4 * shortest
+                                          : shortest;
   bool may_share = shape.uses_warpgroups && work->copies_boxes && !is_chain && !work->groups &&
                    !work->rows.instructions && !work->columns.instructions && shape.columns >= 128 &&
                    largest_cluster(planner) > 1;
@@ -219,8 +229,8 @@ static void propose_warps(Chooser *chooser, bool is_swapped) {
   }
 }
 
-Choice choose_shape(Planner *planner, const Contraction *c, bool may_split, bool is_aligned) {
-  Workload work = workload_of(planner, c, is_aligned);
+Choice choose_shape(Planner *planner, const Contraction *c, bool may_split) {
+  Workload work = workload_of(planner, c);
   Chooser chooser = {
       planner, c, work, may_split, {.best.microseconds = INFINITY, .runner_up.microseconds = INFINITY, .work = work}};
   bool reduces_rows = false, reduces_columns = false;

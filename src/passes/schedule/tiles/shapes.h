@@ -15,8 +15,8 @@ typedef struct {
 } Choice;
 
 Gpu gpu_of(const Planner *planner);
-// With `may_split`, also shapes whose walk is in parts. With `is_aligned`, as if any operand could be copied in chunks.
-Choice choose_shape(Planner *planner, const Contraction *c, bool may_split, bool is_aligned);
+// With `may_split`, also shapes whose walk is in parts.
+Choice choose_shape(Planner *planner, const Contraction *c, bool may_split);
 const char *describe_shape(Arena *arena, const TileShape *shape);
 // Whether the operand is a tensor in memory, in the type that the tensor cores take, perhaps with zeros around it.
 bool is_only_copied(Expr *operand, Type storage);

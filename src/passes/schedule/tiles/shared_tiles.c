@@ -67,6 +67,8 @@ static bool has_room_for(const TileProgram *program, int bytes) {
          shared_budget(&program->shape) + SWIZZLE_BYTES;
 }
 
+static Alignment alignment_in(RingKind ring) { return ring == RING_TERMS ? ALIGNMENT_OPTIONAL : ALIGNMENT_VITAL; }
+
 // The load's elements lie at `base + stride * line + place`. A copy starts at the aligned address before each line.
 static Expr *staged_box(const TileBuilder *b, Facts *facts, Expr *load, Expr *base, Stretch across, Stretch along,
                         RingKind ring) {
@@ -83,8 +85,10 @@ static Expr *staged_box(const TileBuilder *b, Facts *facts, Expr *load, Expr *ba
   // A scale or two for each line is not worth a condition on the sizes.
   if (places.high + 1 < unit && (facts_divisor(facts, stride) % unit || facts_divisor(facts, buffer->elements) % unit))
     return NULL;
-  if (!assume_aligned(planner, buffer, &(ExprList){(Expr *[]){stride, buffer->elements}, 2, 0}, unit)) return NULL;
-  bool is_aligned = assume_aligned(planner, buffer, &(ExprList){&base, 1, 0}, unit);
+  if (!assume_aligned(planner, buffer, &(ExprList){(Expr *[]){stride, buffer->elements}, 2, 0}, unit,
+                      alignment_in(ring)))
+    return NULL;
+  bool is_aligned = assume_aligned(planner, buffer, &(ExprList){&base, 1, 0}, unit, alignment_in(ring));
   int64_t divisor = facts_divisor(facts, base);
   int granule = is_aligned || divisor % unit == 0 ? unit : (int)(divisor & -divisor);
   Expr *shift = granule == unit ? number(planner, 0) : simplify_expr(facts, expr_with_int(OP_MOD, base, unit));
@@ -154,7 +158,7 @@ Expr *with_staged_loads(const TileBuilder *b, Expr *e, RingKind ring) {
     Expr *copy = (*part)->op == OP_LOAD ? staged_load(b, *part, ring) : NULL;
     if (copy) map_put(&staged, *part, copy);
   }
-  return with_wide_loads(b->planner, expr_substitute(e, &staged), b->program->walk, 2);
+  return with_wide_loads(b->planner, expr_substitute(e, &staged), b->program->walk, 2, ALIGNMENT_OPTIONAL);
 }
 
 // How many lines the copy engine may read. Past a sequence's end there may be NaN, which a weight of 0 would not stop.
@@ -196,7 +200,7 @@ static bool take_boxes(const TileBuilder *b, SharedTile *tile) {
   Expr *lines = readable_lines(b, tile), *elements = buffer_of_load(load)->elements;
   if (!is_contiguous || !stride || !lines || !(tile->run->number || expr_is(tile->run->first, 0))) return false;
   Expr *values[] = {stride = on_sizes(planner, stride), origin = simplify_expr(b->facts, origin)};
-  if (!assume_aligned(planner, buffer_of_load(load), &(ExprList){values, 2, 0}, unit) ||
+  if (!assume_aligned(planner, buffer_of_load(load), &(ExprList){values, 2, 0}, unit, ALIGNMENT_VITAL) ||
       !is_coordinate(planner, stride) || !is_coordinate(planner, tile->run->extent) ||
       !is_coordinate(planner, tile->lines->extent) ||
       (!expr_is(origin, 0) && !assume(planner, expr_with_int(OP_LE, elements, (int64_t)INT32_MAX * unit))))
@@ -220,10 +224,10 @@ static void choose_fill(const TileBuilder *b, SharedTile *tile) {
     tile->fill = FILL_BOXES;
   else if (is_copied && !ends_anywhere &&
            moves_in_runs(b->planner, buffer_of_load(load), load->args[0], expr_and(condition, load->args[1]), tile->run,
-                         width))
+                         width, ALIGNMENT_VITAL))
     tile->fill = FILL_CHUNKS;
   else
-    tile->value = with_wide_loads(b->planner, tile->value, tile->run, width);
+    tile->value = with_wide_loads(b->planner, tile->value, tile->run, width, ALIGNMENT_VITAL);
 }
 
 int lay_out_tiles(const TileBuilder *b) {

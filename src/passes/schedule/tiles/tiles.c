@@ -71,7 +71,7 @@ static bool can_be_planned(Products *p, ProductSource *source) {
   PUSH(p->planner->arena, &alone.sources, source);
   PUSH(p->planner->arena, &alone.roots, source->tensor);
   Contractions all = contractions_of(p->planner, &alone);
-  return all.count && isfinite(choose_shape(p->planner, all.items, false, false).best.microseconds);
+  return all.count && isfinite(choose_shape(p->planner, all.items, false).best.microseconds);
 }
 
 // Those with an exponential come first, so that a small model's projections do not take attention's products.
@@ -141,6 +141,38 @@ static void cut_if_computed(Planner *planner, const ProductSource *source, Expr 
     cut_operand(planner, operand);
 }
 
+// Where a window's neighbours along the depth lie far apart, as a convolution's channels may, it reads a copy in which
+// they are side by side.
+static void repack_if_scattered(Planner *planner, ProductSource *source, int side) {
+  Expr *value = expanded(planner, source->facts, source->operands[side], NULL), *walk = source->factors.depth.variable,
+       *condition;
+  Expr *read = value ? under_zero_masks(value, &condition) : NULL;
+  if (!read || read->count < 2 || !mentions(read->args[read->count - 1], walk)) return;
+  int width = VECTOR_BYTES / type_bytes(source->factors.storage), fastest = read->count - 2;
+  while (fastest >= 0 && (read->args[fastest]->op != OP_MOD || read->args[fastest]->args[0] != walk)) fastest--;
+  if (fastest < 0 ||
+      is_known(planner, expr_with_int(OP_NE, expr_with_int(OP_MOD, read->tensor->extents[fastest], width), 0)))
+    return;
+  Tensor copy = {.node.name = read->tensor->node.name,
+                 .kind = TENSOR_MAP,
+                 .location = source->tensor->location,
+                 .type = read->type,
+                 .rank = read->count};
+  Expr *from[MAX_AXES], *indices[MAX_AXES];
+  for (int d = 0; d < read->count; d++) {
+    int place = d == fastest ? read->count - 1 : d - (d > fastest);
+    copy.extents[place] = read->tensor->extents[d];
+    from[d] = expr_axis(planner->pool, place);
+    indices[place] = read->args[d];
+  }
+  copy.body = expr_read(planner->pool, read->tensor, read->field, from);
+  Tensor *added = add_tensor(planner, copy);
+  store_tensor(planner, added,
+               arena_printf(planner->arena, "the tensor cores need %s in another order",
+                            describe_tensor(planner, read->tensor)));
+  source->operands[side] = replaced_in(value, read, expr_read(planner->pool, added, 0, indices));
+}
+
 // One operand may be computed in registers. That pays if it is decoded, or if few rows use it.
 static void cut_operands(Planner *planner, ProductSource *source) {
   Counter walk = source->factors.depth;
@@ -165,6 +197,7 @@ static void cut_operands(Planner *planner, ProductSource *source) {
     else
       cut_operand(planner, source->operands[side]);
   }
+  for (int side = 0; side < 2 && planner->mode == MODE_VECTOR; side++) repack_if_scattered(planner, source, side);
 }
 
 // Whether it is better off as a reduction, fused with its neighbours. It also settles the class of its row count.
@@ -180,7 +213,9 @@ static bool is_memory_bound(Planner *planner, ProductSource *source) {
       is_known(planner, expr_with_int(OP_LE, source->factors.depth.extent, SHALLOW_DEPTH)))
     return true;
   bool is_batched = !is_known(planner, expr_equal(expr_mul(rows, columns), outer_volume(planner, source->tensor)));
-  if (expr_is(rows, 1) && (is_plain || is_batched)) return true;
+  if ((expr_is(rows, 1) && is_plain) ||
+      (is_batched && is_known(planner, expr_with_int(OP_LE, rows, is_plain ? FEW_COLUMNS : 1))))
+    return true;
   if (planner->mode != MODE_VECTOR) return false;
   if (is_plain && !is_batched && source->tensor == source->product && ask(planner, expr_with_int(OP_EQ, rows, 1)))
     return true;
@@ -224,10 +259,10 @@ typedef struct {
   double microseconds;
 } Fusion;
 
-static Fusion weigh(Products *p, Consumers consumers, Contractions all, bool may_split, bool is_aligned) {
+static Fusion weigh(Products *p, Consumers consumers, Contractions all, bool may_split) {
   Fusion fusion = {consumers, all, NEW_ARRAY(p->planner->arena, Choice, all.count), all.count ? 0 : INFINITY};
   for (int i = 0; i < all.count; i++) {
-    fusion.choices[i] = choose_shape(p->planner, &all.items[i], may_split, is_aligned);
+    fusion.choices[i] = choose_shape(p->planner, &all.items[i], may_split);
     fusion.microseconds += fusion.choices[i].best.microseconds;
   }
   return fusion;
@@ -238,7 +273,7 @@ static Fusion farthest_fusion(Products *p, ProductSource **sources, int count) {
     for (int used = count; used; used = used > 1) {
       Consumers consumers;
       Contractions all = contractions_for(p, sources, used, reach, &consumers);
-      Fusion fusion = weigh(p, consumers, all, false, false);
+      Fusion fusion = weigh(p, consumers, all, false);
       if (isfinite(fusion.microseconds) || (reach == REACH_NONE && used == 1)) return fusion;
     }
   }
@@ -256,7 +291,7 @@ static Fusion unfused(Products *p, ProductSource *source, const Fusion *fused) {
   bool may_split = all.count && !source->chain && !all.items[0].group.variable && !planner->options->batch_invariant &&
                    !is_stored(planner, source->tensor) &&
                    is_bounded(planner, on_sizes(planner, outer_volume(planner, source->tensor)));
-  Fusion fusion = weigh(p, consumers, all, may_split, false);
+  Fusion fusion = weigh(p, consumers, all, may_split);
   if (!isfinite(fusion.microseconds)) return fusion;
   const Choice *choice = fusion.choices;
   double elements = choice->work.batches * choice->work.rows.extent * choice->work.columns.extent;
