@@ -16,6 +16,12 @@ enum {
 // One bit per variable, by `Var.dimension`: digits in a region, and loop variables in a kernel.
 typedef uint64_t VarSet;
 
+typedef struct {
+  double bytes;        // to and from memory
+  double instructions; // of all threads, without those for addresses
+  double threads;
+} Work;
+
 typedef struct Buffer Buffer;
 struct Buffer {
   Node node;
@@ -152,6 +158,7 @@ typedef struct {
   bool stays_packed;   // values are unpacked again after each reduction, to save registers
   Expr *rows_ahead; // NULL, or how far on or back along the looped or last band lie the rows that a block asks L2 for
   Expr *bytes_moved;
+  Work work; // all 0 unless every size is bound
   Strategy strategy;
   const char *summary;
 } Region;

@@ -10,6 +10,12 @@ int instructions_of(Op op) {
   case OP_SIGMOID: return 5;
   case OP_DIV:
   case OP_SQRT: return 7;
-  default: return op == OP_POW || (op >= OP_EXPM1 && op <= OP_ATAN2) ? 11 : 1;
+  case OP_SIN:
+  case OP_COS:
+  case OP_TAN:
+  case OP_POW:
+  case OP_FAST_POW:
+  case OP_ATAN2: return 40;
+  default: return op >= OP_EXPM1 && op <= OP_SIGMOID ? 11 : 1;
   }
 }

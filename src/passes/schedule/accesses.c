@@ -80,7 +80,7 @@ double bytes_of_buffers(Planner *planner, const Accesses *accesses) {
   return bytes;
 }
 
-bool is_bound_by_instructions(Planner *planner, const DigitList *digits, const StoreList *stores) {
+double estimated_instructions(Planner *planner, const DigitList *digits, const StoreList *stores) {
   double instructions = 0;
   ExprList all = store_expressions(planner->arena, stores);
   EACH(e, all) {
@@ -91,8 +91,12 @@ bool is_bound_by_instructions(Planner *planner, const DigitList *digits, const S
     }
     instructions += elements * instructions_of((*e)->op);
   }
+  return instructions;
+}
+
+bool is_bound_by_instructions(Planner *planner, const DigitList *digits, const StoreList *stores) {
   Accesses accesses = list_accesses(planner, digits, stores);
-  return instructions > INSTRUCTIONS_PER_BYTE * bytes_of_buffers(planner, &accesses);
+  return estimated_instructions(planner, digits, stores) > INSTRUCTIONS_PER_BYTE * bytes_of_buffers(planner, &accesses);
 }
 
 bool holds_a_load(Expr *index) {

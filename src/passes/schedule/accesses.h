@@ -20,6 +20,7 @@ typedef VEC(Access) Accesses;
 Accesses list_accesses(Planner *planner, const DigitList *digits, const StoreList *stores);
 // An estimate of the bytes that move, with each buffer counted at its first access.
 double bytes_of_buffers(Planner *planner, const Accesses *accesses);
+double estimated_instructions(Planner *planner, const DigitList *digits, const StoreList *stores);
 // Whether the stores take longer to compute than their tensors take to move.
 bool is_bound_by_instructions(Planner *planner, const DigitList *digits, const StoreList *stores);
 bool holds_a_load(Expr *index);

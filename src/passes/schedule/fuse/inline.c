@@ -7,6 +7,7 @@
 #include "passes/schedule/fuse/layers.h"
 #include "passes/schedule/fuse/steps.h"
 #include "passes/schedule/fuse/tasks.h"
+#include "target/instructions.h"
 
 enum { MOST_COST = 100000, CHEAP_COPIES = 4, MOST_REPEATED_COST = 400, MOST_BORDER_COST = 4000, MOST_HELD = 16 };
 
@@ -87,7 +88,7 @@ static int expression_cost(Planner *planner, const Expr *e) {
   if (e->on_host || e->type == TYPE_INDEX) return 0;
   const int *known = map_get(&planner->costs, e);
   if (known) return *known;
-  int cost = 1;
+  int cost = instructions_of(e->op);
   for (int i = 0; i < e->count && cost < MOST_COST; i++) cost += expression_cost(planner, e->args[i]);
   map_put(&planner->costs, e, arena_copy(planner->arena, &cost, sizeof cost));
   return cost;

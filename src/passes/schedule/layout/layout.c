@@ -216,6 +216,19 @@ static void add_slot_band(Draft *draft) {
   region->rows_ahead = NULL;
 }
 
+// Only where the sizes are bound. The parts of a split reduction depend on the device, and are too small to count.
+static Work work_of(const Draft *draft) {
+  Planner *planner = draft->planner;
+  const Region *region = draft->region;
+  ExprList parts = expr_parts(expr_add(region->bytes_moved, volume(planner, &region->digits, ~0ULL)));
+  EACH(part, parts) {
+    if ((*part)->op == OP_VAR && (*part)->var->kind != VAR_DERIVED) return (Work){0};
+  }
+  return (Work){(double)constant_term(region->bytes_moved),
+                estimated_instructions(planner, &region->digits, &region->stores),
+                estimate(planner, expr_mul(region->blocks, region->threads))};
+}
+
 static void add_up(Draft *draft) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
@@ -237,6 +250,7 @@ static void add_up(Draft *draft) {
   region->has_large_clusters = region->cluster && largest_cluster(planner) > PORTABLE_CLUSTER &&
                                !is_known(planner, expr_with_int(OP_LE, region->cluster, PORTABLE_CLUSTER));
   region->bytes_moved = bytes_moved(draft);
+  region->work = work_of(draft);
   if (region->reductions.count && !region->staged.count)
     region->shared_bytes +=
         (region->reductions.count > 4 ? 4 : region->reductions.count) * EXCHANGE_BYTES * (region->cluster ? 4 : 1);

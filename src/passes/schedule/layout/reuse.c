@@ -12,15 +12,13 @@ enum {
   MOST_REUSED_BYTES = 192, // that a thread loads
 };
 
-// Instructions, or their equal in bytes loaded.
+// What it saves not to repeat `e`, in bytes loaded or their equal in instructions. Single instructions come free.
 static double cost_of(const Expr *e) {
   if (e->op == OP_LOAD) return type_bytes(buffer_of_load(e)->storage);
-  if (e->op == OP_SIN || e->op == OP_COS || e->op == OP_TAN || e->op == OP_POW || e->op == OP_FAST_POW ||
-      e->op == OP_ATAN2)
-    return 4;
-  if (e->op == OP_CONVERT && e->type == TYPE_INDEX && !e->on_host) return 3; // it is wrapped, checked and scaled
-  if (e->type == TYPE_I64 && e->count && !e->on_host) return 0.5; // mostly an index that is computed from data
-  return e->op >= OP_DIV && e->op <= OP_SIGMOID && e->op != OP_FMA && !e->on_host ? 0.5 : 0;
+  if (e->on_host || !e->count) return 0;
+  if (e->op == OP_CONVERT && e->type == TYPE_INDEX) return 3; // it is wrapped, checked and scaled
+  if (e->type == TYPE_I64) return 0.5;                        // mostly an index that is computed from data
+  return instructions_of(e->op) > 1 ? (double)instructions_of(e->op) / INSTRUCTIONS_PER_BYTE : 0;
 }
 
 // One step along a digit. All pairs of accesses share it, and so what it has worked out.
