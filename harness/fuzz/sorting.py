@@ -21,7 +21,8 @@ MOST_ELEMENTS = 60_000  # that the emulator sorts in a moment
 LENGTHS = [0, 1, 2, 3, 16, 17, 31, 33, 64, 65, 129, 300, 512, 1024, 1025, 2048, 2049, 4096, 4097, 8193, 16385, 20_011]
 FLOATS = ["f32", "f32", "f32", "bf16", "f16", "f64", "f8e4m3"]
 INTEGERS = ["i32", "i64", "i8", "u8", "i16", "u32"]
-FLAGS = ["", "", "", "--arch sm_80", "--schedule overlap=1", "--schedule vector=4", "--schedule threads=64"]
+FLAGS = ["", "", "", "--arch sm_80", "--arch sm_90a"]
+FLAGS += [f"--schedule {knob}" for knob in "overlap=1 vector=4 threads=64 split=2 stream=2 repeat=2".split()]
 
 
 class Sketch:

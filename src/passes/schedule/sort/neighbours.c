@@ -13,85 +13,7 @@
 #include "passes/schedule/sort/scatters.h"
 #include "passes/schedule/sort/sort.h"
 
-enum {
-  MOST_WRITTEN_OUT = 256,
-  MOST_READS = 16,
-  MOST_CUTS = 3, // reductions that a task would need in memory, where a region could share a pass between them
-  NARROWEST_MOVED_ROW = 32,
-};
-
-typedef struct {
-  Planner *planner;
-  Facts *facts;
-  Map done;
-  int tensors;
-} Writer;
-
-static Expr *write_out(Writer *writer, Expr *e) {
-  if (e->on_host || e->op == OP_VAR || writer->tensors > MOST_WRITTEN_OUT) return e;
-  Expr *result = map_get(&writer->done, e);
-  if (result) return result;
-  Expr **args = NEW_ARRAY(writer->planner->arena, Expr *, e->count);
-  for (int i = 0; i < e->count; i++) args[i] = write_out(writer, e->args[i]);
-  result = expr_rebuild(e, e->count, args);
-  const Tensor *tensor = e->op == OP_READ ? e->tensor : NULL;
-  bool is_elementwise = tensor && (tensor->kind == TENSOR_MAP || tensor->kind == TENSOR_UPDATE);
-  if (is_elementwise && tensor->cut != CUT_FIRST && !is_stored(writer->planner, tensor)) {
-    writer->tensors++;
-    result = write_out(writer, simplify_expr(writer->facts, at_indices(tensor->body, e->count, args)));
-  }
-  map_put(&writer->done, e, result);
-  return result;
-}
-
-ExprList reads_in(Expr *e) {
-  ExprList parts = expr_parts(e), reads = {0};
-  EACH(part, parts) {
-    if ((*part)->op == OP_READ) PUSH(pool_arena(e->pool), &reads, *part);
-  }
-  return reads;
-}
-
-Expr *written_in_full(Planner *planner, Facts *facts, Expr *e) {
-  Writer writer = {planner, facts, {.arena = planner->arena}, 0};
-  e = write_out(&writer, e);
-  ExprList reads = reads_in(e);
-  Map cuts = {.arena = planner->arena};
-  EACH(read, reads) {
-    if (!is_stored(planner, (*read)->tensor)) map_put(&cuts, (*read)->tensor, *read);
-  }
-  bool is_long = writer.tensors > MOST_WRITTEN_OUT || reads.count > MOST_READS || cuts.count > MOST_CUTS;
-  return is_long ? NULL : simplify_expr(facts, e);
-}
-
-Expr *loaded_in_task(Planner *planner, Facts *facts, Expr *e, BufferList *loaded) {
-  Expr *full = written_in_full(planner, facts, e);
-  ExprList reads = reads_in(full ? full : e);
-  EACH(read, reads) {
-    Tensor *tensor = (*read)->tensor;
-    if (tensor->cut != CUT_FIRST || is_stored(planner, tensor)) continue;
-    store_tensor(planner, tensor, arena_printf(planner->arena, "a sort needs %s", describe_tensor(planner, tensor)));
-  }
-  return inlined_to_loads(planner, facts, e, loaded);
-}
-
-// The index that moves fastest through memory.
-static Expr *last_index(Planner *planner, int rank, Expr *const *indices, Expr *const *extents) {
-  while (rank > 1 && expr_is(on_sizes(planner, extents[rank - 1]), 1)) rank--;
-  return rank ? indices[rank - 1] : number(planner, 0);
-}
-
-bool reads_across(Planner *planner, Expr *e, int axis) {
-  ExprList reads = reads_in(e);
-  bool is_across = false;
-  EACH(each, reads) {
-    Expr *read = *each;
-    unsigned fastest = axes_in(last_index(planner, read->count, read->args, read->tensor->extents));
-    if (fastest >> axis & 1) return false;
-    is_across |= fastest && axes_in(read) >> axis & 1;
-  }
-  return is_across;
-}
+enum { NARROWEST_MOVED_ROW = 32 };
 
 // A sink that reads one result of a sort for each of its elements.
 typedef struct {
@@ -109,8 +31,9 @@ static bool is_axis(const Expr *e) { return e->op == OP_VAR && e->var->kind == V
 // Each index must be an axis of its own that covers the dimension. The last may cover less, or be fixed.
 static bool match_axes(Planner *planner, Follower *follower, const Expr *read) {
   const Tensor *tensor = read->tensor;
+  follower->place = read->args[tensor->rank - 1];
   for (int d = 0; d < tensor->rank; d++) {
-    Expr *index = follower->place = read->args[d], *extent = tensor->extents[d];
+    Expr *index = read->args[d], *extent = tensor->extents[d];
     bool is_last = d == tensor->rank - 1;
     if (index->on_host) {
       Expr *is_inside = is_within(planner->variant.facts, 1, &index, &extent);
@@ -163,7 +86,7 @@ static Expr *elements_per_result(Planner *planner, const Follower *follower) {
 static void store_from_sort(Planner *planner, const Follower *follower) {
   Sort *sort = follower->sort;
   const Sink *sink = follower->sink;
-  Expr *place = follower->place, *fastest = last_index(planner, sink->rank, sink->target, sink->domain);
+  Expr *place = follower->place, *fastest = fastest_index(planner, sink->rank, sink->target, sink->domain);
   if (is_axis(place) && fastest != place && !sort->selects) {
     if (!holds_several_rows(planner, sort)) return;
     sort->stores_across = true;

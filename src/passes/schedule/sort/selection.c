@@ -24,7 +24,8 @@ enum {
 static int stretch_for(Planner *planner, const Sort *sort) {
   Interval length = facts_interval(planner->variant.facts, sort->length);
   int64_t elements = length.high < USUAL_LENGTH ? length.high : length.low > USUAL_LENGTH ? length.low : USUAL_LENGTH;
-  int64_t most = facts_interval(planner->variant.facts, sort->count).high, count = most < MOST_SELECTED || expr_is_const(sort->count) ? most : USUAL_COUNT;
+  int64_t most = facts_interval(planner->variant.facts, sort->count).high,
+          count = most < MOST_SELECTED || expr_is_const(sort->count) ? most : USUAL_COUNT;
   int stretch = SHORTEST_STRETCH;
   while (stretch < LONGEST_STRETCH && count * stretch * stretch < 2 * elements) stretch *= 2;
   return stretch;
@@ -107,10 +108,7 @@ static Expr *flip_negatives(Expr *bits) {
 
 static Expr *peak_of_stretch(Planner *planner, Sort *sort) {
   const Tensor *tensor = sort->tensor;
-  Expr *indices[MAX_RANK + 1];
-  for (int d = 0; d < tensor->rank; d++) indices[d] = expr_axis(planner->pool, d);
-  indices[tensor->rank] = indices[tensor->rank - 1];
-  Expr *element = at_indices(tensor->body, tensor->rank + 1, indices);
+  Expr *element = along_last_axis(planner, tensor);
   // A minimum of floats would pass NaN on, which here comes last.
   bool falls = tensor->combiner == COMBINE_ARGMAX, compares_bits = !falls && type_is_float(tensor->type);
   if (compares_bits) {

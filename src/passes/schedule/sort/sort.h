@@ -86,6 +86,8 @@ Expr *parts_of_row(Planner *planner, const Sort *sort, int batch);
 Type storage_up_to(Planner *planner, Expr *largest);
 // Entries are wider than `bytes` if their keys take 64 bits.
 EntryFormat entry_format(const Sort *sort, int bytes);
+// The sort's body, with the last of its own axes in place of the inner one.
+Expr *along_last_axis(Planner *planner, const Tensor *sort);
 // An expression over the tensor's axes, with `position` in place of the last two.
 Expr *key_at_variables(const Sort *sort, Expr *body);
 
@@ -104,11 +106,16 @@ Expr *results_read(Planner *planner, Tensor *sort);
 
 // Plans the sorts of the graph and of its scatters, and moves the outputs that follow a sort into its tasks.
 void plan_sorts(Planner *planner);
+
+// written_in_full.c
+
 // Of tensors, in `e`.
 ExprList reads_in(Expr *e);
 // `e` with the elementwise tensors that it reads written out, or NULL where that would be long.
 Expr *written_in_full(Planner *planner, Facts *facts, Expr *e);
 // As `inlined_to_loads`, but reductions that a tensor stacks are stored together.
 Expr *loaded_in_task(Planner *planner, Facts *facts, Expr *e, BufferList *loaded);
+// The index that moves fastest through memory.
+Expr *fastest_index(Planner *planner, int rank, Expr *const *indices, Expr *const *extents);
 // Whether `e`, written in full, walks memory across its rows as this axis advances.
 bool reads_across(Planner *planner, Expr *e, int axis);

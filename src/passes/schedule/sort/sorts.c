@@ -188,22 +188,26 @@ Expr *key_at_variables(const Sort *sort, Expr *body) {
   return at_indices(body, rank + 1, indices);
 }
 
+Expr *along_last_axis(Planner *planner, const Tensor *sort) {
+  Map axes = {.arena = planner->arena};
+  map_put(&axes, expr_axis(planner->pool, sort->rank), expr_axis(planner->pool, sort->rank - 1));
+  return expr_substitute(sort->body, &axes);
+}
+
 // A region computes the keys, and lays them out row by row.
 static Expr *staged_keys(Planner *planner, const Tensor *tensor, const char *why) {
-  Tensor keys = {.node.name = "keys", .kind = TENSOR_MAP, .location = tensor->location, .type = tensor->type};
-  Expr *indices[MAX_RANK + 1];
-  for (; keys.rank < tensor->rank; keys.rank++) {
-    keys.extents[keys.rank] = tensor->extents[keys.rank];
-    indices[keys.rank] = expr_axis(planner->pool, keys.rank);
-  }
+  Tensor keys = {.node.name = "keys",
+                 .kind = TENSOR_MAP,
+                 .location = tensor->location,
+                 .type = tensor->type,
+                 .rank = tensor->rank};
+  memcpy(keys.extents, tensor->extents, sizeof keys.extents);
   keys.extents[keys.rank - 1] = tensor->extents[keys.rank];
-  indices[keys.rank] = indices[keys.rank - 1];
-  keys.body = at_indices(tensor->body, keys.rank + 1, indices);
+  keys.body = along_last_axis(planner, tensor);
   Tensor *added = add_tensor(planner, keys);
   store_tensor(planner, added,
                arena_printf(planner->arena, "the keys of %s %s", describe_tensor(planner, tensor), why));
-  indices[keys.rank - 1] = expr_axis(planner->pool, keys.rank);
-  return expr_read(planner->pool, added, 0, indices);
+  return read_in_order(planner, added, 0);
 }
 
 static void plan_keys(Planner *planner, Sort *sort) {
