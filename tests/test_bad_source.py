@@ -93,7 +93,7 @@ BODIES = [
     ("y = v[1:].view(f64)", "not a multiple of 2"),
     ("y = dropout(x, 1.5, n, 0)", "from 0 to 1"),
     ("y = rand((N,), s, 0)", "the seed must be"),
-    ("for i in range(N) { y = x }", "known only at launch"),
+    ("y = stack([x for i in range(N)])", "known only at launch"),
 ]
 
 FILES = [

@@ -58,6 +58,12 @@ CALLS = [
     "torch.aminmax(x0, dim=1).max + torch.frexp(x1).exponent",
     "x1.clone().fill_diagonal_(7).asinh_().nan_to_num_()",
     "torch.add(x1, 1, out=torch.empty(6, 8))",
+    "torch.fake_quantize_per_tensor_affine(x0, 0.1, 3, -8, 7)",
+    "torch.fake_quantize_per_channel_affine(x0, x1[0, :3].abs(), (x1[1, :3] > 0).int(), 1, -8, 7)",
+    "torch.max(x1.data, other=x0.real) * x0.shape.numel() * divmod(7, 2)[1] * x1.half().dtype.itemsize",
+    "x1 * all([x1.dtype.is_floating_point, torch.is_tensor(x1)]) + any(d > 9 for d in x0.shape)",
+    "x1.to(torch.promote_types(torch.int64, torch.bfloat16)) + x1.to(torch.result_type(x1.half(), x1[0, 0])).float()",
+    "x1 * torch.promote_types(torch.uint8, torch.int8).itemsize + torch.result_type(x1.char(), 0.5).itemsize",
     "x0[:1, :, :1].squeeze().to('cpu', non_blocking=True)",
 ]
 

@@ -200,7 +200,7 @@ const Value *interpret_call(Context *c, const Ast *call, int wanted_pieces) {
   EACH(argument, call->items) add_argument(c, &arguments, *argument);
   c->at = call->location;
   const Ast *outer_numpy_call = c->numpy_call;
-  if (module == MODULE_NUMPY) c->numpy_call = call;
+  if (module == MODULE_NUMPY && !is_in_prelude(c)) c->numpy_call = call;
   Options options = {0};
   const Value **slots = match_arguments(c, function, &arguments, &options);
   const Ast *rule = gradient_rule(c, function);

@@ -3,11 +3,10 @@
 
 #include "frontend/aliases.h"
 #include "frontend/ops/builtin.h"
+#include "frontend/prelude.h"
 
 static const char *const attributes[] = {"shape", "ndim", "dtype", "device", "T", "mT", "values", "indices"};
 typedef enum { SHAPE, NDIM, DTYPE, DEVICE, TRANSPOSE, MATRIX_TRANSPOSE, VALUES, INDICES } Attribute;
-// No number is complex, so a conjugate transpose is a plain one.
-static const char *const synonyms[][2] = {{"H", "T"}, {"mH", "mT"}};
 
 static const Value *reversed_dimensions(Context *c, const Value *input) {
   Shape source = shape_of(input), shape = source, index = source;
@@ -21,8 +20,8 @@ static const Value *reversed_dimensions(Context *c, const Value *input) {
 const Value *attribute(Context *c, const Value *owner, const char *name) {
   for (int i = 0; owner->field_names && i < owner->items.count; i++)
     if (strcmp(name, owner->field_names->items.items[i]->string) == 0) return owner->items.items[i];
-  for (int i = 0; i < COUNT_OF(synonyms); i++)
-    if (strcmp(name, synonyms[i][0]) == 0) name = synonyms[i][1];
+  const char *in_prelude = intern(&c->library->names, arena_printf(c->arena, "_attribute_%s", name));
+  if (prelude_def(c->library, in_prelude)) return call_prelude(c, in_prelude, 1, &owner);
   int which = 0;
   while (which < COUNT_OF(attributes) && strcmp(attributes[which], name) != 0) which++;
   if (which == VALUES || which == INDICES) return owner->has_indices ? owner->items.items[which == INDICES] : NULL;
@@ -61,7 +60,8 @@ static const Value *run_size(Context *c, const Call *call) {
 static const Value *run_dim(Context *c, const Call *call) { return integer_value(c, input_shape(c, call).rank); }
 
 static const Value *run_numel(Context *c, const Call *call) {
-  Shape shape = input_shape(c, call);
+  bool is_shape = call->args[0]->kind == VALUE_SEQUENCE;
+  Shape shape = is_shape ? as_integers(c, call->args[0], "an extent") : input_shape(c, call);
   return number_value(c, element_count(c, &shape));
 }
 

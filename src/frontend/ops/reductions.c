@@ -129,6 +129,10 @@ static const Value *run_min_or_max(Context *c, const Call *call) {
   bool is_max = call->variant == COMBINE_MAX;
   ValueList given = as_one_or_many(c, call->args[0]);
   const Value *dim = call->args[1], *keepdim = call->args[2];
+  if (call->args[3]) {
+    given = copy_of_items(c, given);
+    append_value(c, &given, as_tensor(c, call->args[3], "other"));
+  }
   bool starts_with_tensor = given.count && given.items[0]->kind == VALUE_TENSOR;
   if (starts_with_tensor && !dim && (given.count == 2 || given.count == 3) && is_integer(given.items[1])) {
     dim = given.items[1];
@@ -144,7 +148,16 @@ static const Value *run_min_or_max(Context *c, const Call *call) {
   return pair_value(c, values, extreme(c, call, reduction, is_max ? COMBINE_ARGMAX : COMBINE_ARGMIN), true);
 }
 
+// Python's `any` and `all`, of a sequence.
+static const Value *joined_truths(Context *c, Op op, ValueList items) {
+  Expr *truth = expr_bool(c->pool, op == OP_AND);
+  EACH(item, items) truth = fold_binary(op, truth, as_condition(c, *item, "an item"));
+  return number_value(c, truth);
+}
+
 static const Value *run_any_or_all(Context *c, const Call *call) {
+  if (call->args[0]->kind == VALUE_SEQUENCE && !call->args[1])
+    return joined_truths(c, call->variant == COMBINE_MAX ? OP_OR : OP_AND, call->args[0]->items);
   const Value *input = input_of(c, call), *dim = call->args[1];
   if (dim && dim->kind == VALUE_SEQUENCE && !dim->items.count) return converted(c, input, TYPE_BOOL);
   Reduction reduction = plan_call(c, call, input);
@@ -224,8 +237,8 @@ const Builtin reduction_builtins[] = {
     {"amin", "input dim? keepdim?", run_extreme, COMBINE_MIN, COMPUTES},
     {"argmax", "input dim? keepdim?", run_extreme, COMBINE_ARGMAX, COMPUTES},
     {"argmin", "input dim? keepdim?", run_extreme, COMBINE_ARGMIN, COMPUTES},
-    {"max", "*input dim? keepdim?", run_min_or_max, COMBINE_MAX, COMPUTES},
-    {"min", "*input dim? keepdim?", run_min_or_max, COMBINE_MIN, COMPUTES},
+    {"max", "*input dim? keepdim? other?", run_min_or_max, COMBINE_MAX, COMPUTES},
+    {"min", "*input dim? keepdim? other?", run_min_or_max, COMBINE_MIN, COMPUTES},
     {"any", "input dim? keepdim?", run_any_or_all, COMBINE_MAX, COMPUTES},
     {"all", "input dim? keepdim?", run_any_or_all, COMBINE_MIN, COMPUTES},
     {"var", VARIANCE_SIGNATURE, run_variance, 0, COMPUTES},
