@@ -18,6 +18,8 @@ from harness.opinfo_cases import OPERATORS, TYPE_NAMES, Case, cases_of
 from harness.toolchain import Toolchain, default_fusec
 
 TOLERANCE = 2e-3  # relative, and a tenth of it absolute; a gradient's terms often cancel
+POLE = 1e8  # a larger gradient is an infinite one, but for rounding
+IMPRECISE = ("logcumsumexp",)  # PyTorch's own gradient needs f64
 UNSETTLED_TIES = ("topk", "kthvalue", "mode", "median", "nanmedian")  # PyTorch may give any of the equals' positions
 
 
@@ -32,6 +34,8 @@ def with_ties(x: Tensor) -> Tensor:
 
 def differentiated(case: Case, inputs: list[Tensor], order: int) -> Case | None:
     """The case of the gradients, given random ones for the outputs. None where PyTorch has none, or no finite ones."""
+    if case.operator in IMPRECISE:
+        inputs = [x.double() for x in inputs]
     statement = case.text[case.text.index("{") + 1 : -1].strip()
     scope = {f"x{i}": x.clone().requires_grad_(x.is_floating_point()) for i, x in enumerate(inputs)}
     wanted, results = [name for name, x in scope.items() if x.requires_grad], {}
@@ -58,7 +62,7 @@ def differentiated(case: Case, inputs: list[Tensor], order: int) -> Case | None:
         given += seeds
         results = {name: torch.zeros_like(x) if g is None else g for name, x, g in zip(names, xs, found, strict=True)}
     expected = [g.detach().to_dense() for g in results.values()]
-    if not all(g.isfinite().all() for g in expected):
+    if not all((g.abs() < POLE).all() for g in expected):
         return None
     params = ", ".join(f"x{i}: {TYPE_NAMES[x.dtype]}{list(x.shape)}" for i, x in enumerate(given))
     outputs = ", ".join(f"{name}: {TYPE_NAMES[g.dtype]}" for name, g in results.items())
