@@ -239,7 +239,7 @@ static Expr *inline_scan(Inliner *inliner, Expr *read) {
     }
     if (!walks_scan(space, read, digit, digit->variable) || digit->bit & others) continue;
     if (digit->is_owned || digit->is_picked || blocking_digits(space) & ~digit->bit || !nests(space, digit->bit)) break;
-    VarSet unused = inliner->active & ~digits_in(space, read);
+    VarSet unused = inliner->active & ~digits_in(space, read) & ~step_digits(&space->digits);
     if (reduced_digits(&space->reductions, REDUCE_PARTIAL) || (unused && !can_own(space, unused, MOST_CHANNELS))) break;
     own(space, unused);
     digit->is_atomic = true;
