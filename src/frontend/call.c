@@ -1,4 +1,5 @@
 // Calls: matching arguments to parameters, and inlining a def.
+#include <assert.h>
 #include <string.h>
 
 #include "frontend/aliases.h"
@@ -109,7 +110,7 @@ static void match_keyword(Context *c, Function function, const Signature *signat
   const char *name = keyword.node->text;
   int position = find_formal(signature, name);
   if (position >= 0 && function.def && signature->items[position].is_variadic) position = -1;
-  bool is_pytorchs = function.builtin || function.def->location.source == c->library->prelude;
+  bool is_pytorchs = !function.def || function.def->location.source == c->library->prelude;
   if (position < 0 && is_pytorchs && take_option(c, options, name, keyword.value)) return;
   if (position >= 0 && !slots[position]) {
     slots[position] = keyword.value;
@@ -221,6 +222,7 @@ const Value *interpret_call(Context *c, const Ast *call, int wanted_pieces) {
 
 const Value *call_prelude(Context *c, const char *name, int count, const Value **arguments) {
   Function function = {.name = name, .def = prelude_def(c->library, intern(&c->library->names, name))};
+  assert(function.def);
   Arguments given = {.positional = {arguments, count, count}};
   return inline_def(c, function.def, match_arguments(c, function, &given, &(Options){0}));
 }

@@ -92,10 +92,8 @@ static bool is_mask(const Value *value) {
 }
 
 static const Value *run_where(Context *c, const Call *call) {
-  if (!call->args[1] && !call->args[2])
-    fail(c, "a shape cannot depend on data; give 'where' two values to choose from, or use nonzero_static(x, size=n)");
-  as_operand(c, call->args[1], "a value to choose");
-  as_operand(c, call->args[2], "a value to choose");
+  if (!call->args[1] || !call->args[2])
+    fail(c, "'where' needs two values to choose from, since a shape cannot depend on data; or use nonzero_static");
   // PyTorch's method is `x.where(condition, other)`.
   bool is_method_order = call->is_method ? is_mask(call->args[1]) : !is_mask(call->args[0]) && is_mask(call->args[1]);
   const Value *condition = as_mask(c, call->args[is_method_order], "the condition of 'where'");
