@@ -68,6 +68,24 @@ def test_each_large_tensor_moves_once(run_fusec, name, sizes, tensors):
     assert sum(map(int, launches)) == pytest.approx(tensors * 65536 * 768 * 2, rel=0.02)
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        "x[1:-1:3]",
+        "x.unfold(0, 5, 2)",
+        "x[2 * arange(N // 2 - 2)[:, None] + arange(4)]",
+        "x.repeat_interleave(3, 0).repeat(2, 1)",
+        "pad(x[None], (0, 0, 1, 1), 'replicate')",
+        "gather(x, 1, labels[:, None])",
+    ],
+)
+def test_a_regular_read_needs_no_scatter(run_fusec, tmp_path, read):
+    source = f"fusion f(x: f32[N, 64], labels: i64[N]) -> (dx: f32) {{ dx, = grad(sin({read}).sum(), x) }}"
+    (tmp_path / "model.fus").write_text(source)
+    assert run_fusec(tmp_path / "model.fus", "-o", tmp_path / "kernel.cu", *bind(N=4096)).returncode == 0
+    assert len(first_variant(tmp_path / "kernel.cu")["launches"]) == 1
+
+
 def test_a_forward_value_that_is_not_needed_is_gone(compiled):
     source = compiled("fusion f(x: f32[N], w: f32[N]) -> (dx: f32) { dx, = grad((x * w + sin(w)).sum(), x) }")
     assert [argument["value"] for argument in first_variant(source)["launches"][0]["args"]].count("x") == 0

@@ -21,7 +21,7 @@ from harness.isolation import cores, each_isolated, isolated
 from harness.program import Program
 from harness.toolchain import Toolchain, default_fusec
 
-BATCH = 10  # fusions per file, since starting the C++ compiler costs as much as a small fusion
+BATCH = 20  # fusions per file, since starting the C++ compiler costs as much as a small fusion
 # Uneven, exact in every float type, and of the shape of any tensor.
 WEIGHTS = "def weights(v, step) { return (arange(v.numel()) * step % 13 - 6).view(v.shape) / 4 }\n"
 

@@ -24,7 +24,7 @@ static void hide_detached_write(Context *c, const Alias *root, const Value *cont
     is_detached |= alias->view->kind == VIEW_DETACHED;
   bool is_carried = contents->tensor->kind == TENSOR_STATE || contents->tensor->kind == TENSOR_FINAL;
   if (!is_detached || is_carried || contents->tensor == root->value->tensor) return;
-  set_note(c, contents->tensor, (Note){.route = BY_SURROGATE, .surrogate = root->value->tensor});
+  set_note(c, contents->tensor, (Note){.route = BY_EARLIER, .surrogate = root->value->tensor});
   for (Alias *alias = write->through; alias->parent; alias = alias->parent) alias->time = c->time - 1;
 }
 
@@ -92,7 +92,8 @@ static bool reorders(const View *view) {
 
 const Value *as_view_of(Context *c, const Value *source, const Value *result, View view) {
   Alias *parent = source->alias;
-  if (view.kind == VIEW_RESHAPE && result->tensor != source->tensor) set_note(c, result->tensor, (Note){.route = ONE_TO_ONE});
+  if (view.kind == VIEW_RESHAPE && result->tensor != source->tensor)
+    set_note(c, result->tensor, (Note){.route = ONE_TO_ONE});
   if (parent && view.kind >= VIEW_DETACHED) result = unshared(c, result);
   if (!parent) return result;
   parent->memory->has_views |= view.kind >= VIEW_STRIDED;

@@ -53,7 +53,11 @@ static const Value *run_grad(Context *c, const Call *call) {
   TensorList tensors = {0};
   for (int i = 0; i < outputs.count; i++)
     PUSH(c->arena, &seeds, seed_of(c, outputs.items[i], given.count ? given.items[i] : NULL));
-  EACH(input, inputs) PUSH(c->arena, &tensors, float_tensor(c, *input, "an input of 'grad'"));
+  EACH(input, inputs) {
+    Tensor *tensor = float_tensor(c, *input, "an input of 'grad'");
+    while (note_of(c, tensor).route == BY_EARLIER) tensor = note_of(c, tensor).surrogate;
+    PUSH(c->arena, &tensors, tensor);
+  }
   ExprList gradients = gradients_of(c, seeds, tensors);
   for (int i = 0; i < inputs.count; i++) {
     Shape shape = shape_of(inputs.items[i]);

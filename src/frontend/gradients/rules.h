@@ -75,5 +75,7 @@ Expr *sums_from_the_end(Context *c, const Shape *shape, int axis, Expr *addend, 
 
 // transpose.c: the terms, over the axes of the tensor that is read, that the gradient of a read comes to.
 TermList transposed_read(Context *c, const Domain *domain, Expr *read, Term gradient, bool is_one_to_one);
+// formulas.c: the same read, with the indices that are made of ranges written out.
+Expr *with_formulas(Context *c, Expr *read);
 // scatter.c: the same for any index at all, by an adding update.
 Term scattered(Context *c, const Domain *domain, Expr *read, Term gradient);

@@ -85,7 +85,7 @@ static Dependence dependence_of_tensor(Context *c, Tensor *tensor, Map *known) {
   if (note.route == DETACHED) return unaffected;
   if (note.surrogate) {
     Dependence own = dependence_of(c, own_element(c, note.surrogate, 0), known);
-    return own.effect && note.route == BY_SURROGATE ? otherwise : own;
+    return own.effect && note.route != BY_ORIGINAL && note.route != BY_ROUNDING ? otherwise : own;
   }
   bool is_sum = tensor->kind == TENSOR_REDUCE && tensor->combiner == COMBINE_SUM;
   if ((tensor->kind == TENSOR_MAP && note.route != BY_SLOPE) || is_sum) {

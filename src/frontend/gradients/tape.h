@@ -15,6 +15,7 @@ typedef enum {
   DETACHED,
   BY_SURROGATE,
   BY_ORIGINAL, // it restates its surrogate, but for a rounding
+  BY_EARLIER,  // it is its surrogate after an update that autograd does not see
   BY_ROUNDING, // its surrogate is a conversion, and the gradient is converted alike
   BY_SLOPE,    // the body is `x * slope`, and only x gets a gradient
   ONE_TO_ONE,  // by definition, and it holds each element of its source once

@@ -296,7 +296,7 @@ static void narrow_range(System *s, Unknown unknown) {
 // reduces the planes, as a norm does. `first_run` is the first of the domain's axes that run through a plane.
 static Expr *sum_in_stages(Context *c, Domain domain, int first, int first_run, Expr *e) {
   Expr *length = evaluate(product_of(c->pool, domain.rank - first_run, domain.extents + first_run), &c->binds);
-  if (first < first_run && first_run < domain.rank && (!length || length->integer >= LONG_RUN)) {
+  if (first < first_run && first_run < domain.rank && !c->counter && (!length || length->integer >= LONG_RUN)) {
     // The batch goes first, as it does in memory.
     Domain planes = domain;
     Expr *inward[MAX_AXES], *outward[MAX_AXES];
@@ -428,7 +428,7 @@ static bool is_elementwise(const Domain *domain, const Expr *read) {
 TermList transposed_read(Context *c, const Domain *domain, Expr *read, Term gradient, bool is_one_to_one) {
   TermList terms = {0};
   if (!is_elementwise(domain, read) && !(is_one_to_one && solve(c, domain, read, &gradient, true))) {
-    if (solve_cases(c, domain, read, gradient, 0, &terms)) return terms;
+    if (solve_cases(c, domain, with_formulas(c, read), gradient, 0, &terms)) return terms;
     terms.count = 0;
     gradient = scattered(c, domain, read, gradient);
   }
