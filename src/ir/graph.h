@@ -121,6 +121,7 @@ typedef struct {
   Expr *count;   // never negative
   Expr *outer;   // the counter of the loop around it, or NULL
   Location location;
+  bool is_rolled; // the source says so, and the launcher repeats its launches
 } CountedLoop;
 
 typedef struct {

@@ -502,6 +502,7 @@ void run_counted_loop(Context *c, const Ast *statement, const Iterable *iterable
   Trials *t = NEW(c->arena, Trials);
   *t = (Trials){.c = c, .count = count, .seen = empty, .appends = empty, .start_time = c->time++};
   t->counter = open_loop(c, count);
+  c->graph->loops.items[c->graph->loops.count - 1].is_rolled = is_rolled(iterable);
   find_places(t, statement->first);
   find_places(t, statement->third);
   ValueList iterated = iterated_tensors(c, iterable);

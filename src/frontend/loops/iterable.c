@@ -6,7 +6,14 @@
 #include "frontend/interpret.h"
 #include "frontend/ops/builtin.h"
 
-typedef enum { ITEMS_OF_RANGE, ITEMS_REVERSED, ITEMS_ENUMERATED, ITEMS_ZIPPED, ITEMS_OF_VALUE } IterableKind;
+typedef enum {
+  ITEMS_OF_RANGE,
+  ITEMS_REVERSED,
+  ITEMS_ENUMERATED,
+  ITEMS_ZIPPED,
+  ITEMS_ROLLED,
+  ITEMS_OF_VALUE
+} IterableKind;
 
 enum { MOST_PARTS = 6 };
 
@@ -23,7 +30,7 @@ static IterableKind kind_of(Context *c, const Ast *node) {
   static const struct {
     const char *name;
     int fewest, most;
-  } calls[] = {{"range", 1, 3}, {"reversed", 1, 1}, {"enumerate", 1, 1}, {"zip", 2, MOST_PARTS}};
+  } calls[] = {{"range", 1, 3}, {"reversed", 1, 1}, {"enumerate", 1, 1}, {"zip", 2, MOST_PARTS}, {"rolled", 1, 1}};
   if (node->kind != AST_CALL || node->first) return ITEMS_OF_VALUE;
   EACH(argument, node->items) {
     if ((*argument)->kind == AST_KEYWORD || (*argument)->kind == AST_SPREAD) return ITEMS_OF_VALUE;
@@ -93,6 +100,7 @@ static Expr *count_of(Context *c, const Iterable *iterable) {
 
 static bool is_fixed(Context *c, const Iterable *iterable) {
   const Value *value = iterable->value;
+  if (iterable->kind == ITEMS_ROLLED) return false;
   if (value)
     return value->kind == VALUE_NUMBER ? is_constant(value)
                                        : !count_of(c, iterable) || expr_is_const(count_of(c, iterable));
@@ -100,6 +108,8 @@ static bool is_fixed(Context *c, const Iterable *iterable) {
     if (!is_fixed(c, iterable->parts[i])) return false;
   return true;
 }
+
+bool is_rolled(const Iterable *iterable) { return iterable->kind == ITEMS_ROLLED; }
 
 Expr *launch_time_count(Context *c, const Iterable *iterable) {
   return is_fixed(c, iterable) ? NULL : count_of(c, iterable);
@@ -112,6 +122,7 @@ const Value *item_at(Context *c, const Iterable *iterable, Expr *position) {
     return number_value(c, plus(times(position, range.step), range.start));
   }
   case ITEMS_REVERSED: return item_at(c, iterable->parts[0], minus(offset_by(count_of(c, iterable), -1), position));
+  case ITEMS_ROLLED: return item_at(c, iterable->parts[0], position);
   case ITEMS_ENUMERATED:
     return pair_value(c, number_value(c, position), item_at(c, iterable->parts[0], position), false);
   case ITEMS_ZIPPED: {

@@ -6,6 +6,8 @@
 typedef struct Iterable Iterable;
 
 const Iterable *interpret_iterable(Context *c, const Ast *node);
+// Whether it is `rolled(...)`, which has a count even if that is a constant.
+bool is_rolled(const Iterable *iterable);
 // The number of items. NULL where that is a constant, or where they exist only one by one, as a tuple's do.
 Expr *launch_time_count(Context *c, const Iterable *iterable);
 // Where there is such a count, the item at a position below it.

@@ -47,11 +47,18 @@ static const Value *run_logcumsumexp(Context *c, const Call *call) {
   return make_map(c, &shape, choose(expr_unary(OP_IS_INF, peak), peak, expr_add(peak, expr_unary(OP_LOG, total))));
 }
 
+// A `for` never calls it where there is a count to keep.
+static const Value *run_rolled(Context *c, const Call *call) {
+  (void)call;
+  fail(c, "'rolled' stands only in the head of a 'for', around a range or a tensor");
+}
+
 const Builtin scan_builtins[] = {
     {"cumsum", "input dim * dtype?", run_total, COMBINE_SUM, COMPUTES},
     {"cumprod", "input dim * dtype?", run_total, COMBINE_PRODUCT, COMPUTES},
     {"cummax", "input dim", run_extreme, COMBINE_MAX, COMPUTES},
     {"cummin", "input dim", run_extreme, COMBINE_MIN, COMPUTES},
     {"logcumsumexp", "input dim", run_logcumsumexp, 0, COMPUTES},
+    {"rolled", "items", run_rolled, 0, INSPECTS},
     {0},
 };

@@ -61,7 +61,7 @@ Planner planner_for(const Planner *shared, const Graph *graph) {
   planner.largest_input = NULL;
   Map *maps[] = {&planner.stored,  &planner.reasons,   &planner.replaced,      &planner.mergers, &planner.links,
                  &planner.packed,  &planner.shortened, &planner.writer_tables, &planner.sorts,   &planner.costs,
-                 &planner.fan_ins, &planner.chains,    &planner.digit_use};
+                 &planner.fan_ins, &planner.chains,    &planner.digit_use,     &planner.layers};
   for (int i = 0; i < COUNT_OF(maps); i++) *maps[i] = (Map){.arena = planner.arena};
   return planner;
 }
@@ -186,21 +186,38 @@ double estimated_elements(Planner *planner, const Tensor *tensor) {
   return elements;
 }
 
-static const Tensor *largest_input(Planner *planner) {
-  const Tensor *largest = NULL;
+// The set of the inputs of which each step of a loop reads one layer.
+static Map stacked_inputs(Planner *planner) {
+  Map stacked = {.arena = planner->arena}, seen = {.arena = planner->arena};
+  ExprList parts = {0};
+  EACH(tensor, planner->graph->tensors) collect_definition(*tensor, &seen, &parts);
+  EACH(part, parts) {
+    if ((*part)->op == OP_READ && (*part)->count && (*part)->args[0]->on_host && innermost_counter((*part)->args[0]))
+      map_put(&stacked, (*part)->tensor, *part);
+  }
+  return stacked;
+}
+
+static double input_elements(Planner *planner, const Tensor *input, bool is_stacked) {
+  return estimated_elements(planner, input) / (is_stacked ? fmax(1, estimate(planner, input->extents[0])) : 1);
+}
+
+static void find_largest_input(Planner *planner) {
+  Map stacked = planner->graph->loops.count ? stacked_inputs(planner) : (Map){0};
   double most = 0;
   EACH(tensor, planner->graph->tensors) {
-    double elements = (*tensor)->kind == TENSOR_INPUT ? estimated_elements(planner, *tensor) : 0;
+    bool is_stacked = map_get(&stacked, *tensor);
+    double elements = (*tensor)->kind == TENSOR_INPUT ? input_elements(planner, *tensor, is_stacked) : 0;
     if (elements <= most) continue;
     most = elements;
-    largest = *tensor;
+    planner->largest_input = *tensor;
+    planner->largest_is_stacked = is_stacked;
   }
-  return largest;
 }
 
 double largest_input_elements(Planner *planner) {
-  if (!planner->largest_input) planner->largest_input = largest_input(planner);
-  return planner->largest_input ? estimated_elements(planner, planner->largest_input) : 0;
+  if (!planner->largest_input) find_largest_input(planner);
+  return planner->largest_input ? input_elements(planner, planner->largest_input, planner->largest_is_stacked) : 0;
 }
 
 bool is_lesser_work(Planner *planner, const DigitList *digits) {

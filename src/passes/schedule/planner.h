@@ -28,6 +28,7 @@ typedef struct {
   bool has_own_guards;         // each region has; see alternatives.h
   bool has_major_region;       // one that walks about as much as the largest input
   const Tensor *largest_input; // NULL until it is needed
+  bool largest_is_stacked;
   ScheduledVariant variant;
   // The answers to give to the first open questions. Later ones get "yes", and are appended, up to `most_questions`.
   Answers *answers;
@@ -54,6 +55,7 @@ typedef struct {
   Map costs;         // Tensor -> int, for the inliner
   Map fan_ins;       // the memo of fan_in.c
   Map chains;        // Tensor -> the chains of reductions behind it
+  Map layers;        // a parameter's address plus a layer's offset -> that layer's Buffer
   Map digit_use;     // memo of `variables_in`
 } Planner;
 

@@ -110,9 +110,12 @@ static bool plan_variant(Program *program, Attempt attempt) {
 // Gives whether it took a second try.
 static bool plan_until_ordered(Program *program, Attempt attempt) {
   ExprList repeated = {0};
+  EACH(loop, program->graph->loops) {
+    if (loop->is_rolled) PUSH(pool_arena(program->graph->pool), &repeated, loop->counter);
+  }
   attempt.repeated = &repeated;
   bool has_retried = false;
-  for (int known = 0; !plan_variant(program, attempt); known = repeated.count) {
+  for (int known = repeated.count; !plan_variant(program, attempt); known = repeated.count) {
     if (repeated.count > known) continue;
     assert(!has_retried);
     has_retried = attempt.is_second_try = true;

@@ -6,29 +6,46 @@ void note_layer(Space *space, const Buffer *buffer, Expr *const *indices) {
   map_put(&space->layers, buffer->param, !known || known == indices[0] ? indices[0] : expr_axis(known->pool, 0));
 }
 
-// The offset of the one layer that the space touches, or NULL. Every layer must be aligned as the first is.
-static Expr *layer_offset(Space *space, const Buffer *buffer) {
-  const Expr *layer = buffer->param && buffer->elements ? map_get(&space->layers, buffer->param) : NULL;
-  if (!layer || !expr_is_const(layer) || !expr_is_const(buffer->shape[0]) || !expr_is_const(buffer->strides[0]))
+// NULL unless `layer` is a constant, and every layer is aligned as the first is.
+static Expr *offset_of_layer(Planner *planner, const Buffer *buffer, const Expr *layer) {
+  if (!layer || !buffer->elements || !expr_is_const(layer) || !expr_is_const(buffer->shape[0]) ||
+      !expr_is_const(buffer->strides[0]))
     return NULL;
   bool is_aligned = buffer->strides[0]->integer % (VECTOR_BYTES / type_bytes(buffer->storage)) == 0;
   if (!is_aligned || buffer->shape[0]->integer < 2 || layer->integer < 0 || layer->integer >= buffer->shape[0]->integer)
     return NULL;
-  return on_sizes(space->planner, expr_with_int(OP_MUL, buffer->strides[0], layer->integer));
+  return on_sizes(planner, expr_with_int(OP_MUL, buffer->strides[0], layer->integer));
 }
 
-static Buffer *layer_of(Space *space, const Buffer *buffer, Map *made) {
-  Planner *planner = space->planner;
-  if (map_get(made, buffer)) return map_get(made, buffer);
+// The offset of the one layer that the space touches, or NULL.
+static Expr *layer_offset(Space *space, const Buffer *buffer) {
+  return buffer->param ? offset_of_layer(space->planner, buffer, map_get(&space->layers, buffer->param)) : NULL;
+}
+
+static Buffer *layer_at(Planner *planner, const Buffer *buffer, Expr *offset) {
   Buffer *layer = arena_copy(planner->arena, buffer, sizeof *buffer);
   layer->node.id = pool_next_id(planner->pool);
   layer->shape[0] = number(planner, 1);
   layer->elements = buffer->strides[0];
-  Expr *bytes = expr_with_int(OP_MUL, layer_offset(space, buffer), type_bytes(buffer->storage));
+  Expr *bytes = expr_with_int(OP_MUL, offset, type_bytes(buffer->storage));
   layer->address = on_sizes(planner, expr_add(buffer->address, bytes));
+  return layer;
+}
+
+static Buffer *layer_of(Space *space, const Buffer *buffer, Map *made) {
+  if (map_get(made, buffer)) return map_get(made, buffer);
+  Buffer *layer = layer_at(space->planner, buffer, layer_offset(space, buffer));
   if (buffer->overwrites) layer->overwrites = layer_of(space, buffer->overwrites, made);
   map_put(made, buffer, layer);
   return layer;
+}
+
+Buffer *layer_holding(Planner *planner, const Buffer *buffer, Expr *index) {
+  Expr *offset = buffer->param ? offset_of_layer(planner, buffer, index) : NULL;
+  if (!offset) return NULL;
+  Expr *key = expr_add(buffer->address, offset);
+  if (!map_get(&planner->layers, key)) map_put(&planner->layers, key, layer_at(planner, buffer, offset));
+  return map_get(&planner->layers, key);
 }
 
 void point_at_layers(Space *space, Region *region, Map *replacements) {

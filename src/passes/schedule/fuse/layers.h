@@ -8,3 +8,5 @@
 void note_layer(Space *space, const Buffer *buffer, Expr *const *indices);
 // Makes the region's stores use those pointers, and fills in `replacements` to do the same for its loads.
 void point_at_layers(Space *space, Region *region, Map *replacements);
+// For a task's loads: the layer at this index of a parameter, or NULL.
+Buffer *layer_holding(Planner *planner, const Buffer *buffer, Expr *index);

@@ -23,10 +23,11 @@ static Sources find_sources(Planner *planner, const Readers *readers, const Tens
       if (on_sizes(planner, outer_volume(planner, operand)) != elements) continue;
       Sources own = operand->kind == TENSOR_REDUCE ? (Sources){.reduction = operand} : (Sources){.stream = operand};
       const Sources *behind = map_get(known, operand);
-      // A backward pass reads what lies between a product and its step too. What the library has stored is its product.
-      if (behind && (is_stored(planner, operand) ? behind->reduction && !behind->stream
-                                                 : use_count(readers, operand) == 1 || !behind->is_step))
-        own = *behind;
+      // A stream starts at an embedding, say. A backward pass reads what lies between a product and its step too.
+      bool is_stream =
+          behind && use_count(readers, operand) > 1 && (behind->is_step || is_deeper(planner, tensor, operand));
+      // What the library has stored is its product.
+      if (behind && (is_stored(planner, operand) ? behind->reduction && !behind->stream : !is_stream)) own = *behind;
       if (is_deeper(planner, own.reduction, sources.reduction)) sources.reduction = own.reduction;
       if (is_deeper(planner, own.stream, sources.stream)) sources.stream = own.stream;
     }

@@ -1,5 +1,7 @@
 #include "passes/schedule/fuse/tasks.h"
 
+#include "passes/schedule/fuse/layers.h"
+
 Expr *at_indices(Expr *e, int count, Expr *const *indices) {
   Map replacements = {.arena = pool_arena(e->pool)};
   for (int axis = 0; axis < count; axis++) map_put(&replacements, expr_axis(e->pool, axis), indices[axis]);
@@ -38,8 +40,11 @@ static Expr *load_of(Loader *loader, Expr *read) {
   int place = 0;
   while (place < loader->reads->count && loader->reads->items[place] != buffer) place++;
   if (place == loader->reads->count) PUSH(planner->arena, loader->reads, buffer);
-  Expr *operands[] = {buffer_offset(loader->facts, buffer, read->args),
-                      is_within(loader->facts, buffer->rank, read->args, buffer->shape)};
+  Expr **indices = arena_copy(planner->arena, read->args, sizeof(Expr *) * (size_t)read->count);
+  Buffer *layer = read->count ? layer_holding(planner, buffer, indices[0]) : NULL;
+  if (layer) buffer = layer, indices[0] = number(planner, 0);
+  Expr *operands[] = {buffer_offset(loader->facts, buffer, indices),
+                      is_within(loader->facts, buffer->rank, indices, buffer->shape)};
   return expr_intern(read->pool,
                      (Expr){.op = OP_LOAD, .type = read->type, .node = &buffer->node, .count = 2, .args = operands});
 }
