@@ -66,6 +66,7 @@ static Dependence of_operation(Expr *e, Dependence a, Dependence b) {
 static Dependence dependence_of(Context *c, Expr *e, Map *known) {
   if (e->on_host || !type_is_float(e->type)) return unaffected;
   const Dependence *found = map_get(known, e->op == OP_READ ? (void *)e->tensor : e);
+  if (found && found->effect == OTHERWISE) return otherwise;
   if (e->op == OP_READ)
     return found ? (Dependence){found->effect, found->rate, at_index(c, found->maximum, e->count, e->args)}
                  : unaffected;
@@ -109,10 +110,11 @@ bool is_idle_shift(Sweep *sweep, Tensor *tensor) {
   map_put(&known, tensor, &(Dependence){SHIFTED, expr_real(c->pool, TYPE_F64, 1), own});
   EACH(each, c->graph->tensors) {
     Tensor *later = *each;
-    // Only what has got a gradient leads to an output.
-    if (later->node.id <= tensor->node.id || !map_get(&sweep->terms, later)) continue;
-    Dependence dependence = dependence_of_tensor(c, later, &known);
-    if (dependence.effect == OTHERWISE || (dependence.effect && map_get(&sweep->outputs, later))) return false;
+    if (later->node.id <= tensor->node.id || later->node.id > sweep->last_forward_id) continue;
+    Dependence dependence = type_is_float(later->type) ? dependence_of_tensor(c, later, &known) : unaffected;
+    if (dependence.effect && map_get(&sweep->outputs, later)) return false;
+    // What has got a gradient leads to an output, so there is no need to look further.
+    if (dependence.effect == OTHERWISE && map_get(&sweep->terms, later)) return false;
     if (dependence.effect) map_put(&known, later, arena_copy(c->arena, &dependence, sizeof dependence));
   }
   return true;
