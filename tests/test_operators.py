@@ -30,6 +30,7 @@ OF_TWO = "hypot logaddexp logaddexp2 xlogy special.xlog1py fmax fmin copysign ne
 CALLS = [
     "F.interpolate(x0, scale_factor=(2, 3), mode='bilinear')",
     "F.interpolate(x0, scale_factor=4, mode='bicubic')",
+    "F.interpolate(x0, scale_factor=1.1) + F.interpolate(x0, scale_factor=1.1, mode='bilinear')",
     "F.interpolate(x0, (12, 16), mode='nearest-exact')",
     "F.interpolate(x0, (4, 3), mode='bicubic', antialias=True)",
     "F.interpolate(x0, scale_factor=(0.4, 1.6), mode='bilinear', antialias=True, align_corners=True)",
