@@ -4,8 +4,7 @@
 // k, which lowers the limit. No two entries are equal, so the result is the same whatever the order was. k is at most
 // `Threads * Held`.
 template <class Entry, int Threads, int Held, int Stretches> struct Shortlist {
-  static constexpr int batch = Threads * Held, most_counted = 256;
-  static_assert(most_counted <= Threads);
+  static constexpr int batch = Threads * Held, most_counted = Threads < 512 ? Threads : 512;
   Entry entries[2 * batch], limit;
   int count, stretches[Stretches];
 

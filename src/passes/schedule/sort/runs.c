@@ -148,7 +148,7 @@ static Tensor *counts_of(Planner *planner, const Runs *runs) {
   zeros.buffer = step.counts = workspace_buffer(planner, "counts", TYPE_I32, zeros.rank, zeros.domain);
   add_sink(planner, zeros);
   if (!sort->row) return tensor_in(planner, step.counts);
-  step.parts = parts_of_row(planner, sort, COUNTING_THREADS * step.held);
+  step.parts = parts_of_row(planner, sort, COUNTING_THREADS, step.held);
   Task task = {.kind = TASK_COUNT_KEYS,
                .reads = sort->key_reads,
                .name = "count_indices",

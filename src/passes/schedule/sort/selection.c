@@ -15,17 +15,22 @@ enum {
   SHORTEST_STRETCH = 32,
   LONGEST_STRETCH = 8192,
   USUAL_LENGTH = 1 << 17, // of a vocabulary
-  USUAL_COUNT = 64,
+  USUAL_COUNT = 128,      // where it comes at launch
   FEWEST_THREADS = 256,
+  BUSY_THREADS = 1536, // that an SM needs, since they wait at barriers so often
   SHORTLIST_BYTES = 32768,
 };
+
+static int64_t usual_count(Planner *planner, const Sort *sort) {
+  int64_t most = facts_interval(planner->variant.facts, sort->count).high;
+  return most < MOST_SELECTED || expr_is_const(sort->count) ? most : USUAL_COUNT;
+}
 
 // The peaks, and the states beside them, should be about as many bytes as the stretches that are read again.
 static int stretch_for(Planner *planner, const Sort *sort) {
   Interval length = facts_interval(planner->variant.facts, sort->length);
   int64_t elements = length.high < USUAL_LENGTH ? length.high : length.low > USUAL_LENGTH ? length.low : USUAL_LENGTH;
-  int64_t most = facts_interval(planner->variant.facts, sort->count).high,
-          count = most < MOST_SELECTED || expr_is_const(sort->count) ? most : USUAL_COUNT;
+  int64_t count = usual_count(planner, sort);
   int stretch = SHORTEST_STRETCH;
   while (stretch < LONGEST_STRETCH && count * stretch * stretch < 2 * elements) stretch *= 2;
   return stretch;
@@ -134,19 +139,23 @@ static Facts *facts_along(const Sort *sort, Expr *length) {
   return facts;
 }
 
+// With twice as many threads as results, the first limit lets few entries pass.
+static int threads_for(Planner *planner, const Sort *sort) {
+  int threads = FEWEST_THREADS;
+  while (threads < MOST_SELECTED && threads < 2 * usual_count(planner, sort)) threads *= 2;
+  return threads;
+}
+
 void plan_selection(Planner *planner, Sort *sort) {
   SortStep step = {
       .sort = sort, .rows = sort->rows, .entry = entry_format(sort, has_narrow_positions(planner, sort) ? 8 : 16)};
-  // With more threads than results, the first limit lets few entries pass.
-  bool are_few = is_known(planner, expr_with_int(OP_LE, sort->count, FEWEST_THREADS / 2));
   Task task = {.kind = TASK_SELECT,
                .name = sort->stretch ? "select_from_stretches" : "select",
                .summary = sort->stretch ? "a block per row selects stretches by their peaks, and then from those"
                                         : "a block per row keeps a shortlist of its first values",
                .blocks = expr_select(expr_less(number(planner, 0), sort->count), sort->rows, number(planner, 0)),
-               .threads = are_few                      ? FEWEST_THREADS
-                          : expr_is_const(sort->count) ? MOST_SELECTED
-                                                       : 2 * FEWEST_THREADS};
+               .threads = threads_for(planner, sort)};
+  task.min_blocks = task.threads > FEWEST_THREADS ? BUSY_THREADS / task.threads : 0;
   step.held = SHORTLIST_BYTES / 2 / step.entry.bytes / task.threads;
   EACH(buffer, sort->key_reads) PUSH(planner->arena, &task.reads, *buffer);
   Expr *read = sort->length;

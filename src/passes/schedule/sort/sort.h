@@ -80,8 +80,8 @@ Tensor *places_of(Planner *planner, Sort *sort);
 bool holds_several_rows(Planner *planner, const Sort *sort);
 Sink *add_sort_task(Planner *planner, Task task, SortStep step, const char *reason);
 void add_finisher(Planner *planner, Sort *sort, Task task, SortStep step, const char *reason);
-// How many blocks share a row, if each takes batches of this many elements.
-Expr *parts_of_row(Planner *planner, const Sort *sort, int batch);
+// How many blocks share a row, if each of their threads takes `held` elements at a time.
+Expr *parts_of_row(Planner *planner, const Sort *sort, int threads, int held);
 // The narrowest type for the integers from 0 to `largest`.
 Type storage_up_to(Planner *planner, Expr *largest);
 // Entries are wider than `bytes` if their keys take 64 bits.
