@@ -10,6 +10,8 @@ enum {
   WARP = 32,
   VECTOR_BYTES = 16,
   STAGED_PER_THREAD = 32,
+  MOST_BROADCASTS = 6,
+  LONGEST_BROADCAST = 16, // elements
   REGISTERS_PER_SM = 65536
 };
 
@@ -148,14 +150,14 @@ typedef struct {
   int coalesced_vectors;   // the longest stretch of a thread that its warp stores together, or 0
   ExprList transposed;     // the offsets of accesses that run along the second band, and go through shared memory
   int transposed_width;    // of their tiles, at most
-  bool is_strip;       // both layouts of a transposition have the same bands, and only number their threads otherwise
-  ExprList staged;     // the offsets of accesses whose rows, back to back, a block moves through shared memory
-  bool runs_backwards; // to meet what the launch before left in L2
-  int steps_ahead;     // at which caches are asked for what many threads share, or 0
-  bool peels_chunks;   // those of its chunks of steps that need no masks have code of their own
-  bool loads_early;    // every load is issued before the first reduction
-  bool loads_late;     // a load that only the stores need waits until its tile's turn
-  bool stays_packed;   // values are unpacked again after each reduction, to save registers
+  bool is_strip;         // both layouts of a transposition have the same bands, and only number their threads otherwise
+  ExprList staged;       // the offsets of accesses whose rows, back to back, a block moves through shared memory
+  bool runs_backwards;   // to meet what the launch before left in L2
+  BufferList broadcasts; // of which all threads of a block read the same in each step
+  bool peels_chunks;     // those of its chunks of steps that need no masks have code of their own
+  bool loads_early;      // every load is issued before the first reduction
+  bool loads_late;       // a load that only the stores need waits until its tile's turn
+  bool stays_packed;     // values are unpacked again after each reduction, to save registers
   Expr *rows_ahead; // NULL, or how far on or back along the looped or last band lie the rows that a block asks L2 for
   Expr *bytes_moved;
   Work work; // all 0 unless every size is bound

@@ -72,13 +72,6 @@ __device__ __forceinline__ void release_successor() {
 #endif
 }
 
-// Starts to bring global memory into L1.
-__device__ __forceinline__ void prefetch_near([[maybe_unused]] const void *address) {
-#ifndef FUSEC_EMULATOR
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-#endif
-}
-
 // Starts to bring global memory into L2.
 __device__ __forceinline__ void prefetch([[maybe_unused]] const void *address) {
 #ifndef FUSEC_EMULATOR

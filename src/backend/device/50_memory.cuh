@@ -119,6 +119,19 @@ template <class T, int Count> __device__ __forceinline__ void keep_packed(T (&ve
   for (T &vector : vectors) keep_packed(vector);
 }
 
+// Waits for vectors here, by adding a zero that the assembler cannot know. A first use inside a loop would wait in
+// every turn, and then also for the loads that the turn has just issued, since those share a counter with them.
+template <class T, int Length> __device__ __forceinline__ void await_loads([[maybe_unused]] Vector<T, Length> &vector) {
+#ifndef FUSEC_EMULATOR
+#pragma unroll
+  for (unsigned &word : vector.words) asm volatile("add.u32 %0, %0, %1;" : "+r"(word) : "r"(blockIdx.y));
+#endif
+}
+template <class T, int Count> __device__ __forceinline__ void await_loads(T (&vectors)[Count]) {
+#pragma unroll
+  for (T &vector : vectors) await_loads(vector);
+}
+
 template <int Width, class T>
 __device__ __forceinline__ Piece<Width * sizeof(T)> narrowed(const Computed<T> *values, int place) {
   Piece<Width * sizeof(T)> piece;

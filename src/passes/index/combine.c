@@ -62,7 +62,7 @@ Task start_reduction(Lowering *lowering, Expr *reduce) {
 void end_turn(Lowering *lowering, const TaskList *tasks) {
   EACH(task, *tasks) {
     if (!task->states || task->states->array->kind != ARRAY_DEVIATIONS) continue;
-    Held in_step = {task->states->array, task->states->loops & ~task->states->in_step, 0};
+    Held in_step = {.array = task->states->array, .loops = task->states->loops & ~task->states->in_step};
     Scope *before = enter_loops(lowering, in_step.loops);
     emit_call(lowering, CALL_RECENTRE, held_element(lowering, &in_step, NULL), NULL);
     lowering->scope = before;

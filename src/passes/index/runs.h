@@ -45,8 +45,6 @@ int run_length(const Run *run);
 Expr *place_in_run(Lowering *lowering, const Run *run, const Use *use);
 
 // transfers.c
-// Where some element of the run is needed.
-Expr *for_some_use(Lowering *lowering, const Run *run);
 void emit_load(Lowering *lowering, const Run *run);
 // Its two halves, which do not tell the scope that it holds the run.
 const Held *declare_loaded(Lowering *lowering, const Run *run, const char *suffix);

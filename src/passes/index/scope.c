@@ -102,6 +102,7 @@ void mark_changing(Lowering *lowering, Array *array) {
 Expr *held_element(Lowering *lowering, const Held *held, Expr *last) {
   Expr *indices[MAX_AXES];
   int count = 0;
+  if (held->row) indices[count++] = held->row;
   for (VarSet rest = held->loops; rest; rest &= rest - 1) indices[count++] = lowering->loops[first_loop(rest)].variable;
   if (last) indices[count++] = last;
   return expr_element(lowering->pool, held->array, count, indices);

@@ -28,6 +28,7 @@ struct Held {
   Array *array;
   VarSet loops;
   VarSet in_step; // of these, the loops along which deviations share a count
+  Expr *row;      // NULL, or an index before those of the loops
 };
 
 void emit(Lowering *lowering, Stmt statement);

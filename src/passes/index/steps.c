@@ -8,9 +8,11 @@
 //     x_in = x_next
 //   store(h)
 //
-// Inside a step, loads and reductions are emitted as in any other region. What many threads share comes from a cache,
-// and is loaded only one step ahead.
+// Inside a step, loads and reductions are emitted as in any other region. What a whole block shares goes through
+// shared memory (broadcasts.h). What fewer threads share comes from a cache, and is loaded only one step ahead.
 #include "passes/index/steps.h"
+
+#include "passes/index/broadcasts.h"
 
 typedef struct {
   const Run *run;
@@ -24,6 +26,7 @@ typedef struct {
   const BandPlace *place;
   VarSet chunk, repeat, tile; // the loops over steps
   VEC(Prefetch) prefetches;
+  Broadcasts broadcasts;
   const Held **states;
   WriteList stores; // of each step
   bool needs_last;  // so the steps that fill up the last chunk must change nothing
@@ -66,22 +69,51 @@ static const Run *moved_run(const Steps *s, const Run *run, Expr *first, bool at
   return copy;
 }
 
-static void load_first_steps(Steps *s) {
-  Lowering *lowering = s->lowering;
+static void load_first(Steps *s, const Run *run, bool is_stream) {
+  const Run *first = moved_run(s, run, constant(s->lowering, 0), !is_stream);
+  const Held *held = declare_loaded(s->lowering, first, "in");
+  emit_load_into(s->lowering, first, held);
+  PUSH(s->lowering->arena, &s->prefetches, (Prefetch){.run = run, .current = held, .is_stream = is_stream});
+  map_put(&s->lowering->scope->held, run, (void *)held);
+}
+
+static RunList runs_of_region(Lowering *lowering) {
+  RunList runs = {0};
+  Map seen = {.arena = lowering->arena};
   ExprList all = expr_parts_of(&lowering->roots);
   EACH(e, all) {
-    const Run *run = (*e)->op == OP_LOAD ? map_get(&lowering->runs, *e) : NULL;
-    if (!run || find_held(lowering, run) || (run->outer & lowering->chunk_loops) != s->chunk ||
-        (run->outer & s->repeat) != s->repeat || s->place->first->op != OP_VAR || !has_known_address(run))
+    Run *run = (*e)->op == OP_LOAD ? map_get(&lowering->runs, *e) : NULL;
+    if (!run || map_get(&seen, run)) continue;
+    map_put(&seen, run, run);
+    PUSH(lowering->arena, &runs, run);
+  }
+  return runs;
+}
+
+static void load_first_steps(Steps *s, const RunList *runs) {
+  Lowering *lowering = s->lowering;
+  EACH(each, *runs) {
+    Run *run = *each;
+    if (find_held(lowering, run) || (run->outer & lowering->chunk_loops) != s->chunk ||
+        (run->outer & s->repeat) != s->repeat || s->place->first->op != OP_VAR || !has_known_address(run) ||
+        add_broadcast(lowering, s->place, &s->broadcasts, run))
       continue;
-    Prefetch prefetch = {.run = run};
+    bool is_stream = false;
     EACH(buffer, lowering->region->streams)
-    prefetch.is_stream |= *buffer == run->buffer || (run->buffer->param && (*buffer)->param == run->buffer->param);
-    const Run *first = moved_run(s, run, constant(lowering, 0), !prefetch.is_stream);
-    prefetch.current = declare_loaded(lowering, first, "in");
-    emit_load_into(lowering, first, prefetch.current);
-    map_put(&lowering->scope->held, run, (void *)prefetch.current);
-    PUSH(lowering->arena, &s->prefetches, prefetch);
+    is_stream |= *buffer == run->buffer || (run->buffer->param && (*buffer)->param == run->buffer->param);
+    load_first(s, run, is_stream);
+  }
+  EACH(broadcast, s->broadcasts) {
+    declare_broadcast(lowering, s->place, broadcast);
+    load_first(s, broadcast->piece, true);
+  }
+}
+
+static void await_loads(Lowering *lowering, const RunList *runs) {
+  EACH(run, *runs) {
+    const Held *held = find_held(lowering, *run);
+    if (held && held->array->kind == ARRAY_LOADED)
+      emit_call(lowering, CALL_AWAIT_LOADS, whole_array(lowering, held->array), NULL);
   }
 }
 
@@ -103,22 +135,12 @@ static void load_ahead(Steps *s, bool streams) {
 
 static void load_next_chunk(Steps *s) { load_ahead(s, true); }
 
-// What is loaded only a step ahead has to be in a cache by then. Each thread asks for one step of a later chunk.
-static void warm_caches(Steps *s) {
+static void share_broadcasts(Steps *s) {
   Lowering *lowering = s->lowering;
-  int length = s->place->band.repeat, ahead = lowering->region->steps_ahead;
-  Expr *own = expr_with_int(OP_MOD, lowering->builder->thread, length);
-  Expr *step = simplified(lowering, expr_add(s->place->first, expr_with_int(OP_ADD, own, ahead)));
-  EACH(prefetch, s->prefetches) {
-    if (prefetch->is_stream || !ahead) continue;
-    const Run *run = moved_run(s, prefetch->run, step, true);
-    Scope *before = enter_loops(lowering, run->outer);
-    enter_if(lowering, for_some_use(lowering, run));
-    emit_call(lowering, ahead % 16 ? CALL_PREFETCH : CALL_PREFETCH_NEAR, NULL,
-              pointer_to(lowering->builder, run->buffer, false),
-              simplified(lowering, expr_with_int(OP_ADD, run->base, run->start)), NULL);
-    lowering->scope = before;
-  }
+  if (!s->broadcasts.count) return;
+  emit_call(lowering, CALL_BARRIER, NULL, NULL);
+  EACH(broadcast, s->broadcasts) emit_broadcast(lowering, s->place, broadcast, find_held(lowering, broadcast->piece));
+  emit_call(lowering, CALL_BARRIER, NULL, NULL);
 }
 
 static void take_loads(Steps *s, bool streams) {
@@ -242,8 +264,8 @@ static void emit_chunk(Steps *s) {
   int length = s->place->band.repeat;
   bool has_streams = false;
   EACH(prefetch, s->prefetches) has_streams |= prefetch->is_stream;
-  warm_caches(s);
   declare_next_loads(s, true);
+  share_broadcasts(s);
   // The branch also keeps the loads up here. Without it, the assembler saves registers by moving them to the end.
   if (has_streams) peel(s, 2 * length, load_next_chunk);
   if (s->lowering->region->peels_chunks && !expr_is(s->place->is_inside, true))
@@ -270,10 +292,12 @@ void emit_steps(Lowering *lowering, const Writes *writes) {
   EACH(store, s.stores) PUSH(lowering->arena, &in_steps, store->value);
   EACH(carry, writes->carries) PUSH(lowering->arena, &in_steps, carry->next);
 
-  load_first_steps(&s);
+  RunList runs = runs_of_region(lowering);
+  load_first_steps(&s, &runs);
   start_states(&s);
   emit_reductions(lowering, &in_steps);
   emit_loads(lowering, &in_steps, false);
+  await_loads(lowering, &runs);
   Scope *outside = enter_loops(lowering, s.chunk);
   emit_chunk(&s);
   lowering->scope = outside;

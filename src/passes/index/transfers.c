@@ -63,7 +63,7 @@ static Expr *unwrapped(Lowering *lowering, Expr *offset, Expr *mask) {
   return expr_substitute(offset, &replacements);
 }
 
-Expr *for_some_use(Lowering *lowering, const Run *run) {
+static Expr *for_some_use(Lowering *lowering, const Run *run) {
   Expr *any = expr_bool(lowering->pool, false);
   EACH(use, run->uses) any = expr_or(any, for_some(lowering, use->condition, use->loops));
   return simplified(lowering, any);

@@ -11,8 +11,10 @@ enum {
   BLOCK_THREADS = 64,     // small blocks spread evenly over the SMs
   THREADS_PER_SM = 240,   // about two warps for each scheduler
   CHUNK_REGISTERS = 32,   // of loads in flight, which so many threads need to have 32 KB on the way
-  LONGEST_CHUNK = 16,     // steps
+  LONGEST_CHUNK = 32,     // steps
   LARGEST_UNROLLED = 128, // elements of states in the steps of one chunk
+  FEWEST_BROADCAST = 8,   // elements in a step that are worth two barriers in a chunk
+  MOST_CARRIED = 32,      // elements of states, where a thread could take fewer
   WORD = 4,               // bytes
 };
 
@@ -36,7 +38,7 @@ static int width_for_steps(Draft *draft) {
   const Digit *fastest = fastest_digit(draft->leading);
   int widest = common_width(draft), bytes = type_bytes(draft->leading->buffer->storage);
   if (!fastest || fastest->bit & (draft->steps | draft->blocking) || knob(planner->options, "vector", 0)) return widest;
-  if (draft->blocking || carried_elements(draft->region) >= LONGEST_CHUNK / 2) return 1;
+  if (draft->blocking || carried_elements(draft->region) >= MOST_CARRIED / 4) return 1;
   VarSet rows = ~draft->steps & ~owned_digits(&draft->region->digits);
   Expr *are_many = expr_at_most(number(planner, (int64_t)widest * THREADS_PER_SM * sm_count(planner)),
                                 volume(planner, &draft->region->digits, rows));
@@ -44,7 +46,23 @@ static int width_for_steps(Draft *draft) {
   return bytes < WORD ? WORD / bytes : 1;
 }
 
+// A thread takes the whole of a short dimension of the state that no stream has, so that it alone loads each element.
+static void own_inner_rows(Draft *draft) {
+  VarSet streamed = 0;
+  EACH(access, draft->accesses) streamed |= access->is_major && access->digits & draft->steps ? access->digits : 0;
+  EACH(each, draft->region->digits) {
+    Digit *digit = *each;
+    if (!streamed || draft->blocking || digit->bit & streamed || digit->is_expanded || digit->is_picked ||
+        digit->may_be_empty || !expr_is_const(digit->extent) ||
+        carried_elements(draft->region) * digit->extent->integer > MOST_CARRIED)
+      continue;
+    digit->is_owned = digit->is_expanded = true;
+    digit->tile = (int)digit->extent->integer;
+  }
+}
+
 bool tile_for_steps(Draft *draft) {
+  own_inner_rows(draft);
   // Only the last step digit has values that follow each other.
   draft->chained = draft->steps & ~fastest_step(draft->region)->bit;
   cover(draft, draft->leading, width_for_steps(draft));
@@ -74,10 +92,49 @@ static int chunk_length(Draft *draft) {
     PUSH(draft->planner->arena, &region->streams, access->buffer);
   }
   EACH(band, region->bands) elements *= band->repeat;
-  int longest = draft->planner->mode == MODE_GENERAL ? LONGEST_CHUNK / 4 : LONGEST_CHUNK;
+  int longest = draft->planner->mode == MODE_GENERAL ? LONGEST_CHUNK / 8 : LONGEST_CHUNK;
   while (length < longest && 2 * length * registers <= CHUNK_REGISTERS && 2 * length * elements <= LARGEST_UNROLLED)
     length *= 2;
   return length;
+}
+
+// The tiles that come one after another among the threads, and for which the access is the same.
+static Expr *tiles_that_share(Draft *draft, const Access *access) {
+  Expr *tiles = number(draft->planner, 1);
+  EACH(digit, draft->region->bands.items[0].digits) {
+    if ((*digit)->bit & access->digits) break;
+    tiles = expr_mul(tiles, tiles_of(*digit));
+  }
+  return tiles;
+}
+
+// The buffers of which a whole block reads the same, where that is much for each step.
+static void find_broadcasts(Draft *draft, int threads) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  Expr *are_shared = expr_bool(planner->pool, true);
+  BufferList buffers = {0};
+  int elements = 0;
+  EACH(access, draft->accesses) {
+    bool is_shared = !access->is_major && access->digits & draft->steps && access->buffer->storage != TYPE_F64 &&
+                     type_is_float(access->buffer->storage);
+    Expr *condition = expr_bool(planner->pool, true);
+    EACH(other, draft->accesses) {
+      if (other->buffer != access->buffer) continue;
+      is_shared &= !other->is_store;
+      condition = expr_and(condition, is_multiple(tiles_that_share(draft, other), threads));
+    }
+    if (!is_shared || expr_is(on_sizes(planner, condition), false)) continue;
+    are_shared = expr_and(are_shared, condition);
+    elements += tile_elements(region, access->digits & ~draft->steps);
+    PUSH(planner->arena, &buffers, access->buffer);
+  }
+  int bytes = MOST_BROADCASTS * LONGEST_BROADCAST * threads * WORD;
+  if (elements < FEWEST_BROADCAST || region->shared_bytes + bytes > draft->shared_room ||
+      !ask_class(planner, are_shared))
+    return;
+  region->broadcasts = buffers;
+  region->shared_bytes += bytes;
 }
 
 void lay_out_steps(Draft *draft) {
@@ -85,19 +142,18 @@ void lay_out_steps(Draft *draft) {
   Region *region = draft->region;
   bool shares_rows = false;
   EACH(band, region->bands) shares_rows |= band->is_blocking;
+  int threads = knob(planner->options, "threads", BLOCK_THREADS);
   if (shares_rows)
     lay_out_rows(draft);
   else
-    spread(planner, region->bands.items, number(planner, knob(planner->options, "threads", BLOCK_THREADS)), 1);
+    spread(planner, region->bands.items, number(planner, threads), 1);
+  if (!shares_rows && region->bands.count == 1 && planner->mode == MODE_VECTOR) find_broadcasts(draft, threads);
   region->strategy = shares_rows ? STRATEGY_STEPS_PER_ROW : STRATEGY_STEPS_PER_THREAD;
   region->stays_packed = region->loads_late = region->is_latency_bound = false;
   region->kept_values = 0;
   region->min_blocks = knob(planner->options, "waves", 1);
   region->peels_chunks =
       planner->mode == MODE_VECTOR && is_bound_by_instructions(planner, &region->digits, &region->stores);
-
-  int ahead = knob(planner->options, "ahead", 32);
-  region->steps_ahead = ahead == 1 ? 0 : ahead == 8 ? 24 : ahead;
 
   Band steps = {.set = draft->steps, .tiles = number(planner, 1)};
   for (int i = region->digits.count - 1; i >= 0; i--) {
