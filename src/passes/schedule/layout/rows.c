@@ -1,5 +1,6 @@
 // Lays out a region that reduces along its fastest digits. A row that is needed again after a reduction stays in
 // registers: those of part of a warp, a block or a cluster. Other rows are streamed.
+#include "target/instructions.h"
 #include <assert.h>
 
 #include "passes/schedule/layout/bands.h"
@@ -212,7 +213,11 @@ static bool hold(Rows *rows) {
   int repeat = is_scalar && registers <= 4 ? 8 : registers <= 12 ? 4 : registers <= 24 ? 2 : 1;
   if (rows->sums_columns) repeat = is_scalar ? 8 : 2;
   repeat = knob(planner->options, "repeat", repeat);
-  int long_repeat = knob(planner->options, "repeat", registers <= 4 && !is_scalar ? 8 : repeat);
+  // Where instructions take much of the time, more and smaller blocks let one's loads run under another's work.
+  bool stays_short = is_known(planner, fits(rows, rows->largest_cluster * CLUSTER_THREADS * repeat)) &&
+                     2 * estimated_instructions(planner, &rows->region->digits, &rows->region->stores) >
+                         INSTRUCTIONS_PER_BYTE * bytes_of_buffers(planner, &rows->draft->accesses);
+  int long_repeat = knob(planner->options, "repeat", registers <= 4 && !is_scalar && !stays_short ? 8 : repeat);
   Portion portion = cluster_portion(rows, long_repeat);
   // A ragged row pays for its ends once per warp.
   int warp_repeat = mode == MODE_RAGGED ? long_repeat : repeat;
