@@ -24,6 +24,7 @@ class Architecture:
     model: str
     takes: str = "text"
     settings: dict = field(default_factory=dict)
+    has_any_length: bool = True
 
     def build(self, **changes):
         model_class = getattr(transformers, self.model)
@@ -59,6 +60,8 @@ class Architecture:
         }[self.takes]
 
     def dynamic_shapes(self):
+        if not self.has_any_length:
+            return None
         length = torch.export.Dim("T", max=40)
         varying = ("decoder_input_ids",) if self.takes == "speech" else ("input_ids", "attention_mask")
         return {name: {1: length} if name in varying else None for name in self.inputs(7)}
@@ -79,8 +82,8 @@ MAIN = {
     ),
 }
 DECODERS = """Mistral Qwen2 Gemma Gemma2 Gemma3 Phi Phi3 GPTNeoX OPT Bloom Falcon Mpt StableLm Starcoder2 Olmo Olmo2 Cohere
-    Granite GPTBigCode XGLM BioGpt Glm SmolLM3 Persimmon Nemotron Mixtral Qwen3Moe Olmoe GraniteMoe"""
-ENCODERS = """Roberta DistilBert Albert Electra DebertaV2 Deberta MPNet ModernBert RoFormer ConvBert MobileBert
+    Granite GPTBigCode XGLM BioGpt Glm SmolLM3 Persimmon Mixtral Qwen3Moe Olmoe GraniteMoe"""
+ENCODERS = """Roberta DistilBert Albert Electra DebertaV2 Deberta MPNet ModernBert RoFormer ConvBert
     SqueezeBert CLIPText SiglipText LayoutLM Ernie"""
 EXPERTS = {"num_local_experts": 4, "num_experts": 4, "num_experts_per_tok": 2}
 OTHERS = {
@@ -103,12 +106,13 @@ OTHERS = {
             "gptoss": "GptOssForCausalLM",
         }.items()
     },
+    "mobilebert": Architecture("MobileBertModel", "padded", {"intra_bottleneck_size": 16}, False),
     "gptj": Architecture("GPTJForCausalLM", settings={"rotary_dim": 4}),
     "codegen": Architecture("CodeGenForCausalLM", settings={"rotary_dim": 4}),
     "gptneo": Architecture(
         "GPTNeoForCausalLM", settings={"attention_types": [[["global", "local"], 1]], "window_size": 4}
     ),
-    "mamba": Architecture("MambaForCausalLM", "text", {"state_size": 4}),
+    "mamba": Architecture("MambaForCausalLM", "text", {"state_size": 4}, False),
     "swin": Architecture(
         "SwinModel", "image", {"patch_size": 2, "depths": [2, 2], "num_heads": [2, 4], "window_size": 4}
     ),

@@ -44,11 +44,14 @@ def python_names(model: Model) -> dict[Value, str]:
     """The variable that Python assigned each value to, where its source shows that. The innermost frame wins."""
     users = model.users()
     results = defaultdict(list)  # the values that leave each statement
-    for value in model.values:
+    runs: list[int] = []  # for each frame, where this execution of its statement began
+    for place, value in enumerate(model.values):
+        before = model.values[place - 1].frames if place else ()
+        runs = [runs[d] if value.frames[: d + 1] == before[: d + 1] else place for d in range(len(value.frames))]
         for depth in range(1, len(value.frames) + 1):
             leaves = not users[value] or any(user.frames[:depth] != value.frames[:depth] for user in users[value])
             if leaves and not isinstance(value.example, list | tuple):
-                results[value.frames[:depth], value.calls[: depth - 1]].append(value)
+                results[value.frames[:depth], runs[depth - 1]].append(value)
     names = {}
     for (frames, _), values in sorted(results.items(), key=lambda item: len(item[0][0])):
         targets = match[1].split(", ") if (match := ASSIGNMENT.match(frames[-1].code)) else []

@@ -59,11 +59,17 @@ def is_promoted_further(value: Value) -> bool:
     return any(operand.dtype and width(operand.dtype) > width(value.dtype) for operand in value.operands)
 
 
+def place_in_source(value: Value) -> object:
+    return (value.op, value.frames, *(call.class_name for call in value.calls)) if value.calls else value
+
+
 def add_roundings(model: Model) -> None:
     users = model.users()
     halved = {source_of(factor) for value in model.values for factor in factors_of(value)}
     halved |= {source_of(value[0]) for value in model.values if value.op == "view"}
-    halved |= {value for value in model.values if len(set(users[value])) > 1}
+    # Every layer rounds where one does, so that they stay alike.
+    shared = {place_in_source(value) for value in model.values if len(set(users[value])) > 1}
+    halved |= {value for value in model.values if place_in_source(value) in shared}
 
     def rounded(value: Value) -> Value:
         if not isinstance(value.example, torch.Tensor):

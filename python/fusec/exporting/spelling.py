@@ -48,6 +48,8 @@ RENAMED = {
     "im2col": "F.unfold",
     "col2im": "F.fold",
     "_adaptive_avg_pool2d": "adaptive_avg_pool2d",
+    "cross_entropy_loss": "cross_entropy",
+    "nll_loss_nd": "nll_loss",
     "_grouped_mm": "grouped_mm",
     "transformers::grouped_mm_fallback": "grouped_mm",
 }
@@ -58,6 +60,7 @@ IGNORED = {
 }
 # What the calls that `patterns` and `tidying` make leave out.
 USUAL = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "output_padding": 0}
+REDUCTIONS = ("none", "mean", "sum")
 POSITIONAL = {"dim", "dims", "start_dim", "end_dim"}
 
 
@@ -82,9 +85,15 @@ class SizePrinter(PythonPrinter):
         super().__init__()
         self.names, self.used = names, used
 
-    def _print_Symbol(self, symbol: Any) -> str:  # noqa: N802
+    def _print_Symbol(self, symbol: Any) -> str:
         self.used[self.names[symbol]] = None
         return self.names[symbol]
+
+    def _print_ToFloat(self, call: Any) -> str:
+        return f"float({self._print(call.args[0])})"
+
+    def _print_OpaqueUnaryFn_sqrt(self, call: Any) -> str:
+        return f"sqrt({self._print(call.args[0])})"
 
 
 class Speller:
@@ -295,6 +304,8 @@ class Speller:
                 keywords[name] = argument
             else:
                 positional.append(argument)
+        if type(keywords.get("reduction")) is int and not hasattr(torch, value.op):
+            keywords["reduction"] = REDUCTIONS[keywords["reduction"]]
         name = RENAMED.get(value.op, value.op)
         if name in METHODS:
             return self.method(name, *positional, **keywords)

@@ -2,7 +2,6 @@
 
 import inspect
 import operator
-import re
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +11,14 @@ import torch
 from torch._decomp import decomposition_table
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
+from torch.fx.traceback import preserve_node_meta
 from torch.utils import _pytree as pytree
 
 from fusec.errors import ExportError
-from fusec.exporting.graph import TYPE_NAMES, Frame, Model, ModuleCall, UnsupportedError, Value, formula
+from fusec.exporting.frames import FrameRecorder, frames_of
+from fusec.exporting.graph import TYPE_NAMES, Model, ModuleCall, UnsupportedError, Value, formula
 from fusec.exporting.naming import Names
+from fusec.exporting.updates import needs_retracing, out_of_place
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 LONGEST_LITERAL = 8  # elements of a constant that is written in the text, and not saved
@@ -49,10 +51,10 @@ class Trace:
         self._output_names: list[str] = []
         self._decompositions: dict[Any, Any] = {}
         module = as_module(function)
-        with module.register_forward_hook(self._keep_tensors):
+        with module.register_forward_hook(self._keep_tensors), FrameRecorder(), preserve_node_meta():
             self._original = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
         self._program = self._original
-        if any(map(has_side_effect, self._original.graph.nodes)):
+        if needs_retracing(self._original.graph):
             self._retrace()
 
     def _keep_tensors(self, module: Any, args: Any, result: Any) -> Any:
@@ -81,18 +83,6 @@ class Trace:
 
     def model(self) -> Model:
         return Reader(self._program, self._title).read(self._output_names)
-
-
-def has_side_effect(node: Node) -> bool:
-    """Or a graph of its own, as `no_grad` and `autocast` make."""
-    schema = getattr(node.target, "_schema", None)
-    return isinstance(node.target, torch._ops.HigherOrderOperator) or bool(schema and schema.is_mutable)
-
-
-def frames_of(node: Node) -> tuple[Frame, ...]:
-    found = re.findall(r'File "(.*)", line (\d+).*\n(?!\s*File ")(.*)', node.meta.get("stack_trace") or "")
-    own = (torch.__path__[0], __file__)
-    return tuple(Frame(file, int(line), code.strip()) for file, line, code in found if not file.startswith(own))
 
 
 def calls_of(node: Node) -> tuple[ModuleCall, ...]:
@@ -216,14 +206,15 @@ class Reader:
             return value
 
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), operand)
-        if schema := getattr(node.target, "_schema", None):
+        target = out_of_place(node.target) or node.target
+        if schema := getattr(target, "_schema", None):
             given = dict(zip((each.name for each in schema.arguments), args, strict=False)) | kwargs
             named = {each.name: given.get(each.name, each.default_value) for each in schema.arguments}
             op = schema.name.removeprefix("aten::")
         else:
             named = {str(i): argument for i, argument in enumerate(args)} | kwargs
             op = "getitem" if node.target is operator.getitem else f"python::{getattr(node.target, '__name__', '')}"
-        self.values[node] = Value(op, named, example, target=node.target, **place)
+        self.values[node] = Value(op, named, example, target=target, **place)
         self.model.values.append(self.values[node])
 
     def check_type(self, value: Value) -> None:
