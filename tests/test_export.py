@@ -71,7 +71,13 @@ def test_layers_are_a_loop_over_one_def_and_take_the_original_checkpoint(path, r
         kernels.append(path.with_suffix(".cu").read_text().count("__global__"))
     assert texts[0] == texts[1]
     assert kernels[0] <= kernels[1]
-    for words in ("def LlamaMLP(", "for i in range(L) {", "query_states = ", "scaled_dot_product_attention(", "rms_norm("):
+    for words in (
+        "def LlamaMLP(",
+        "for i in rolled(range(L)) {",
+        "query_states = ",
+        "scaled_dot_product_attention(",
+        "rms_norm(",
+    ):
         assert words in texts[0]
     model.save_pretrained(path.parent / "hub")
     buffers = {name: tensor for name, tensor in load_file(path.with_suffix(".safetensors")).items() if "freq" in name}
@@ -122,10 +128,15 @@ def test_assorted_operators(path, matches):
             "view": view,
             "nested": [seen, parts[1], x.max(1).indices, x.topk(2).values],
             "scalars": 2 - x / x.size(0) ** 0.5 + (-2) ** ids[:1] + x.sum().item() + torch.tensor([1.0, 2, 3] * 2),
-            "picked": x[ids[:, None] % 2, ids] + torch.div(ids, 2, rounding_mode="floor") + torch.add(ids, ids, alpha=2),
+            "picked": x[ids[:, None] % 2, ids]
+            + torch.div(ids, 2, rounding_mode="floor")
+            + torch.add(ids, ids, alpha=2),
             "larger": F.interpolate(image, scale_factor=1.5, mode="bilinear") + F.interpolate(image, size=(6, 6)),
             "padded": F.max_pool2d(F.pad(image, (1, 1, 0, 2), mode="reflect"), 2) + F.avg_pool2d(image, 2, 1),
-            "norms": F.group_norm(image, 1) + F.instance_norm(image) + F.normalize(image) + image.std((2, 3), keepdim=True),
+            "norms": F.group_norm(image, 1)
+            + F.instance_norm(image)
+            + F.normalize(image)
+            + image.std((2, 3), keepdim=True),
             "loss": F.cross_entropy(x[:2], ids[:2]) + F.mse_loss(x, x * 2) + F.hardswish(x).sum() + F.elu(x).mean(),
             "strided": image.as_strided((3, 2), (5, 2), 1),
         }
@@ -147,7 +158,13 @@ def test_hand_written_norms_and_attention_become_calls(path, matches):
         attended = (x @ x.transpose(-1, -2) / 3).masked_fill(mask, -torch.inf).softmax(-1) @ first
         # These are near them, and must stay as they are.
         unbiased = (x - mean) / torch.sqrt(x.var(-1, keepdim=True) + 1e-3)
-        return attended, second, unbiased, x * torch.rsqrt(x.pow(2).mean(1, keepdim=True) + 1), (x @ x.mT).softmax(1) @ x
+        return (
+            attended,
+            second,
+            unbiased,
+            x * torch.rsqrt(x.pow(2).mean(1, keepdim=True) + 1),
+            (x @ x.mT).softmax(1) @ x,
+        )
 
     args = (torch.randn(2, 4, 4), torch.randn(4), torch.ones(4, 4, dtype=torch.bool).triu(1))
     fusec.export(f, args, path)
@@ -186,7 +203,7 @@ class Awkward(nn.Module):
 def test_names_ties_loops_and_state(path):
     model, x = Awkward(), torch.randn(2, 3)
     fusec.export(model, (x,), path)
-    assert re.search(r"for i in range\(.*4\)", path.read_text())
+    assert re.search(r"for i in rolled\(range\(.*4\)", path.read_text())
     saved = load_file(path.with_suffix(".safetensors"))
     assert sorted(saved) == ["a_bias", "a_weight", "a_weight_2", "f32_", "steps_w", "tied_bias"]
     forward = fusec.load(path, weights=path.with_suffix(".safetensors")).forward

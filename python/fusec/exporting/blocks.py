@@ -4,7 +4,7 @@ Each call of a module covers a stretch of the operators. Two calls are alike if 
 A call that has its like becomes a def, and the others are written out where they are. Like calls in a row are a loop
 if each reads only the results of the one before, values that all share, and weights that differ in a layer's number:
 
-    h1 = Layer(h0, mask, layers.0.w)          for i in range(2) {
+    h1 = Layer(h0, mask, layers.0.w)          for i in rolled(range(2)) {
     h2 = Layer(h1, mask, layers.1.w)    ->      h = Layer(h, mask, layers_w[i])
                                               }
 """

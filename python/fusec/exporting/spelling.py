@@ -61,6 +61,7 @@ IGNORED = {
 # What the calls that `patterns` and `tidying` make leave out.
 USUAL = {"stride": 1, "padding": 0, "dilation": 1, "groups": 1, "output_padding": 0}
 REDUCTIONS = ("none", "mean", "sum")
+DIFFERENT_IN_FUNCTIONAL = ("max_unpool", "fractional_max_pool", "rrelu")
 POSITIONAL = {"dim", "dims", "start_dim", "end_dim"}
 
 
@@ -165,7 +166,6 @@ class Speller:
         return Code(f"{self.code(subject).within(ATOM)}[{index}]")
 
     def spell(self, value: Value) -> Code | Update:
-        self.check(value)
         if is_update(value):
             new = value["values" if "values" in value.args else "src"]
             return Update(self.method("clone", value[0]).text, self.index_of(value), self.text(new))
@@ -207,8 +207,8 @@ class Speller:
                 items = ["None" if is_new else ":" for is_new in value["is_new"][: last + 1]]
                 is_trailing = last == value.rank - 1 and items[:3] == [":"] * 3 and items.count("None") == 1
                 return self.subscript(value[0], "..., None" if is_trailing else ", ".join(items))
-            case "numpy_T" | "mT":
-                return Code(f"{self.code(value[0]).within(ATOM)}.{value.op.removeprefix('numpy_')}")
+            case "numpy_T" | "matrix_H" | "mT" | "mH":
+                return Code(f"{self.code(value[0]).within(ATOM)}.{'T' if '_' in value.op else 'mT'}")
             case "item" | "_local_scalar_dense":
                 return self.method("reshape", value[0], ())
             case "as_strided" if value[0].example.is_contiguous() and not formula(value[0].example.storage_offset()):
@@ -235,6 +235,8 @@ class Speller:
                 return self.call("arange", *bounds, dtype=None if value.dtype == torch.int64 else value.dtype)
             case "cat" | "stack":
                 return Code(f"{value.op}([{self.items(value[0])}], {value[1]})")
+            case "cartesian_prod" | "block_diag":
+                return self.call(value.op, *value[0])
             case "einsum":
                 return self.call("einsum", value["equation"], *value["tensors"])
             case "softmax" | "_softmax" | "log_softmax" | "_log_softmax":
@@ -245,13 +247,15 @@ class Speller:
                 while given[-1] is None:
                     given.pop()
                 return self.call(value.op, *given, eps=value["eps"] if value["eps"] is not None else default_eps(value))
-            case "batch_norm" if not value["training"]:
+            case "batch_norm" if not value["training"] or value["running_mean"] is None:
                 given = [args[name] for name in ("input", "running_mean", "running_var", "weight", "bias")]
-                return self.call("F.batch_norm", *given, eps=value["eps"])
+                return self.call("F.batch_norm", *given, training=value["training"] or None, eps=value["eps"])
             case "instance_norm" if value["use_input_stats"] and value["running_mean"] is None:
                 return self.call(
                     "F.instance_norm", value[0], weight=value["weight"], bias=value["bias"], eps=value["eps"]
                 )
+            case "adaptive_max_pool1d" | "adaptive_max_pool2d" | "adaptive_max_pool3d":
+                return self.call(f"F.{value.op}", value[0], value[1], return_indices=True)
             case "pad" | "constant_pad_nd":
                 mode = args.get("mode", "constant")
                 return self.call(
@@ -315,7 +319,9 @@ class Speller:
 def function_name(value: Value, name: str) -> str:
     """With the prefix that makes it mean what ATen's operator does."""
     functional = getattr(torch.nn.functional, name, None)
-    if value.op in RENAMED or (hasattr(torch._C._nn, name) and functional):
+    if value.op in RENAMED or (
+        hasattr(torch._C._nn, name) and functional and not name.startswith(DIFFERENT_IN_FUNCTIONAL)
+    ):
         return name
     if hasattr(torch._C._VariableFunctions, name) and not name.startswith("_"):
         return f"torch.{name}" if functional not in (None, getattr(torch, name, None)) and len(value.args) > 1 else name

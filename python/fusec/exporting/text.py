@@ -62,6 +62,8 @@ def one_operator_per_line(model: Model) -> tuple[str, dict[int, Value]]:
     codes |= {value: Code(names.take(f"v{i}")) for i, value in enumerate([*model.weights, *model.values])}
     speller = Speller(model.sizes, codes.__getitem__)
     params = ", ".join(declaration(speller, codes[value].text, value) for value in (*model.inputs, *model.weights))
+    for value in model.values:
+        speller.check(value)
     lines = [f"fusion forward({params}{signature_end(model, speller, [codes[each].text for each in model.updates])}"]
     value_on_line = {}
     for value in model.values:
@@ -73,6 +75,8 @@ def one_operator_per_line(model: Model) -> tuple[str, dict[int, Value]]:
             )
         else:
             statements = assignment([codes[value].text], speller.spell(value))
+        if isinstance(value.example, torch.Tensor):  # a function of the same name may take other arguments
+            statements.append(f"_ = stack([{codes[value].text}, zeros({speller.text(value.example.shape)})])")
         for statement in statements:
             lines.append(statement)
             value_on_line[len(lines)] = value
@@ -202,7 +206,7 @@ class Body:
             if arguments[i] != start:
                 yield f"{arguments[i]} = {start}"
         start = f"{loop.first}, " if loop.first else ""
-        yield f"for {counter} in range({start}{loop.first + len(loop.calls)}) {{"
+        yield f"for {counter} in rolled(range({start}{loop.first + len(loop.calls)})) {{"
         yield "  " + assignment([targets[i] for i in range(len(last.outputs))], self.call(first, arguments))[0]
         yield "}"
         del self.holders[counter]
