@@ -173,6 +173,18 @@ def test_hand_written_norms_and_attention_become_calls(path, matches):
     matches(f, args)
 
 
+def test_complex_rotations(path, matches):
+    table = torch.polar(torch.ones(9, 3), torch.randn(9, 3))
+
+    def f(x):
+        z = torch.view_as_complex(x.unflatten(-1, (3, 2)))
+        turned = z * table[None, : x.size(1)] * torch.polar(x[..., :3], x[..., 3:]).conj() * 0.5 - 1j + x[..., :1]
+        return torch.view_as_real(turned).flatten(2), turned.abs() + torch.complex(x, x[0]).imag[..., :3]
+
+    fusec.export(f, (torch.randn(2, 4, 6),), path, ({1: Dim("T", max=8)},))
+    matches(f, (torch.randn(2, 7, 6),))
+
+
 class Awkward(nn.Module):
     """Tied weights, names that collide, a buffer that changes, and layers with two results."""
 

@@ -4,6 +4,7 @@
 |---|---|
 | `tracing` | Runs torch.export, and reads its graph into the `Model` of `graph` |
 | `tidying`, `patterns` | Drop what does nothing, and turn the pieces of norms and attention back into calls |
+| `complex_numbers` | Splits complex tensors into real ones |
 | `rounding` | Adds `.to` where computing narrow types in wide ones would show |
 | `spelling` | Writes one operator in the language |
 | `blocks` | Finds the modules that repeat, and the loops over layers |
@@ -21,7 +22,7 @@ from typing import Any
 
 from fusec.build import find_compiler, run
 from fusec.errors import CompileError, ExportError
-from fusec.exporting import blocks, patterns, rounding, text, tidying, tracing
+from fusec.exporting import blocks, complex_numbers, patterns, rounding, text, tidying, tracing
 from fusec.exporting.graph import Model, UnsupportedError
 from fusec.exporting.saving import save_weights
 
@@ -50,7 +51,13 @@ def translate(trace: tracing.Trace) -> Model:
     while True:
         try:
             model = trace.model()
-            for step in (tidying.tidy, patterns.find_calls, rounding.add_roundings, check_operators):
+            for step in (
+                tidying.tidy,
+                complex_numbers.split_complex,
+                patterns.find_calls,
+                rounding.add_roundings,
+                check_operators,
+            ):
                 step(model)
             return model
         except UnsupportedError as refusal:

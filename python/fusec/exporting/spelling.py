@@ -235,6 +235,8 @@ class Speller:
                 return self.call("arange", *bounds, dtype=None if value.dtype == torch.int64 else value.dtype)
             case "cat" | "stack":
                 return Code(f"{value.op}([{self.items(value[0])}], {value[1]})")
+            case "hypot":
+                return self.call("hypot", *args.values())
             case "cartesian_prod" | "block_diag":
                 return self.call(value.op, *value[0])
             case "einsum":

@@ -78,7 +78,10 @@ class Trace:
         if target in self._decompositions or (target not in usual and target not in decomposition_table):
             return False
         self._decompositions[target] = usual[target] if target in usual else decomposition_table[target]
-        self._retrace()
+        try:
+            self._retrace()
+        except (AssertionError, RuntimeError):  # not every decomposition can be traced
+            return False
         return True
 
     def model(self) -> Model:
@@ -184,8 +187,15 @@ class Reader:
         # Tied weights are saved once, under the first name.
         identity = (tensor.device, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)
         if identity not in self.weights:
-            self.weights[identity] = Value("weight", {}, node.meta["val"], name=spec.target, tensor=tensor)
-            self.model.weights.append(self.weights[identity])
+            example = node.meta["val"]
+            real = [
+                torch.view_as_real(each.resolve_conj()) if each.is_complex() else each for each in (example, tensor)
+            ]
+            weight = self.weights[identity] = Value("weight", {}, real[0], name=spec.target, tensor=real[1])
+            self.model.weights.append(weight)
+            if tensor.is_complex():
+                self.weights[identity] = Value("view_as_complex", {"self": weight}, example)
+                self.model.values.append(self.weights[identity])
         self.values[node] = self.weights[identity]
 
     def is_known_at_launch(self, example: Any) -> bool:
