@@ -18,8 +18,9 @@ static const Rates HOPPER = {1755, 4096, 0.42, 0.82, 1726}, AMPERE = {1410, 2048
 static const double WARPGROUP_SHARE = 0.87,                       // of the peak, under the power limit
     LONE_WARPGROUP_SHARE = 0.85, SHARED_BYTES = 128, LANES = 128, // that an SM moves and issues in a clock
     LONE_L2_BYTES = 42, L2_BYTES = 37,                            // for an SM, when few read and when all do
-    STEP = 40, CHAINED_STEP = 250, ITEM = 500, CHAINED_ITEM = 2000, LAUNCH = 4500, STORED_BYTES = 48, FILLER_CLOCKS = 4,
-                    CHUNK_INSTRUCTIONS = 8,
+    MISSED_BYTES = 23,                                            // and when they miss
+    STEP = 40, CHAINED_STEP = 250, ITEM = 500, CHAINED_ITEM = 2000, LAUNCH = 4500, MERGE = 2800, STORED_BYTES = 48,
+                    FILLER_CLOCKS = 4, CHUNK_INSTRUCTIONS = 8,
                     COMPUTED_INSTRUCTIONS = 12; // for 16 bytes that are copied, and an element that is not
 
 enum { OTHER_REGISTERS = 30, BARRIER_BYTES = 1024, KIB = 1024 };
@@ -121,6 +122,11 @@ static double operand_bytes(const Workload *work) {
          (work->depth * (rows + columns) + work->rows.extent * work->columns.extent * work->result_bytes);
 }
 
+static double flops_of(const Workload *work) {
+  return 2 * work->batches * work->rows.extent * work->depth *
+         (work->columns.extent * work->products + work->score_depth);
+}
+
 double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *shape) {
   const Rates *rates = rates_of(gpu);
   int rows = rows_of(shape), registers = registers_needed(work, shape), threads = multiplying_threads(shape);
@@ -138,6 +144,9 @@ double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *sh
       shape->uses_warpgroups ? 1 : fmax(1, floor(fmin(room, (double)REGISTERS_PER_SM / registers / threads)));
   double turns = ceil(items / gpu.sms), warps = fmin(together, turns) * threads / WARP;
   double l2_bytes = fmin(LONE_L2_BYTES, L2_BYTES * gpu.sms / fmin(items, gpu.sms));
+  // An SM can wait for only so many lines from memory at once.
+  double memory = operand_bytes(work) / rates->bytes_from_memory;
+  if (memory > flops_of(work) / (gpu.sms * rates->flops)) l2_bytes = MISSED_BYTES;
   if (work->has_unknown_rows)
     turns = items / gpu.sms * (work->rows.extent / rows + 0.5) / ceil(work->rows.extent / rows);
   double depth = work->has_diagonal ? work->depth / 4 + rows : work->depth;
@@ -147,11 +156,10 @@ double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *sh
                   (work->scores ? CHAINED_ITEM : ITEM);
   double clocks = turns * (steps * step_clocks(rates, work, shape, l2_bytes, warps) + finish / fmin(together, turns));
 
-  double memory = operand_bytes(work) / rates->bytes_from_memory;
   // Of two shapes that memory holds back alike, the one with time to spare comes nearer.
   clocks = fmax(clocks, memory) + fmin(clocks, memory) / 16 + LAUNCH;
   double parts = shape->parts * work->batches * work->rows.extent * work->columns.extent * 2 * sizeof(float);
-  if (shape->parts > 1) clocks += LAUNCH + parts / rates->bytes_from_memory;
+  if (shape->parts > 1) clocks += MERGE + parts / rates->bytes_from_memory;
   return clocks / rates->megahertz;
 }
 
@@ -164,8 +172,7 @@ double library_microseconds(Gpu gpu, const Workload *work, double extra_bytes) {
   Workload plain = *work;
   plain.rows.stored_bytes = 2 * work->rows.operands;
   plain.columns.stored_bytes = 2 * work->columns.operands;
-  double flops = 2 * work->batches * work->rows.extent * work->columns.extent * work->depth * work->products;
-  double clocks = flops / (gpu.sms * rates->flops * rates->library_share),
+  double clocks = flops_of(work) / (gpu.sms * rates->flops * rates->library_share),
          memory = operand_bytes(&plain) / rates->bytes_from_memory;
   // It cannot start before the kernel ahead of it ends, and splits a product of few rows in a second launch.
   double launches = work->products * (memory > clocks ? 2.5 : 1) + (extra_bytes > 0);

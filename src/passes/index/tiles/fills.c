@@ -1,6 +1,5 @@
 // Fills tiles in shared memory: by the copy engine, by chunks of 16 bytes in the background, or element by element.
 #include "passes/index/tiles/writer.h"
-#include <stdlib.h>
 
 static Expr *tensor_map_of(TileWriter *w, const SharedTile *tile, int lines) {
   KernelBuilder *builder = w->builder;
@@ -41,10 +40,15 @@ static void copy_boxes(TileWriter *w, const SharedTile *tile, Expr *barrier) {
   w->block = outer;
 }
 
+// Whether no other block reads it: it then had better not push the results of this launch out of L2.
+static bool is_streamed(const TileProgram *program, const SharedTile *tile) {
+  return program->scores.count && tile->ring != RING_RESIDENT && !program->rows->number && !program->columns->number;
+}
+
 static void copy_chunk(TileWriter *w, const SharedTile *tile, const Map *point, Expr *at) {
   Expr *condition, *load = under_zero_masks(tile->value, &condition), *fetch = lowered(w, load, point);
   Expr *is_inside = expr_and(is_before_end(w, point, tile->lines), is_before_end(w, point, tile->run));
-  add_call(w, tile->ring != RING_RESIDENT && getenv("STREAM") ? CALL_STREAM_CHUNK : CALL_COPY_CHUNK, NULL,
+  add_call(w, is_streamed(w->program, tile) ? CALL_STREAM_CHUNK : CALL_COPY_CHUNK, NULL,
            EXPRS(at, fetch->args[0], fetch->args[1],
                  expr_and(expr_and(is_inside, fetch->args[2]), lowered(w, condition, point))));
 }

@@ -146,25 +146,26 @@ typedef struct {
   Choice choice;
 } Chooser;
 
-static bool is_allowed(const Planner *planner, const char *name, int value) {
-  return knob(planner->options, name, value) == value;
+static bool is_better(Proposal a, Proposal b) {
+  return isfinite(a.microseconds) &&
+         (a.settings_met != b.settings_met ? a.settings_met > b.settings_met : a.microseconds < b.microseconds);
 }
 
 static void propose(Chooser *chooser, TileShape shape) {
   Planner *planner = chooser->planner;
   double time = predicted_microseconds(gpu_of(planner), &chooser->work, &shape);
   // What `--schedule` asks for wins wherever it fits.
-  enum { UNWANTED = 1000 };
   const char *names[] = {"tile_rows", "tile_columns", "tile_step", "tile_warps", "tile_parts", "cluster"};
   int values[] = {rows_of(&shape), shape.columns, shape.step, shape.row_warps * shape.column_warps,
                   shape.parts,     shape.cluster};
-  for (int i = 0; i < COUNT_OF(names); i++) time *= is_allowed(planner, names[i], values[i]) ? 1 : UNWANTED;
+  Proposal proposal = {shape, time, 0};
+  for (int i = 0; i < COUNT_OF(names); i++) proposal.settings_met += knob(planner->options, names[i], 0) == values[i];
   Choice *choice = &chooser->choice;
-  if (time < choice->best.microseconds) {
+  if (is_better(proposal, choice->best)) {
     choice->runner_up = choice->best;
-    choice->best = (Proposal){shape, time};
-  } else if (time < choice->runner_up.microseconds) {
-    choice->runner_up = (Proposal){shape, time};
+    choice->best = proposal;
+  } else if (is_better(proposal, choice->runner_up)) {
+    choice->runner_up = proposal;
   }
 }
 

@@ -7,6 +7,7 @@
 typedef struct {
   TileShape shape;
   double microseconds; // INFINITY where there is none
+  int settings_met;    // of `--schedule`
 } Proposal;
 
 typedef struct {

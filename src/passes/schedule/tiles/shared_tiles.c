@@ -253,7 +253,11 @@ int lay_out_tiles(const TileBuilder *b) {
   bool stays = program->shape.uses_warpgroups;
   rings[RING_RESIDENT].slots = !resident ? 0 : stays && 2 * (resident + streamed) <= room ? 2 : 1;
   int slots = (room - rings[RING_RESIDENT].slots * resident) / streamed;
-  int most = knob(b->planner->options, "tile_slots", stays ? MOST_SLOTS : MOST_WARP_SLOTS), at = 0;
+  int most = knob(b->planner->options, "tile_slots",
+                  stays                                          ? MOST_SLOTS
+                  : multiplying_threads(&program->shape) == WARP ? 2
+                                                                 : MOST_WARP_SLOTS),
+      at = 0;
   for (RingKind kind = 0; kind < RING_COUNT; kind++) {
     if (kind != RING_RESIDENT && rings[kind].slot_bytes) rings[kind].slots = slots < most ? slots : most;
     rings[kind].at = at;

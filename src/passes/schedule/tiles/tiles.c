@@ -350,7 +350,10 @@ static bool plan_source(Products *p, ProductSource *source) {
   Fusion fused = farthest_fusion(p, sources, count), best = fused;
   if (!source->chain || source->chain->has_few_rows) {
     Fusion alone = unfused(p, source, &fused);
-    if (source->chain || alone.microseconds < best.microseconds) best = alone;
+    bool is_asked_for =
+        isfinite(alone.microseconds) &&
+        alone.choices->best.settings_met > (isfinite(best.microseconds) ? best.choices->best.settings_met : 0);
+    if (source->chain || is_asked_for || alone.microseconds < best.microseconds) best = alone;
   }
   if (!isfinite(best.microseconds) || prefers_library(p, &fused, best.microseconds)) return false;
   for (int i = 0; i < best.contractions.count; i++)
