@@ -54,6 +54,7 @@ static void close_steps(TileWriter *w, Block *outer) {
 static Expr *start_item(TileWriter *w) {
   const TileProgram *program = w->program;
   declare_accumulators(w);
+  prefetch_for_results(w);
   hoist_row_values(w, program->weighing.logit, false);
   EACH(state, program->states) hoist_row_values(w, state->term, false);
   EACH(product, program->sums) hoist_row_values(w, product->computed, false);

@@ -171,6 +171,33 @@ static void store_partial(TileWriter *w, const TilePartial *partial) {
   w->block = outer;
 }
 
+static void prefetch_rows(TileWriter *w, Expr *load) {
+  const Buffer *buffer = buffer_of_load(load);
+  int line = PANEL_BYTES / type_bytes(buffer->storage);
+  Element element = {.n = literal(w, 0), .e = literal(w, 0)};
+  Expr *i;
+  Block *outer = open_side(w, false, &element);
+  open_unrolled(w, "i", (columns_of_warp(w) + 4 * line - 1) / (4 * line), &i);
+  Map point = at_sum(w, element);
+  Expr *column = scaled(expr_add(scaled(i, 4), expr_with_int(OP_MOD, w->lane, 4)), line);
+  place_on_axis(w, &point, w->program->columns, expr_add(first_column_of_warp(w), column));
+  Expr *fetch = lowered(w, load, &point);
+  open_branch(w, expr_and(expr_with_int(OP_LT, column, columns_of_warp(w)), fetch->args[2]), NULL);
+  add_call(w, CALL_PREFETCH, NULL, EXPRS(fetch->args[0], fetch->args[1]));
+  w->block = outer;
+}
+
+void prefetch_for_results(TileWriter *w) {
+  ExprList values = {0};
+  EACH(store, w->program->stores) PUSH(w->arena, &values, store->value);
+  EACH(partial, w->program->partials) PUSH(w->arena, &values, partial->term);
+  ExprList parts = expr_parts_of(&values);
+  EACH(part, parts) {
+    if ((*part)->op == OP_LOAD && load_width(*part) > 1 && mentions(*part, w->program->rows->variable))
+      prefetch_rows(w, *part);
+  }
+}
+
 void store_results(TileWriter *w) {
   finish_terms(w);
   store_rows(w);

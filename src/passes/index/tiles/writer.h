@@ -122,4 +122,6 @@ void finish_terms(TileWriter *w);
 
 // stores.c
 
+// Asks L2 for the rows that the results need, such as a residual's. All blocks would otherwise wait for memory at once.
+void prefetch_for_results(TileWriter *w);
 void store_results(TileWriter *w);
