@@ -7,6 +7,7 @@ from harness.toolchain import ROOT
 
 CORE = find_programs([ROOT / "examples/kernels", ROOT / "examples/models"])
 ENGINES = find_programs([ROOT / "examples/engines"])
+TENSOR_CORES = find_programs([ROOT / "examples/products", ROOT / "examples/attention"])
 CASES = find_programs([ROOT / "tests/cases"])
 EXAMPLES = CORE + ENGINES
 

@@ -17,7 +17,7 @@ def variants(run_fusec, tmp_path):
         (tmp_path / "model.fus").write_text(f"fusion f({params}) -> ({outputs}) {{\n{body}\n}}\n")
         bound = {name: value for name, value in (SIZES | sizes).items() if value and re.search(rf"\b{name}\b", params)}
         binds = [word for name, value in bound.items() for word in ("--bind", f"{name}={value}")]
-        done = run_fusec("model.fus", "-o", "kernel.cu", *binds, *flags, cwd=tmp_path)
+        done = run_fusec("model.fus", "-o", "kernel.cu", "--schedule", "library=2", *binds, *flags, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         fusion = json.loads((tmp_path / "kernel.json").read_text())["fusions"][0]
         return [variant["launches"] for variant in fusion["variants"]]

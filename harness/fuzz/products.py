@@ -177,7 +177,6 @@ def write_chain(s: Sketch, dtype: str) -> None:
     for name, count, length, size in (("q", heads * sharers, rows, depth), ("k", heads, walk, depth), ("v", heads, walk, width)):
         s.tensor(f"{name}0", dtype, [batch, length, str(count), size] if is_token_major else [batch, str(count), length, size])
         s.lines.append(f"{name} = {name}0{'.transpose(1, 2)' * is_token_major}{f'.repeat_interleave({sharers}, 1)' * (name != 'q')}")
-    s.where = [f"{depth} <= 128"] * (not depth.isdigit())
     s.lines += [f"i, j = arange({rows})[:, None], arange({walk})", f"scores = q @ k.mT / sqrt({depth})"]
     change_scores(s, dtype, str(heads * sharers), rows, walk)
     masks = [random_mask(s, batch, rows, walk, number) for number in range(s.random.choice([0, 1, 1, 2]))]
@@ -207,7 +206,8 @@ def random_fusion(seed: int) -> str:
     # One pass rounds the weights at another scale, and an operand on the edge of a rounding may fall on either side.
     names = [output.partition(":")[0] for output in s.outputs]
     slack = " ".join(f"{name}={0.02 if writer is write_chain else 0.001}" for name in names)
-    return f"# row-slack: {slack}\n{s.text()}"
+    bound = " where D <= 128" * ("D" in s.launches[0])
+    return f"# row-slack: {slack}\n" + s.text().replace(") {\n", f"){bound} {{\n", 1)
 
 
 def random_file(seeds: range) -> str:

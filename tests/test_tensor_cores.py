@@ -1,0 +1,199 @@
+"""Tile programs: what they fuse, and the promises that random data cannot test."""
+
+import json
+import math
+import re
+
+import pytest
+import torch
+from corpus import TENSOR_CORES, sample
+from torch.nn import functional
+
+from harness.fuzz.products import BATCH, random_file
+from harness.launcher import Launcher, pointer_to
+from harness.program import Program
+from harness.toolchain import ROOT, run
+from harness.torch_ops import DTYPES
+
+HOPPER = ("--arch", "sm_90a")
+HEADS = "q: bf16[B, T, 64], k: bf16[B, S, 64], v: bf16[B, S, 64]"
+
+
+def binds(values):
+    return [word for name, value in values.items() for word in ("--bind", f"{name}={value}")]
+
+
+@pytest.fixture
+def call(toolchain, tmp_path):
+    """call(text, *flags) gives a function from sizes and tensors to the outputs."""
+
+    def build(text, *flags):
+        path = tmp_path / "model.fus"
+        path.write_text(text)
+        program = Program(path, flags)
+        [fusion], library = program.fusions, toolchain.build(toolchain.emit(program))
+
+        def launch(values, **tensors):
+            launcher = Launcher(fusion, library, values)
+            shapes, workspace_bytes = launcher.query()
+            made = {y.name: torch.empty(shape, dtype=DTYPES[y.dtype]) for y, shape in zip(fusion.outputs, shapes, strict=True)}
+            placed = {name: x.to(toolchain.device) for name, x in (tensors | made).items()}
+            workspace = torch.full((workspace_bytes + 256,), 0xFF, dtype=torch.uint8, device=toolchain.device)
+            start = workspace.data_ptr() + -workspace.data_ptr() % 256
+            launcher.prepare({name: pointer_to(x) for name, x in placed.items()}, start)()
+            return [placed[name].cpu() for name in made]
+
+        return launch
+
+    return build
+
+
+@pytest.fixture
+def plan(compiled):
+    """The launches and the workspace of the first variant, with the sizes of the program's last `# bench:` line."""
+
+    def first_variant(name, *flags):
+        [path] = (ROOT / "examples").glob(f"*/{name}.fus")
+        fusion = Program(path).fusions[0]
+        values = {size: fusion.launches("bench")[-1][size] for size in fusion.sizes}
+        manifest = json.loads(compiled(name, *binds(values), *flags).with_suffix(".json").read_text())
+        variant = manifest["fusions"][0]["variants"][0]
+        return [launch.get("kernel", "library").removeprefix(f"{name}_") for launch in variant["launches"]], int(variant["workspace_bytes"])
+
+    return first_variant
+
+
+def normal(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(math.prod(shape))).bfloat16()
+
+
+def assert_near(got, want):
+    torch.testing.assert_close(got.float(), want.float(), rtol=0.02, atol=0.02, equal_nan=True)
+
+
+@pytest.mark.parametrize("path", sample(TENSOR_CORES, 6), ids=lambda path: path.stem)
+def test_examples_are_right_at_any_size(check, path):
+    check(path, *HOPPER, also_bound=True)
+
+
+@pytest.mark.parametrize("batch", sample(range(40), 8))
+def test_random_products_agree_with_pytorch(check, batch):
+    check(random_file(range(BATCH * batch, BATCH * (batch + 1))))
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize(
+    "name",
+    """gated_projection int4_linear q4_0_linear expert_linear conv_silu interleaved_gate rotated_projection fp8_block_linear
+    gathered_linear causal_attention full_attention sink_attention packed_attention pair_bias_attention""".split(),
+)
+def test_one_kernel_and_no_workspace(plan, name, arch):
+    launches, workspace = plan(name, "--arch", arch, "--schedule", "library=1")
+    assert (len(launches), workspace) == (1, 0)
+
+
+def test_a_loss_stores_no_logits(plan):
+    launches, workspace = plan("token_loss", *HOPPER)
+    assert "library" not in launches
+    assert workspace < 2048 * 128256 // 16
+
+
+def test_a_bare_large_product_still_goes_to_the_library_without_wgmma(compiled):
+    source = compiled("fusion f(x: bf16[4096, 4096], w: bf16[4096, 4096]) -> (y: bf16) { y = linear(x, w) }")
+    assert "__global__" not in source.read_text()
+
+
+def test_only_tensor_maps_make_a_manifest_of_format_2(compiled):
+    def format_for(arch):
+        return json.loads(compiled("causal_attention", "--arch", arch).with_suffix(".json").read_text())["format"]
+
+    assert (format_for("sm_90"), format_for("sm_90a")) == (1, 2)
+
+
+@pytest.mark.parametrize(("name", "arch"), [("causal_attention", "sm_90a"), ("int4_linear", "sm_90a"), ("fp8_linear", "sm_80")])
+def test_nvcc_neither_spills_nor_serialises(compiled, tmp_path, name, arch):
+    [path] = (ROOT / "examples").glob(f"*/{name}.fus")
+    fusion = Program(path).fusions[0]
+    source = compiled(name, "--arch", arch, *fusion.bind_flags(fusion.launches("bench")[0]))
+    command = f"nvcc -gencode=arch=compute_{arch[3:]},code={arch} -Werror all-warnings -Xptxas -v -c {source} -o {tmp_path}/k.o"
+    report = run("sh", "-c", f"{command} 2>&1")
+    assert set(re.findall(r"(\d+) bytes spill stores", report)) == {"0"}
+    assert "serialized" not in report
+
+
+def test_explain_says_why_scores_are_stored(run_fusec, tmp_path):
+    (tmp_path / "wide.fus").write_text(
+        "fusion f(q: bf16[2, 500, 1024], k: bf16[2, 500, 1024]) -> (y: bf16) { y = softmax(q @ k.mT, -1) @ k }"
+    )
+    explained = " ".join(run_fusec(tmp_path / "wide.fus", "--explain", "-o", tmp_path / "wide.cu").stdout.split())
+    assert "is stored, since its depth may be more than 256" in explained
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+@pytest.mark.parametrize("rows", [1, 70])
+@pytest.mark.parametrize(("length", "end"), [("lengths: i32[B]", "lengths[:, None, None]"), ("length: i32", "length")])
+def test_nothing_past_a_length_reaches_the_result(call, arch, rows, length, end):
+    text = f"fusion f({HEADS}, {length}) -> (y: bf16) {{ y = softmax(where(arange(S) < {end}, q @ k.mT / 8, -inf), -1) @ v }}"
+    q, k, v = normal(1, rows, 64), normal(1, 200, 64), normal(1, 201, 64)[:, 1:].contiguous()
+    want = functional.scaled_dot_product_attention(q.float(), k[:, :75].float(), v[:, :75].float())
+    k[:, 75:] = v[:, 75:] = math.nan
+    lengths = {"lengths": torch.tensor([75], dtype=torch.int32)} if "[" in length else {}
+    [y] = call(text, "--arch", arch, *binds({"B": 1, "T": rows}))({"B": 1, "T": rows, "S": 200, "length": 75}, q=q, k=k, v=v, **lengths)
+    assert_near(y, want)
+
+
+def test_hard_logits_give_what_pytorch_gives(call):
+    text = f"""fusion f({HEADS}, bias: f32[T, S]) -> (y: bf16) {{
+      y = scaled_dot_product_attention(q, k, v, attn_mask=bias)
+    }}"""
+    q, k, v, bias = normal(1, 40, 64), normal(1, 300, 64), normal(1, 301, 64)[:, 1:].contiguous(), torch.zeros(40, 300)
+    bias[0] = -math.inf  # gives zeros
+    bias[1], bias[2, :200] = torch.finfo(torch.float32).min, -1e30
+    bias[3], bias[4], bias[5] = torch.arange(300) * 0.5, torch.arange(300) * 0.03, 1e4
+    bias[6, 299] = math.nan
+    [y] = call(text, *HOPPER, *binds({"B": 1, "T": 40, "S": 300}))({"B": 1, "T": 40, "S": 300}, q=q, k=k, v=v, bias=bias)
+    assert_near(y, functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), attn_mask=bias))
+
+
+def test_any_ends_keep_a_grouped_product_inside_its_tensors(call):
+    text = "fusion f(x: bf16[50, 16], w: bf16[5, 16, 8], ends: i32[5]) -> (y: f32) { y = grouped_mm(x, w, offs=ends) }"
+    launch, x, w = call(text, *HOPPER), normal(50, 16), normal(5, 16, 8)
+    for ends in ([-7, 20, 10, 30, 2**31 - 1], [0, 0, 0, 0, 0], [40, 3, 3, 3, 45]):
+        groups = [next((e for e, end in enumerate(ends) if row < end), None) for row in range(50)]
+        want = torch.stack([torch.zeros(8) if e is None else x[row].float() @ w[e].float() for row, e in enumerate(groups)])
+        assert_near(launch({}, x=x, w=w, ends=torch.tensor(ends, dtype=torch.int32))[0], want)
+
+
+def test_a_request_has_the_same_bits_in_any_batch(call):
+    text = """fusion f(x: bf16[B, 4, 128], w: bf16[64, 128], k: bf16[B, 400, 64], lengths: i32[B]) -> (y: f32) {
+      y = softmax(where(arange(400) < lengths[:, None, None], linear(x, w) @ k.mT / 64, -inf), -1) @ k
+    }"""
+    launch = call(text, *HOPPER, "--batch-invariant")
+    x, w, k, lengths = normal(20, 4, 128), normal(64, 128), normal(20, 400, 64), torch.arange(20, dtype=torch.int32) * 17 + 70
+    [together] = launch({"B": 20}, x=x, w=w, k=k, lengths=lengths)
+    [alone] = launch({"B": 1}, x=x[13:14].clone(), w=w, k=k[13:14].clone(), lengths=lengths[13:14].clone())
+    assert torch.equal(alone[0], together[13])
+
+
+@pytest.mark.parametrize(
+    ("arch", "wait"),
+    [("sm_80", r"await_chunks<1>\(\);"), ("sm_90a", r"await_products<0>\(\);"), ("sm_90a", r"await_products<1>\(\);")],
+)
+def test_the_emulator_shows_a_missing_wait(call, toolchain, monkeypatch, arch, wait):
+    if toolchain.device == "cuda":
+        pytest.skip("a GPU may get away with it")
+    build = toolchain.build
+
+    def build_without_wait(source):
+        text, count = re.subn(wait, "", source.read_text())
+        assert count
+        source.write_text(text)
+        return build(source)
+
+    text = "fusion f(x: bf16[64, 1024], w: bf16[64, 1024]) -> (y: f32) { y = relu(linear(x, w)) }"
+    flags = ["--arch", arch, "--schedule", "library=1", "--schedule", "tile_parts=1", "--schedule", "tile_slots=3"]
+    x, w = normal(64, 1024), normal(65, 1024)[1:].contiguous()
+    want = functional.linear(x.float(), w.float()).relu()
+    assert_near(call(text, *flags)({}, x=x, w=w)[0], want)
+    monkeypatch.setattr(toolchain, "build", build_without_wait)
+    assert not torch.allclose(call(text.replace(" f(", " g("), *flags)({}, x=x, w=w)[0], want, rtol=0.02, atol=0.02)
