@@ -1,21 +1,13 @@
-"""Checks random sorts, selections and scatters against PyTorch. The same seed gives the same programs."""
+"""Random sorts, selections and scatters. `python -m harness.fuzz.sorting` checks them against PyTorch."""
 
-import argparse
-import dataclasses
-import os
 import random
-import shlex
 import sys
-import tempfile
 import warnings
-from pathlib import Path
 
-from harness.check import check_program
-from harness.isolation import cores, each_isolated, isolated
-from harness.program import Program
-from harness.toolchain import Toolchain, default_fusec
+from harness.fuzz import campaign
+from harness.fuzz.sketch import Sketch
 
-BATCH = 8  # fusions per file, since starting the C++ compiler costs as much as a small fusion
+BATCH = 8
 MOST_ELEMENTS = 60_000  # that the emulator sorts in a moment
 # On both sides of each length at which the method or the tiling changes.
 LENGTHS = [0, 1, 2, 3, 16, 17, 31, 33, 64, 65, 129, 300, 512, 1024, 1025, 2048, 2049, 4096, 4097, 8193, 16385, 20_011]
@@ -25,55 +17,14 @@ FLAGS = ["", "", "", "--arch sm_80", "--arch sm_90a"]
 FLAGS += [f"--schedule {knob}" for knob in "overlap=1 vector=4 threads=64 split=2 stream=2 repeat=2".split()]
 
 
-class Sketch:
-    """One fusion as it is written. Each extent is a size or a constant, with a value in each of two launches."""
-
-    def __init__(self, seed: int) -> None:
-        self.seed, self.random = seed, random.Random(seed)
-        self.launches: list[dict[str, int]] = [{}, {}]
-        self.params: list[str] = []
-        self.outputs: list[str] = []
-        self.lines: list[str] = []
-        self.data: list[str] = []
-
-    def chance(self, probability: float) -> bool:
-        return self.random.random() < probability
-
-    def extent(self, name: str, choices: list[int]) -> str:
-        if self.chance(0.4):
-            return str(self.random.choice(choices))
-        for values in self.launches:
-            values[name] = self.random.choice(choices)
-        return name
-
-    def values_of(self, extent: str) -> list[int]:
-        return [int(extent) if extent.isdigit() else values[extent] for values in self.launches]
-
-    def shape_around(self, length: str, also: str = "1") -> tuple[list[str], int]:
-        """A shape with this extent in a random dimension, and others that keep it small."""
-        room, others = MOST_ELEMENTS // max(1, *self.values_of(length), *self.values_of(also)), []
-        for name in "AB"[: self.random.randint(0, 2)]:
-            others.append(self.extent(name, [n for n in (0, 1, 2, 2, 3, 3, 5, 8, 40) if n <= max(room, 1)]))
-            room //= max(1, *self.values_of(others[-1]))
-        dim = self.random.choice([len(others), self.random.randint(0, len(others))])
-        return [*others[:dim], length, *others[dim:]], dim
-
-    def tensor(self, name: str, dtype: str, shape: list[str], data: str = "", may_be_strided: bool = True) -> None:
-        self.params.append(f"{name}: {'strided ' * (may_be_strided and self.chance(0.15))}{dtype}[{', '.join(shape)}]")
-        if data:
-            self.data.append(f"{name}={data}")
-
-    def output(self, dtype: str, value: str) -> None:
-        name = f"y{len(self.outputs)}"
-        self.outputs.append(f"{name}: {'strided ' * self.chance(0.1)}{dtype}")
-        self.lines.append(f"{name} = {value}")
-
-    def text(self) -> str:
-        checks = dict.fromkeys(" ".join(f"{name}={n}" for name, n in values.items()) for values in self.launches)
-        notes = [f"# check: {check}" for check in checks] + [f"# data: {' '.join(self.data)}"]
-        notes.append(f"# layout: {self.random.choice(['aligned', 'aligned', 'misaligned'])}")
-        header = f"fusion random{self.seed}({', '.join(self.params)}) -> ({', '.join(self.outputs)}) {{"
-        return "\n".join([*notes, header, *(f"  {line}" for line in self.lines), "}", ""])
+def shape_around(s: Sketch, length: str, also: str = "1") -> tuple[list[str], int]:
+    """A shape with this extent in a random dimension, and others that keep it small."""
+    room, others = MOST_ELEMENTS // max(1, *s.values_of(length), *s.values_of(also)), []
+    for name in "AB"[: s.random.randint(0, 2)]:
+        others.append(s.extent(name, [n for n in (0, 1, 2, 2, 3, 3, 5, 8, 40) if n <= max(room, 1)]))
+        room //= max(1, *s.values_of(others[-1]))
+    dim = s.random.choice([len(others), s.random.randint(0, len(others))])
+    return [*others[:dim], length, *others[dim:]], dim
 
 
 def keys_of(s: Sketch, dtype: str, dim: int) -> str:
@@ -92,7 +43,7 @@ def keys_of(s: Sketch, dtype: str, dim: int) -> str:
 def add_sort(s: Sketch) -> None:
     dtype = s.random.choice([*FLOATS, *FLOATS, *INTEGERS, "bool"])
     length = s.extent("N", LENGTHS[1:])
-    shape, dim = s.shape_around(length)
+    shape, dim = shape_around(s, length)
     shortest = min(s.values_of(length))
     s.tensor("x", dtype, shape, "randint(0,200)" if dtype[0] == "u" else "", may_be_strided=dtype != "f8e4m3")
     s.lines.append(f"keys = {keys_of(s, dtype, dim)}")
@@ -132,7 +83,7 @@ def indices_below(s: Sketch, limit: str) -> str:
 def add_scatter(s: Sketch) -> None:
     dtype = s.random.choice(["f32", "f32", "f32", "f64", "i32", "i64"])
     slots, targets = s.extent("E", LENGTHS[:-2]), s.extent("V", [1, 2, 7, 255, 256, 300, 5000])
-    shape, dim = s.shape_around(slots, targets)
+    shape, dim = shape_around(s, slots, targets)
     is_by_rows, in_place = s.chance(0.5), s.chance(0.4)
     s.tensor("base", dtype, [targets if d == dim else n for d, n in enumerate(shape)], may_be_strided=not in_place)
     s.tensor("source", dtype, shape)
@@ -178,52 +129,6 @@ def random_file(seeds: range) -> str:
     return f"# flags: {flags}\n" * bool(flags) + "\n".join(map(random_fusion, seeds))
 
 
-def faults_of(toolchain: Toolchain, text: str) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "random.fus")
-        path.write_text(text)
-        own = dataclasses.replace(toolchain, out=Path(folder))
-        return isolated(lambda: check_program(own, Program(path), also_bound=False))
-
-
-def check_batch(toolchain: Toolchain, seeds: range) -> list[str]:
-    """Each program that fails is left in the toolchain's folder."""
-    together, failures = faults_of(toolchain, random_file(seeds)), []
-    named = [seed for seed in seeds if any(fault.startswith(f"random{seed} ") for fault in together)]
-    for seed in named or (seeds if together else []):
-        text = random_file(range(seed, seed + 1))
-        if faults := faults_of(toolchain, text):
-            path = toolchain.out / f"sorting{seed}.fus"
-            path.write_text(text)
-            failures.append(f"{path}: {faults[0]}")
-    return failures or together[:1]
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m harness.fuzz.sorting", description=__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="the first program's")
-    parser.add_argument("--count", type=int, default=96)
-    parser.add_argument("--fusec", type=Path, default=default_fusec())
-    parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="where failing programs go")
-    parser.add_argument("--jobs", type=int, default=cores())
-    parser.add_argument("--compiler-flags", type=shlex.split, default=[], help="more flags for c++")
-    args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    warnings.filterwarnings("ignore", ".*is in beta")
-    toolchain, stop = (
-        Toolchain(args.fusec, args.out, cxx=os.environ.get("CXX", "clang++"), compiler_flags=args.compiler_flags),
-        args.seed + args.count,
-    )
-    starts = range(args.seed // BATCH * BATCH, stop, BATCH)
-    batches = [range(max(start, args.seed), min(start + BATCH, stop)) for start in starts]
-    failed = 0
-    for _, failures in each_isolated(lambda seeds: check_batch(toolchain, seeds), batches, args.jobs):
-        failed += len(failures)
-        for failure in failures:
-            print("FAIL", failure, flush=True)
-    print(f"{args.count} programs, {failed} failed")
-    return int(failed > 0)
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    warnings.filterwarnings("ignore", ".*is in beta")
+    sys.exit(campaign.run("sorting", random_file, BATCH))
