@@ -12,6 +12,20 @@ from harness.program import Fusion, Param, Values
 from harness.torch_ops import DTYPES, store
 
 
+def random_ends(count: int, total: int, device: str) -> Tensor:
+    """Cuts `total` items into `count` runs at random places."""
+    cuts = torch.randint(0, total + 1, [count], device=device).sort().values
+    cuts[-1:] = total
+    return cuts
+
+
+def start_of_own_run(total: int, count: int, device: str) -> Tensor:
+    marks = torch.zeros(total + 1, dtype=torch.int64, device=device)
+    cuts = random_ends(count, total, device)
+    marks[cuts] = cuts
+    return marks.cummax(0).values[:total]
+
+
 def make_input(fusion: Fusion, param: Param, values: Values, device: str) -> Tensor:
     shape, dtype = fusion.shape(param, values), DTYPES[param.dtype]
     blank = torch.empty(shape, dtype=torch.float64 if dtype == torch.float64 else torch.float32, device=device)
@@ -21,6 +35,9 @@ def make_input(fusion: Fusion, param: Param, values: Values, device: str) -> Ten
         "randint": lambda low, high: torch.randint(low, high, shape, device=device),
         "unique": lambda n: torch.randperm(n, device=device)[: blank.numel()].view(shape),
         "ascending": lambda low, high: blank.uniform_(low, high).sort().values,
+        "ramp": lambda low, high: torch.linspace(low, high, blank.numel(), device=device).round().view(shape),
+        "ends": lambda total: random_ends(blank.numel(), total, device),
+        "starts": lambda count: start_of_own_run(blank.numel(), count, device),
     }
     usual = "normal(0,1)" if dtype.is_floating_point else "randint(0,2)" if dtype == torch.bool else "randint(-100,100)"
     return store(fusion.evaluate(fusion.settings("data").get(param.name, usual), values | makers), dtype)

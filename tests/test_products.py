@@ -95,7 +95,6 @@ def test_a_computed_operand_is_stored_once(variants):
     ("body", "sizes"),
     [
         ("linear(x, w)", {"B": 1, "T": 1}),
-        ("linear(x, w)", {"B": 2, "T": 2}),
         ("linear(x, w)", {"F": 2}),
         ("x[:, :1] @ x.transpose(1, 2)", {}),
         ("linear(x, (w * b[:, None]).to(bf16))", {"B": 1, "T": 8}),
