@@ -112,6 +112,11 @@ def test_pip_from_a_git_url(tmp_path):
     shell = Shell(site, PYTHONPATH=str(site), FUSEC_CACHE_DIR=str(tmp_path / "cache"), CXXFLAGS="-O0")
     script = "import fusec, numpy; print(fusec.load('total.fus').total(numpy.arange(5, dtype='f')))"
     assert shell(sys.executable, "-c", script, cwd=copy_example("cmake", tmp_path)) == "10.0\n"
+    script = """import fusec, torch
+model, x = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.GELU()), torch.randn(2, 3)
+fusec.export(model, (x,), "model.fus")
+print(torch.allclose(fusec.load("model.fus", weights="model.safetensors").forward(x), model(x), atol=1e-5))"""
+    assert shell(sys.executable, "-c", script, cwd=tmp_path) == "True\n"
     assert shlex.split(shell("fusec", "--cpu-flags"))[0] == f"-I{site}/fusec/prefix/share/fusec/emulator"
 
 

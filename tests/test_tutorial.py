@@ -27,7 +27,7 @@ def test_tutorial(tmp_path, request):
         elif kind == "sh" or request.config.getoption("--gpu"):
             script = 'python() { "$0" "$@"; }\n' + re.sub(r"^\$ ", "", text, flags=re.M)
             output = shell("bash", "-ec", script, sys.executable, cwd=project)
-    assert outputs_checked == 3
+    assert outputs_checked == 5
 
 
 def test_the_architecture_page_shows_real_dumps(run_fusec, tmp_path):

@@ -104,7 +104,6 @@ def infer_sizes(signature: Signature, shapes: Mapping[str, Sequence[Any]], known
     for tensor, dimension, tree, extent in equations:
         if scope.evaluate(tree) != extent:
             sizes = ", ".join(f"{size}={scope.values[size]}" for size in signature.sizes)
-            raise ValueError(
-                f"{signature.name}: {tensor}.shape[{dimension}] is {extent}, but must be {ast.unparse(tree)} ({sizes})"
-            )
+            wanted = f"{ast.unparse(tree)} ({sizes})" if sizes else ast.unparse(tree)
+            raise ValueError(f"{signature.name}: {tensor}.shape[{dimension}] is {extent}, but must be {wanted}")
     return scope
