@@ -9,6 +9,7 @@
 // Three kinds of place can change: a variable, the memory of a tensor (aliases.h), and the items of a list.
 #include "frontend/loops/carried.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "frontend/aliases.h"
@@ -427,6 +428,7 @@ static const Value *leave(Trials *t, const Carry *carry, const Value *after) {
 }
 
 static void leave_grown_list(Trials *t, const Place *place) {
+  assert(place->list);
   Context *c = t->c;
   ValueList before = place->carry.before->items, all = place->list->items;
   ValueList added = {all.items + before.count, all.count - before.count, 0};

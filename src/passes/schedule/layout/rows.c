@@ -1,9 +1,9 @@
 // Lays out a region that reduces along its fastest digits. A row that is needed again after a reduction stays in
 // registers: those of part of a warp, a block or a cluster. Other rows are streamed.
-#include "target/instructions.h"
 #include <assert.h>
 
 #include "passes/schedule/layout/bands.h"
+#include "target/instructions.h"
 
 enum { MOST_MAILED_BYTES = 96 }; // from each of 256 warps, which takes half of the shared memory
 enum { WIDEST_BLOCK = 512, CLUSTER_THREADS = 256, FEW_ROWS = 64, WORKING_REGISTERS = 32, INVARIANT_REPEAT = 4 };

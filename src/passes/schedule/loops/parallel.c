@@ -8,6 +8,8 @@
 //   3. the steps of each stretch, as they were written, from that state
 #include "passes/schedule/loops/parallel.h"
 
+#include <assert.h>
+
 #include "passes/graph_rewrite.h"
 #include "passes/schedule/fuse/tasks.h"
 #include "passes/schedule/loops/nesting.h"
@@ -300,6 +302,7 @@ static void regroup_loop(Regrouper *r, const Tensor *first, bool makes_scans) {
     find_stream(planner, (*tensor)->next, 1, &stream);
     if (!largest || estimated_elements(planner, *tensor) > estimated_elements(planner, largest)) largest = *tensor;
   }
+  assert(largest);
   // A state-space layer has many elements of its state for each that it reads, and those are work enough for a thread.
   bool has_inner_rows = estimated_elements(planner, largest->next) > 2 * stream.elements;
   bool is_scanned = stream.is_along_steps && !has_inner_rows;
