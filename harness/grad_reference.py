@@ -40,15 +40,14 @@ def one_or_many(tensors: Any) -> list[Any]:
 
 
 def grad(outputs: Any, inputs: Any, grad_outputs: Any = None, create_graph: bool = True, **_: bool) -> Any:
-    """PyTorch refuses what does not require a gradient, where the language gives zeros."""
+    """PyTorch refuses an output that depends on no input, where the language gives zeros."""
     outputs, inputs = one_or_many(outputs), one_or_many(inputs)
     given = [None] * len(outputs) if grad_outputs is None else one_or_many(grad_outputs)
     seeds = [(y, g if g is None else g.to(y.dtype)) for y, g in zip(outputs, given, strict=True) if y.requires_grad]
-    recorded = [x if x.requires_grad else torch.zeros_like(x, requires_grad=True) for x in inputs]
-    if not seeds:
+    if not seeds and all(x.requires_grad for x in inputs):
         return tuple(torch.zeros_like(x) for x in inputs)
-    ys, gs = zip(*seeds, strict=True)
-    found = torch.autograd.grad(ys, recorded, gs, True, create_graph, materialize_grads=True)
+    ys, gs = [y for y, _ in seeds], [g for _, g in seeds]
+    found = torch.autograd.grad(ys, inputs, gs, True, create_graph, materialize_grads=True)
     return tuple(g.clone() for g in found)
 
 

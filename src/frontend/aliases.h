@@ -17,7 +17,7 @@ typedef enum {
   VIEW_SAME,        // the whole parent, under another name
   VIEW_SECOND_NAME, // the same, made by a bare `b = a`
   VIEW_DETACHED,    // the same, and no gradient passes
-  VIEW_STRIDED,     // each index is fixed, or is `axis * step + start` with an axis of its own
+  VIEW_STRIDED,     // each index is fixed, or is `axis * step + start`; only a diagonal uses an axis twice
   VIEW_RESHAPE,     // all elements, in row-major order
   VIEW_OVERLAPPING, // several of its elements may be one of the parent's
   VIEW_BITS,        // the parent's bytes, as another type
