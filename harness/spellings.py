@@ -38,6 +38,7 @@ def spellings(scope: Values, device: str) -> Values:
         "append": list.append,
         "enumerate": enumerate,
         "reversed": reversed,
+        "rolled": lambda items: items,
     }
     attributes = {
         "op_values": lambda pair: pair[0],

@@ -33,6 +33,8 @@ floor ceil round trunc isnan isinf isfinite""".split()
 SAME_NAME = """atan2 fmod clamp lerp sum amax amin argmax argmin any all flatten unflatten squeeze unsqueeze transpose
 repeat_interleave roll cat stack split chunk unbind tril triu cumsum topk searchsorted matmul numel narrow""".split()
 FIELDS = "values indices min max eps tiny bits mantissa exponent".split()
+MAKERS = """linspace logspace eye empty scalar_tensor as_tensor tril_indices triu_indices hann_window hamming_window
+blackman_window bartlett_window kaiser_window""".split()
 STATISTICS = "mean var std var_mean logsumexp".split()
 FUNCTIONAL = "leaky_relu silu gelu softplus softmax log_softmax layer_norm rms_norm group_norm linear".split()
 
@@ -202,6 +204,7 @@ def operations(real: torch.dtype | None, device: str) -> Values:
     table = {name: lifted(getattr(torch, name)) for name in ELEMENTWISE + SAME_NAME}
     table |= {name: of_floats(getattr(F, name)) for name in FUNCTIONAL}
     table |= {name: of_floats(getattr(torch, name)) for name in STATISTICS}
+    table |= {name: functools.partial(getattr(torch, name), device=device) for name in MAKERS}
     table |= {
         "relu": lifted(F.relu),
         "to": to,
