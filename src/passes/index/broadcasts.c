@@ -10,15 +10,35 @@ static Expr *at_step(Lowering *lowering, const BandPlace *steps, Expr *e, Expr *
   return steps->repeat ? with_value(lowering->facts, e, steps->repeat, step) : e;
 }
 
+// `e` with all coordinates but `kept` replaced by what they stand for.
+static Expr *spelled_out(Lowering *lowering, Expr *e, const Expr *kept) {
+  Map values = {.arena = lowering->arena};
+  ExprList parts = expr_parts(e);
+  EACH(part, parts) {
+    const Definition *definition = *part == kept ? NULL : map_get(&lowering->builder->definitions, *part);
+    if (definition) map_put(&values, *part, spelled_out(lowering, definition->value, kept));
+  }
+  return expr_substitute(e, &values);
+}
+
+// Whether all threads of a block give `e` the same value.
+static bool is_uniform(Lowering *lowering, Expr *e) {
+  Expr *first = lowering->layout.bands[0].first, *threads = lowering->layout.bands[0].band.threads;
+  e = simplified(lowering, spelled_out(lowering, e, first));
+  ExprList parts = expr_parts(e);
+  if (expr_list_find(&parts, lowering->builder->thread) >= 0 || first->op != OP_VAR) return false;
+  return with_value(lowering->facts, e, first, expr_mul(expr_div(first, threads), threads)) == e;
+}
+
 // Its mask must be the same for every thread and element.
 static bool can_be_shared(Lowering *lowering, const BandPlace *steps, const Run *run) {
   bool is_listed = false;
   EACH(buffer, lowering->region->broadcasts) is_listed |= *buffer == run->buffer;
-  Expr *mask = run->uses.items[0].condition, *zero = constant(lowering, 0);
+  Expr *mask = run->uses.items[0].condition;
   EACH(use, run->uses) is_listed &= use->condition == mask;
   return is_listed && !run->is_unaligned && run_length(run) <= LONGEST_BROADCAST &&
          turns_of(lowering, run->outer & ~lowering->chunk_loops) == steps->band.repeat &&
-         with_value(lowering->facts, at_step(lowering, steps, mask, zero), steps->first, zero)->on_host;
+         !(loops_in(lowering, mask) & ~run->outer) && is_uniform(lowering, mask);
 }
 
 static bool have_one_shape(Lowering *lowering, const Run *a, const Run *b) {

@@ -375,5 +375,5 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
   }
   if (region->slot) add_slot_band(&draft);
   add_up(&draft);
-  if (!draft.steps) coalesce_stores(&draft);
+  if (region->strategy != STRATEGY_STEPS_PER_ROW) coalesce_stores(&draft);
 }

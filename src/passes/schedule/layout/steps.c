@@ -15,6 +15,7 @@ enum {
   LARGEST_UNROLLED = 128, // elements of states in the steps of one chunk
   FEWEST_BROADCAST = 8,   // elements in a step that are worth two barriers in a chunk
   MOST_CARRIED = 32,      // elements of states, where a thread could take fewer
+  STORED_VECTORS = 4,     // side by side, where a thread's steps lie along its row
   WORD = 4,               // bytes
 };
 
@@ -61,6 +62,15 @@ static void own_inner_rows(Draft *draft) {
   }
 }
 
+// One vector is half of a sector. A warp can exchange several, and write whole ones.
+static void lengthen_stores(Draft *draft, const Access *store) {
+  int length = STORED_VECTORS * widest_vector(draft, store);
+  const Digit *step = store->order.items[0];
+  if (!draft->blocking && carried_elements(draft->region) * length <= MOST_CARRIED && step->tile < length &&
+      ask(draft->planner, is_multiple(step->extent, length)))
+    cover(draft, store, length);
+}
+
 bool tile_for_steps(Draft *draft) {
   own_inner_rows(draft);
   // Only the last step digit has values that follow each other.
@@ -71,6 +81,7 @@ bool tile_for_steps(Draft *draft) {
     bool is_walked_alone = fastest && fastest->is_step && access->is_major;
     if (is_walked_alone || (fastest && fastest->bit & draft->blocking && access->digits & draft->steps))
       cover(draft, access, widest_vector(draft, access));
+    if (is_walked_alone && access->is_store) lengthen_stores(draft, access);
   }
   draft->chained = 0;
   int guard = draft->planner->variant.guard.count;
@@ -134,6 +145,9 @@ static void find_broadcasts(Draft *draft, int threads) {
       !ask_class(planner, are_shared))
     return;
   region->broadcasts = buffers;
+  // The assembler would load all of a chunk from shared memory at once, and leave few warps to an SM.
+  if (carried_elements(region) * fastest_step(region)->tile <= MOST_CARRIED)
+    region->min_blocks = knob(planner->options, "waves", 6);
   region->shared_bytes += bytes;
 }
 
@@ -151,7 +165,7 @@ void lay_out_steps(Draft *draft) {
   region->strategy = shares_rows ? STRATEGY_STEPS_PER_ROW : STRATEGY_STEPS_PER_THREAD;
   region->stays_packed = region->loads_late = region->is_latency_bound = false;
   region->kept_values = 0;
-  region->min_blocks = knob(planner->options, "waves", 1);
+  if (!region->broadcasts.count || !region->min_blocks) region->min_blocks = knob(planner->options, "waves", 1);
   region->peels_chunks =
       planner->mode == MODE_VECTOR && is_bound_by_instructions(planner, &region->digits, &region->stores);
 

@@ -180,18 +180,21 @@ static Expr *applied(Expr *factor, Expr *state, Expr *offset) {
   return expr_select(expr_equal(state, expr_real(state->pool, state->type, 0)), offset, stepped);
 }
 
+static bool is_last_of(Planner *planner, const Tensor *state, const Tensor *tensor) {
+  const Expr *read = tensor->leaves_loop && !tensor->update ? tensor->body : NULL;
+  return read && read->op == OP_READ && read->tensor == state &&
+         is_known(planner, expr_equal(read->args[0], steps_of(state)));
+}
+
 // `body` is the state before each step, and `last` the one after all, over the axes from 0.
 static void replace_state(Regrouper *r, const Tensor *state, Expr *body, Expr *last) {
   Planner *planner = r->planner;
   Tensor steps = like_state(state, state->node.name, 1, state->extents, body);
   map_put(&r->given, state, arena_copy(planner->arena, &steps, sizeof steps));
   EACH(tensor, r->graph->tensors) {
-    const Expr *read = (*tensor)->leaves_loop && !(*tensor)->update ? (*tensor)->body : NULL;
-    if (!read || read->op != OP_READ || read->tensor != state ||
-        !is_known(planner, expr_equal(read->args[0], steps_of(state))))
-      continue;
+    if (!is_last_of(planner, state, *tensor)) continue;
     Tensor final = **tensor;
-    final.body = at_indices(last, state->rank - 1, read->args + 1);
+    final.body = at_indices(last, state->rank - 1, final.body->args + 1);
     map_put(&r->given, *tensor, arena_copy(planner->arena, &final, sizeof final));
   }
 }
@@ -208,13 +211,16 @@ static Tensor *compose_stretches(Regrouper *r, const Tensor *state, AffineForm f
   Planner *planner = r->planner;
   Expr *step = expr_add(expr_mul(axis(planner, 1), length), axis(planner, 0)), *lasts[2];
   Expr *factor = at_step(planner, state, form.factor, step, 2), *offset = at_step(planner, state, form.offset, step, 2);
+  // Nothing else looks at the last stretch, which may run past the end.
+  bool needs_last = false;
+  EACH(tensor, r->graph->tensors) needs_last |= is_last_of(planner, state, *tensor);
   for (int is_factor = 0; is_factor < 2; is_factor++) {
     Tensor *part = add_recurrence(r, state,
                                   like_state(state, is_factor ? "factor" : "offset", 2, (Expr *[]){length, stretches},
                                              expr_real(planner->pool, state->type, is_factor)));
     Expr *before = read_at(planner, part, 0, NULL, 0);
     Expr *after = is_factor ? expr_mul(factor, before) : expr_op(OP_FMA, 3, (Expr *[]){factor, before, offset});
-    set_next(r, part, expr_select(expr_less(step, steps_of(state)), after, before));
+    set_next(r, part, needs_last ? expr_select(expr_less(step, steps_of(state)), after, before) : after);
     lasts[is_factor] = read_at(planner, part, 1, &length, 1);
   }
   Expr *body = expr_select(expr_with_int(OP_LT, axis(planner, 0), 1), lasts[0], lasts[1]);
