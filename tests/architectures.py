@@ -14,8 +14,16 @@ SMALL = {
     **dict.fromkeys(("num_attention_heads", "encoder_attention_heads", "decoder_attention_heads"), 4),
     **dict.fromkeys(("max_position_embeddings", "max_target_positions"), 64),
     **dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id"), 1),
-    **{"num_key_value_heads": 2, "head_dim": 8, "d_kv": 8, "vocab_size": VOCABULARY, "image_size": 32, "patch_size": 8},
-    **{"word_embed_proj_dim": 32, "sliding_window": 4, "moe_intermediate_size": 16, "use_cache": False},
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "d_kv": 8,
+    "vocab_size": VOCABULARY,
+    "image_size": 32,
+    "patch_size": 8,
+    "word_embed_proj_dim": 32,
+    "sliding_window": 4,
+    "moe_intermediate_size": 16,
+    "use_cache": False,
 }
 
 
@@ -81,8 +89,8 @@ MAIN = {
         "WhisperForConditionalGeneration", "speech", {"num_mel_bins": 8, "max_source_positions": 12}
     ),
 }
-DECODERS = """Mistral Qwen2 Gemma Gemma2 Gemma3 Phi Phi3 GPTNeoX OPT Bloom Falcon Mpt StableLm Starcoder2 Olmo Olmo2 Cohere
-    Granite GPTBigCode XGLM BioGpt Glm SmolLM3 Persimmon Mixtral Qwen3Moe Olmoe GraniteMoe"""
+DECODERS = """Mistral Qwen2 Gemma Gemma2 Gemma3 Phi Phi3 GPTNeoX OPT Bloom Falcon Mpt StableLm Starcoder2 Olmo
+    Olmo2 Cohere Granite GPTBigCode XGLM BioGpt Glm SmolLM3 Persimmon Mixtral Qwen3Moe Olmoe GraniteMoe"""
 ENCODERS = """Roberta DistilBert Albert Electra DebertaV2 Deberta MPNet ModernBert RoFormer ConvBert
     SqueezeBert CLIPText SiglipText LayoutLM Ernie"""
 EXPERTS = {"num_local_experts": 4, "num_experts": 4, "num_experts_per_tok": 2}

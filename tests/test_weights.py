@@ -13,7 +13,6 @@ from safetensors.torch import load_file, save_file
 
 from harness.toolchain import default_fusec
 
-
 SOURCE = """
 fusion forward(x: f32[N], scale: bf16[N], layers_w: f32[2, 2 * N // 2, 4], last_bias: f32[4]) -> (y: f32) {
   y = sum((x * scale)[:, None] * (layers_w[0] - layers_w[1]), 0) + last_bias

@@ -46,13 +46,11 @@ def main() -> None:
         folders = list(pool.map(lambda each: build(options.out, *each), BUILDS))
     rate = copied_bytes_per_microsecond()
     print(f"{torch.cuda.get_device_name()} copies at {rate / 1000:,.0f} GB/s\n")
-    print(
-        "| Step | fusec, µs | torch.compile, µs | Lead | The memory limit, µs | Share of it |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print("| Step | fusec, µs | torch.compile, µs | Lead | The memory limit, µs | Share of it |\n|---|" + "--:|" * 5)
     for (name, bits), folder in zip(BUILDS, folders, strict=True):
         for title, step in STEPS.items():
             torch.cuda.empty_cache()
-            command = [folder / "time_steps", folder, f"{step.requests}:{step.tokens}"]
+            command = [str(folder / "time_steps"), str(folder), f"{step.requests}:{step.tokens}"]
             time, size = map(float, subprocess.check_output(command).split())
             cells = [f"{name}{', 4 bits' * (bits == 4)}, {title}", f"{time:,.0f}", "", "", "", ""]
             if bits == 16 and not options.no_peer:

@@ -1,5 +1,6 @@
 """A Llama with seeded weights under torch.compile, in CUDA graphs, as gpt-fast runs one."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -12,7 +13,7 @@ from bench.llama.shapes import CONTEXT, VOCABULARY, Shape, Step
 
 
 def weight(rows: int, columns: int) -> Tensor:
-    return torch.randn(rows, columns, device="cuda", dtype=torch.bfloat16) / columns**0.5
+    return torch.randn(rows, columns, device="cuda", dtype=torch.bfloat16) / math.sqrt(columns)
 
 
 def rotate(x: Tensor, turns: Tensor) -> Tensor:
@@ -45,8 +46,10 @@ def pick(x: Tensor, head: Tensor) -> Tensor:
 @torch.no_grad()
 def time_step(shape: Shape, step: Step) -> float:
     torch.compiler.reset()
-    options: dict[str, str | int | bool] = {"coordinate_descent_tuning": True}
-    fast_layer, fast_pick = (torch.compile(f, dynamic=False, options=options) for f in (layer, pick))
+    tuned = torch.compile(dynamic=False, options={"coordinate_descent_tuning": True})
+    fast_layer, fast_pick = tuned(layer), tuned(pick)
+        torch.compile(f, dynamic=False, options={"coordinate_descent_tuning": True}) for f in (layer, pick)
+    )
     count, width, heads, key_heads, head_width, hidden = shape
     head = weight(VOCABULARY, width)
     turns, ones = torch.randn_like(head).flatten()[: 4096 * head_width].view(2, 4096, -1).clone(), head.new_ones(width)

@@ -4,7 +4,7 @@
 
 #include "weights/safetensors.h"
 
-static char folder[] = "/tmp/fusec-fuzz-XXXXXX";
+static char folder[] = "/dev/shm/fusec-fuzz-XXXXXX"; // a disk would be far slower
 static const char *const names[] = {"shard.safetensors", "index.json", "saved.safetensors"};
 static char paths[3][64];
 

@@ -40,7 +40,7 @@ class Loop:
 
 class Layer(NamedTuple):
     stack: str  # the name without the number
-    index: int
+    number: int
 
 
 @dataclass
@@ -67,7 +67,8 @@ class CallFinder:
     def items(self, values: Sequence[Value], depth: int) -> list[Value | Call]:
         items: list[Value | Call] = []
         for modules, group in itertools.groupby(values, lambda value: value.calls[depth : depth + 1]):
-            items += [self.call(modules[0], list(group), depth + 1)] if modules else group
+            inside = list(group)
+            items += [self.call(modules[0], inside, depth + 1)] if modules else inside
         return items
 
     def call(self, module: ModuleCall, values: list[Value], depth: int) -> Call:
@@ -113,13 +114,13 @@ class LoopFinder:
         """All layers of the weight of which these are two in a row. It is empty unless they can be stacked."""
         parts, others = first.name.split("."), second.name.split(".")
         differences = [i for i, (a, b) in enumerate(zip(parts, others, strict=False)) if a != b]
-        if len(differences) != 1 or differences == [0] and len(parts) == 1:
+        if len(differences) != 1 or len(parts) == 1:
             return {}
         before, after = parts[: differences[0]], parts[differences[0] + 1 :]
         found = (self.weights.get(".".join([*before, str(i), *after])) for i in itertools.count())
         name = ".".join(before + after if before else ["layers", *after])
         stack = {weight: Layer(name, i) for i, weight in enumerate(itertools.takewhile(bool, found)) if weight}
-        fits = first in stack and second in stack and stack[second].index == stack[first].index + 1
+        fits = first in stack and second in stack and stack[second].number == stack[first].number + 1
         fits = fits and all((weight.shape, weight.dtype) == (first.shape, first.dtype) for weight in stack)
         is_free = all(self.layers.get(weight, layer) == layer for weight, layer in stack.items())
         is_free = is_free and all(weight in stack for weight, layer in self.layers.items() if layer.stack == name)
@@ -131,7 +132,8 @@ class LoopFinder:
             return None
         if any(self.readers[output] != {following} for output in call.outputs):
             return None
-        carried, layers, numbers = {}, {}, set()
+        layers: dict[Value, Layer] = {}
+        carried, numbers = {}, set()
         for place, (old, new) in enumerate(zip(call.inputs, following.inputs, strict=True)):
             if new in call.outputs:
                 carried[place] = call.outputs.index(new)
@@ -139,7 +141,7 @@ class LoopFinder:
                 if not (stack := self.stack_of(old, new)):
                     return None
                 layers |= stack
-                numbers.add(stack[old].index)
+                numbers.add(stack[old].number)
         return (Loop([call, following], min(numbers, default=0), carried), layers) if len(numbers) <= 1 else None
 
     def continues(self, loop: Loop, step: Loop) -> bool:

@@ -52,7 +52,7 @@ def python_names(model: Model) -> dict[Value, str]:
             leaves = not users[value] or any(user.frames[:depth] != value.frames[:depth] for user in users[value])
             if leaves and not isinstance(value.example, list | tuple):
                 results[value.frames[:depth], runs[depth - 1]].append(value)
-    names = {}
+    names: dict[Value, str] = {}
     for (frames, _), values in sorted(results.items(), key=lambda item: len(item[0][0])):
         targets = match[1].split(", ") if (match := ASSIGNMENT.match(frames[-1].code)) else []
         if all(value.op == "getitem" and len(value[0].example) == len(targets) for value in values):

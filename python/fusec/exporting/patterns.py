@@ -161,11 +161,11 @@ def take_apart_scores(scores: Any) -> tuple[Value, float, Value | None] | None:
 
 
 def as_attention(value: Value) -> Value | None:
-    weights = unrounded(value[0]) if is_product(value) else None
+    weights: Any = unrounded(value[0]) if is_product(value) else None
     if not (is_op(weights, "softmax", "_softmax") and is_last_dim(weights, weights["dim"])):
         return None
     parts = take_apart_scores(weights[0])
-    if not parts or value.dtype != torch.float64 and weights.dtype == torch.float64:
+    if not parts or (value.dtype != torch.float64 and weights.dtype == torch.float64):
         return None
     product, scale, mask = parts
     keys = product[1]

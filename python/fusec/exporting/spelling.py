@@ -74,10 +74,10 @@ class Code(NamedTuple):
 
 
 class Update(NamedTuple):
-    """A copy of `base`, in which `name[index] = value`."""
+    """A copy of `base`, in which `name[place] = value`."""
 
     base: str
-    index: str
+    place: str
     value: str
 
 
@@ -165,6 +165,13 @@ class Speller:
     def subscript(self, subject: Value, index: str) -> Code:
         return Code(f"{self.code(subject).within(ATOM)}[{index}]")
 
+    def subscript_by_strides(self, value: Value) -> Code:
+        terms = [self.text(value["storage_offset"] or 0)]
+        for d, (extent, stride) in enumerate(zip(value["size"], value["stride"], strict=True)):
+            axes = ", None" * (value.rank - d - 1)
+            terms.append(f"{self.call('arange', extent).text}[:{axes}] * {self.code(stride).within(ATOM)}")
+        return Code(f"{self.method('flatten', value[0]).text}[{' + '.join(terms)}]")
+
     def spell(self, value: Value) -> Code | Update:
         if is_update(value):
             new = value["values" if "values" in value.args else "src"]
@@ -212,15 +219,7 @@ class Speller:
             case "item" | "_local_scalar_dense":
                 return self.method("reshape", value[0], ())
             case "as_strided" if value[0].example.is_contiguous() and not formula(value[0].example.storage_offset()):
-                terms = [
-                    f"{self.call('arange', extent).text}{'[:' + ', None' * after + ']' if after else ''} * {self.code(stride).within(ATOM)}"
-                    for after, extent, stride in zip(
-                        reversed(range(value.rank)), value["size"], value["stride"], strict=True
-                    )
-                ]
-                return Code(
-                    f"{self.method('flatten', value[0]).text}[{' + '.join([*terms, self.text(value['storage_offset'] or 0)])}]"
-                )
+                return self.subscript_by_strides(value)
         return None
 
     def as_special_call(self, value: Value) -> Code | None:
@@ -288,7 +287,7 @@ class Speller:
         return None
 
     def as_call(self, value: Value) -> Code:
-        """Required arguments, tensors and dimensions go by position, and the others by name unless they are defaults."""
+        """Required arguments, tensors and dimensions go by position. The others go by name, or not at all."""
         is_original = str(getattr(getattr(value.target, "_schema", None), "name", "")).endswith(f"::{value.op}")
         schema = (
             {each.name: each for each in value.target._schema.arguments} if is_original or value.op in RENAMED else {}

@@ -35,7 +35,7 @@ def wrapped(line: str) -> Iterator[str]:
 
 def assignment(targets: Sequence[str], code: Code | Update) -> list[str]:
     if isinstance(code, Update):
-        return [f"{targets[0]} = {code.base}", f"{targets[0]}[{code.index}] = {code.value}"]
+        return [f"{targets[0]} = {code.base}", f"{targets[0]}[{code.place}] = {code.value}"]
     return [f"{', '.join(targets)} = {code.text}"]
 
 
@@ -261,7 +261,7 @@ class File:
                 pieces = sorted((each for each in layers if layers[each].stack == layer.stack), key=layers.__getitem__)
                 self.weights[name] = Weight((len(pieces), *weight.tensor.shape), [each.tensor for each in pieces])
                 yield declaration(speller, name, weight, [len(pieces)])
-            given[weight] = f"{self.stacks[layer.stack]}[{layer.index}]"
+            given[weight] = f"{self.stacks[layer.stack]}[{layer.number}]"
 
     def fusion(self) -> list[str]:
         model = self.model

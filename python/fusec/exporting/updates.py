@@ -1,4 +1,4 @@
-"""Updates in place. Most, as `x += y` and `relu_`, change a tensor that nothing else sees, and are then plain operators.
+"""Updates in place. Most, as `x += y` and `relu_`, change a tensor that nothing else sees, and are plain operators.
 
 Tracing the graph again removes any update, but takes three times as long as exporting it did.
 """
