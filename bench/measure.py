@@ -119,6 +119,7 @@ def measure(row: Row, libraries: dict[str, Path], peers: Sequence[str], exactly:
     faults = find_faults(row, entrants, sets[0], exactly)
     sets += more_input_sets(row, sets[0])  # only now that the reference has given its memory back
     result: Values = {"kind": row.kind, "bytes": traffic(row, next(iter(entrants.values())))}
+    result["flops"] = sum(row.fusion.evaluate(note, row.values) for note in row.fusion.notes("flops"))
     contestants: dict[str, Contestant] = {**entrants}
     times = microseconds(contestants, len(sets))
     result |= {name: times[names[library]] for name, library in libraries.items()} | time_peers(row, peers, sets)

@@ -11,13 +11,14 @@ from pathlib import Path
 from harness.program import Values
 
 PEER_NAMES = ("eager", "compile", "autotune", "xla")
+DENSE_FLOPS_PER_MICROSECOND = 798e6  # the best that cuBLASLt reaches in bf16 on an H100
 
 
 @dataclass
 class Result:
     label: str
     row: Values
-    limit: float  # microseconds for the row's bytes at the rate of a copy
+    limit: float  # microseconds for the row's bytes at the rate of a copy, or for its products if those take longer
 
     @property
     def ours(self) -> float:
@@ -32,9 +33,13 @@ class Result:
         return self.row[self.peer] / self.ours if self.peer else None
 
 
+def limit_of(row: Values, copy_gb_s: float) -> float:
+    return float(max(row["bytes"] / copy_gb_s / 1000, row.get("flops", 0) / DENSE_FLOPS_PER_MICROSECOND))
+
+
 def results_of(run: Values) -> list[Result]:
     timed = {label: row for label, row in run["rows"].items() if "bound" in row or "general" in row}
-    return [Result(label, row, row["bytes"] / run["copy_gb_s"] / 1000) for label, row in timed.items()]
+    return [Result(label, row, limit_of(row, run["copy_gb_s"])) for label, row in timed.items()]
 
 
 def line(result: Result) -> str:

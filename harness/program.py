@@ -155,8 +155,9 @@ class Fusion:
         return [{name: value(name, text) for name, text in re.findall(r"(\w+)=(\S+)", line)} for line in lines]
 
     def bind_flags(self, values: Values) -> list[str]:
-        """What a user fixes at build time: every size but the first."""
-        return [word for name in self.sizes[1:] for word in ("--bind", f"{name}={values[name]}")]
+        """What a user fixes at build time: every size but the first, or but those that `# free:` names."""
+        free = " ".join(self.notes("free")).split() or self.sizes[:1]
+        return [word for name in self.sizes if name not in free for word in ("--bind", f"{name}={values[name]}")]
 
 
 def find_programs(paths: Sequence[Path]) -> list[Path]:

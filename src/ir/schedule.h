@@ -76,8 +76,9 @@ typedef struct {
   ReductionKind kind;
   Combiner combiner;
   Type type;
-  bool merges; // its elements are the states of a partial reduction
-  int arity;   // operands per element
+  bool merges;        // its elements are the states of a partial reduction
+  bool is_over_parts; // of a tile program's walk, which are few and still in L2
+  int arity;          // operands per element
   VarSet over;
   Expr *elements; // per result
 } Reduction;

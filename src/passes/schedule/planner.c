@@ -59,9 +59,9 @@ Planner planner_for(const Planner *shared, const Graph *graph) {
   planner.tensors = (TensorList){0};
   EACH(tensor, graph->tensors) PUSH(planner.arena, &planner.tensors, *tensor);
   planner.largest_input = NULL;
-  Map *maps[] = {&planner.stored,  &planner.reasons,   &planner.replaced,      &planner.mergers, &planner.links,
-                 &planner.packed,  &planner.shortened, &planner.writer_tables, &planner.sorts,   &planner.costs,
-                 &planner.fan_ins, &planner.chains,    &planner.digit_use,     &planner.layers};
+  Map *maps[] = {&planner.stored, &planner.reasons, &planner.replaced,  &planner.mergers,       &planner.over_parts,
+                 &planner.links,  &planner.packed,  &planner.shortened, &planner.writer_tables, &planner.sorts,
+                 &planner.costs,  &planner.fan_ins, &planner.chains,    &planner.digit_use,     &planner.layers};
   for (int i = 0; i < COUNT_OF(maps); i++) *maps[i] = (Map){.arena = planner.arena};
   return planner;
 }

@@ -47,6 +47,7 @@ typedef struct {
   Map reasons;       // Tensor -> why it is stored
   Map replaced;      // Tensor -> the Tensor that merges its partial states
   Map mergers;       // the set of those
+  Map over_parts;    // the set of reductions over the parts of a tile program's walk
   Map packed;        // a reduction -> the same over packs of its elements, by their size; each maps to itself
   Map shortened;     // a reduction -> the same without its extra elements, which maps to itself
   Map links;         // a chained sum -> its first position and the next, as Expr *[2] over its axes

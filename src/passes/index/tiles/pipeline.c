@@ -142,8 +142,14 @@ static void await_slot(TileWriter *w, Rings *rings, RingKind kind, Call call) {
 
 static void fill_ring(TileWriter *w, Rings *rings, RingKind ring, Expr *thread) {
   if (!w->program->rings[ring].slots) return;
+  Block *outer = w->block;
+  // Nothing would wait for the other warps, and one that fell two turns behind would misread the parity.
+  if (threads_fill(w->program) && !ring_has(w->program, ring, FILL_CHUNKS) &&
+      !ring_has(w->program, ring, FILL_COMPUTED))
+    open_branch(w, expr_with_int(OP_EQ, w->builder->warp, w->shape->row_warps), NULL);
   await_slot(w, rings, ring, CALL_AWAIT_DRAINED);
   fill_tiles(w, ring, thread, WARPGROUP);
+  w->block = outer;
 }
 
 static void fill_rings(TileWriter *w) {

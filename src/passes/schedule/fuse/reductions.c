@@ -31,6 +31,7 @@ static Reduction *reduction_node(Space *space, Tensor *tensor, ReductionKind kin
                            .combiner = tensor->combiner,
                            .type = tensor->type,
                            .merges = map_get(&planner->mergers, tensor) != NULL,
+                           .is_over_parts = map_get(&planner->over_parts, tensor) != NULL,
                            .over = over};
   if (!reduction->node.name)
     reduction->node.name = kind == REDUCE_SCAN ? "running" : combiner_name(reduction->combiner);

@@ -73,6 +73,9 @@ static void stream(const Columns *c, Expr *threads, int lanes) {
 static void reduce(const Columns *c) {
   Planner *planner = c->planner;
   bool is_fixed = expr_is_const(c->column->tiles), has_vectors = tile_elements(c->region, ~0ULL) > 1;
+  // Each turn of a loop waits for memory, which only many columns can hide.
+  bool takes_one_turn = is_fixed || c->region->reductions.items[0]->is_over_parts;
+  c->region->is_latency_bound |= c->region->reductions.items[0]->is_over_parts;
   if (planner->options->batch_invariant) {
     stream(c, number(planner, USUAL_THREADS / 8), 8);
   } else if (c->draft->has_whole_columns) {
@@ -80,9 +83,10 @@ static void reduce(const Columns *c) {
     give_each_a_thread(c, is_held ? (int)c->column->tiles->integer : c->repeat, flexible_threads(c->draft),
                        STRATEGY_COLUMN_PER_THREAD);
     c->region->stays_packed = is_held;
-  } else if (ask(planner, expr_with_int(OP_LE, c->column->tiles, is_fixed ? c->repeat : SHORT_COLUMN))) {
-    give_each_a_thread(c, is_fixed ? c->repeat : (c->repeat + 1) / 2, flexible_threads(c->draft),
+  } else if (ask(planner, expr_with_int(OP_LE, c->column->tiles, takes_one_turn ? c->repeat : SHORT_COLUMN))) {
+    give_each_a_thread(c, takes_one_turn ? c->repeat : (c->repeat + 1) / 2, flexible_threads(c->draft),
                        STRATEGY_COLUMN_PER_THREAD);
+    c->column->is_looped &= !takes_one_turn;
   } else {
     int lanes = at_most_tiles(planner, c->first, knob(planner->options, "lanes", has_vectors ? 8 : WARP));
     // Merging costs about as much for each sum as a few of its elements do.

@@ -162,7 +162,9 @@ static Expr *merged_parts(Merge *m, Combiner combiner, Expr *term, bool is_per_r
     index[d] = expr_is(merger.extents[d], 1) ? number(planner, 0) : expr_axis(planner->pool, d);
   }
   merger.extents[source->rank] = m->b->program->part.extent;
-  return expr_read(planner->pool, add_tensor(planner, merger), 0, index);
+  Tensor *added = add_tensor(planner, merger);
+  map_put(&planner->over_parts, added, added);
+  return expr_read(planner->pool, added, 0, index);
 }
 
 static void merge_variable(Merge *m, const char *name, Expr *variable, Combiner combiner, bool is_weighted,
