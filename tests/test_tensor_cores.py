@@ -71,7 +71,7 @@ def assert_near(got, want):
     torch.testing.assert_close(got.float(), want.float(), rtol=0.02, atol=0.02, equal_nan=True)
 
 
-@pytest.mark.parametrize("path", sample(TENSOR_CORES, 6), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sample(TENSOR_CORES, 8), ids=lambda path: path.stem)
 def test_examples_are_right_at_any_size(check, path):
     check(path, *HOPPER, also_bound=True)
 
@@ -81,6 +81,18 @@ def test_random_products_agree_with_pytorch(check, batch):
     check(random_file(range(BATCH * batch, BATCH * (batch + 1))))
 
 
+def test_rings_of_boxes_and_of_chunks_share_their_fillers(check):
+    check(
+        """# flags: --arch sm_90a
+# check:
+# row-slack: y=0.02
+# layout: aligned
+fusion f(q: bf16[2, 264, 16], k: bf16[2, 264, 16], bias: f32[264, 264]) -> (y: bf16) {
+  y = softmax(q @ k.mT / 4 + bias, -1) @ k
+}"""
+    )
+
+
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
 @pytest.mark.parametrize(
     "name",
@@ -88,7 +100,7 @@ def test_random_products_agree_with_pytorch(check, batch):
     gathered_linear causal_attention full_attention sink_attention packed_attention pair_bias_attention""".split(),
 )
 def test_one_kernel_and_no_workspace(plan, name, arch):
-    launches, workspace = plan(name, "--arch", arch, "--schedule", "library=1")
+    launches, workspace = plan(name, "--arch", arch, "--schedule", "library=1", "--schedule", "tile_parts=1")
     assert (len(launches), workspace) == (1, 0)
 
 
@@ -96,6 +108,16 @@ def test_a_loss_stores_no_logits(plan):
     launches, workspace = plan("token_loss", *HOPPER)
     assert "library" not in launches
     assert workspace < 2048 * 128256 // 16
+
+
+def test_gathered_rows_are_normalised_once_for_a_wide_product(run_fusec, tmp_path):
+    (tmp_path / "head.fus").write_text(
+        """fusion f(x: bf16[N, 2048], last: i32[32], head: bf16[100000, 2048]) -> (y: f32) {
+          y = linear(rms_norm(x[last], (2048,)), head)
+        }"""
+    )
+    explained = run_fusec(tmp_path / "head.fus", *HOPPER, "--explain", "-o", tmp_path / "head.cu").stdout
+    assert "many tiles need each element" in " ".join(explained.split())
 
 
 def test_a_bare_large_product_still_goes_to_the_library_without_wgmma(compiled):

@@ -15,7 +15,8 @@ typedef struct {
 
 static const Rates HOPPER = {1755, 4096, 0.42, 0.82, 1726}, AMPERE = {1410, 2048, 0.92, 0.90, 1250};
 
-static const double WARPGROUP_SHARE = 0.87,                       // of the peak, under the power limit
+static const double WARPGROUP_SHARE = 0.87, // of the peak, under the power limit
+    LIBRARY_MEMORY_SHARE = 0.94,            // of a copy's rate, at which cuBLASLt streams weights past few rows
     LONE_WARPGROUP_SHARE = 0.85, SHARED_BYTES = 128, LANES = 128, // that an SM moves and issues in a clock
     LONE_L2_BYTES = 42, L2_BYTES = 37,                            // for an SM, when few read and when all do
     MISSED_BYTES = 23,                                            // and when they miss
@@ -173,7 +174,7 @@ double library_microseconds(Gpu gpu, const Workload *work, double extra_bytes) {
   plain.rows.stored_bytes = 2 * work->rows.operands;
   plain.columns.stored_bytes = 2 * work->columns.operands;
   double clocks = flops_of(work) / (gpu.sms * rates->flops * rates->library_share),
-         memory = operand_bytes(&plain) / rates->bytes_from_memory;
+         memory = operand_bytes(&plain) / (rates->bytes_from_memory * LIBRARY_MEMORY_SHARE);
   // It cannot start before the kernel ahead of it ends, and splits a product of few rows in a second launch.
   double launches = work->products * (memory > clocks ? 2.5 : 1) + (extra_bytes > 0);
   return (fmax(clocks, memory) + fmin(clocks, memory) / 16 + extra_bytes / rates->bytes_from_memory +

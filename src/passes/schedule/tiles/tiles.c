@@ -120,11 +120,11 @@ static Tensor *tensor_behind(const Planner *planner, Expr *operand) {
   return tensor;
 }
 
-// Whether what it is made from takes less memory than it would, or it is picked out of something larger.
-static bool is_decoded(Planner *planner, Expr *operand, Expr *value) {
+// Whether what it is made from takes less memory than it would.
+static bool is_decoded(Planner *planner, Expr *operand) {
   Tensor *tensor = tensor_behind(planner, operand);
   Expr *whole = tensor ? expanded(planner, planner->variant.facts, read_in_order(planner, tensor, 0), NULL) : NULL;
-  if (!whole || gathers(value)) return true;
+  if (!whole) return true;
   return reads_of(whole).count && stored_bytes(planner, whole, estimate(planner, outer_volume(planner, tensor))) < 2;
 }
 
@@ -135,9 +135,10 @@ static void cut_operand(Planner *planner, Expr *operand) {
                  arena_printf(planner->arena, "many tiles need each element of %s", describe_tensor(planner, tensor)));
 }
 
+// A copy of what is picked out of a cache would be as large as the longest context.
 static void cut_if_computed(Planner *planner, const ProductSource *source, Expr *operand, Counter depth) {
   Expr *value = expanded(planner, facts_with(source->facts, depth), operand, NULL);
-  if (!value || (!is_only_copied(value, source->factors.storage) && !is_decoded(planner, operand, value)))
+  if (!value || (!is_only_copied(value, source->factors.storage) && !gathers(value) && !is_decoded(planner, operand)))
     cut_operand(planner, operand);
 }
 
@@ -191,8 +192,7 @@ static void cut_operands(Planner *planner, ProductSource *source) {
     int side = turn ^ (reuses[1] <= reuses[0]);
     Expr *value = expanded(planner, source->facts, source->operands[side], NULL);
     if (value && is_only_copied(value, source->factors.storage)) continue;
-    if (value && !has_computed &&
-        (is_decoded(planner, source->operands[side], value) || reuses[side] <= MOST_DECODINGS))
+    if (value && !has_computed && (is_decoded(planner, source->operands[side]) || reuses[side] <= MOST_DECODINGS))
       has_computed = true;
     else
       cut_operand(planner, source->operands[side]);
