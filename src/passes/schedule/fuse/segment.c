@@ -163,6 +163,8 @@ bool segment(Planner *planner, GroupList *ordered) {
   }
   split_long_scans(planner);
   add_output_sinks(planner);
+  // These modes leave few products to the library, and a tile would add up the whole stream again for its operand.
+  if (planner->mode > MODE_RAGGED) store_residuals(planner);
   plan_products(planner);
   store_residuals(planner);
   sort_by_work(planner);
