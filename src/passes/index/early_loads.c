@@ -9,8 +9,9 @@
 // What all blocks read, as `x` here, is likely to be the predecessor's result, and is left out.
 #include "passes/index/early_loads.h"
 
-// Those of later blocks start when the predecessor has long ended.
-enum { RESIDENT_THREADS = 132 * 2048 };
+// Later threads start when the predecessor has ended. Unlike loads, a warp's prefetches are not merged, so only the
+// thread at the start of a line asks for it.
+enum { RESIDENT_THREADS = 132 * 1024, LINE_BYTES = 128 };
 
 typedef struct {
   KernelBuilder *builder;
@@ -35,28 +36,41 @@ static Expr *early_value(Slicer *slicer, Expr *e) {
   return needs_no_data(slicer, e) ? e : NULL;
 }
 
-static bool is_input(const KernelBuilder *builder, const Expr *pointer) {
+// NULL unless it points at an input that the fusion leaves as it is.
+static const KernelParam *input_at(const KernelBuilder *builder, const Expr *pointer) {
   for (int i = 0; i < builder->kernel->params.count; i++) {
     const KernelParam *param = &builder->kernel->params.items[i];
     if (param->variable != pointer) continue;
     ExprList parts = expr_parts(builder->step->arguments.items[i]);
     EACH(part, parts) {
       if ((*part)->op == OP_VAR && (*part)->var->kind == VAR_ADDRESS)
-        return !(*part)->var->param->is_in_place && !param->is_written;
+        return (*part)->var->param->is_in_place || param->is_written ? NULL : param;
     }
   }
-  return false;
+  return NULL;
+}
+
+static Stmt branch_on(const Slicer *slicer, Expr *condition) {
+  Stmt branch = {.kind = STMT_IF};
+  PUSH(slicer->builder->arena, &branch.operands, condition);
+  return branch;
 }
 
 static void add_prefetch(Slicer *slicer, const Stmt *load, Block *out) {
   Expr *pointer = load->operands.items[2], *offset = early_value(slicer, load->operands.items[3]);
-  if (!offset || expr_is(load->operands.items[0], 1) || !is_input(slicer->builder, pointer)) return;
+  const KernelParam *input = input_at(slicer->builder, pointer);
+  if (!offset || !input || expr_is(load->operands.items[0], 1)) return;
   ExprList parts = expr_parts(offset);
   if (expr_list_find(&parts, slicer->block) < 0) return;
   Stmt prefetch = {.kind = STMT_CALL, .call = CALL_PREFETCH};
   PUSH(slicer->builder->arena, &prefetch.operands, pointer);
   PUSH(slicer->builder->arena, &prefetch.operands, offset);
-  PUSH(slicer->builder->arena, &out->statements, prefetch);
+  Expr *in_line = expr_with_int(OP_BIT_AND, offset, LINE_BYTES / type_bytes(input->pointee) - 1);
+  Stmt branch =
+      branch_on(slicer, expr_less(in_line, expr_integer(offset->pool, offset->type, load->operands.items[0]->integer)));
+  branch.body = NEW(slicer->builder->arena, Block);
+  PUSH(slicer->builder->arena, &branch.body->statements, prefetch);
+  PUSH(slicer->builder->arena, &out->statements, branch);
 }
 
 static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out);
@@ -66,12 +80,6 @@ static void slice_under(Slicer *slicer, Stmt head, const Stmt *statements, int c
   head.body = NEW(slicer->builder->arena, Block);
   slice(slicer, statements, count, head.body);
   if (head.body->statements.count) PUSH(slicer->builder->arena, &out->statements, head);
-}
-
-static Stmt branch_on(const Slicer *slicer, Expr *condition) {
-  Stmt branch = {.kind = STMT_IF};
-  PUSH(slicer->builder->arena, &branch.operands, condition);
-  return branch;
 }
 
 static void slice_loop(Slicer *slicer, const Stmt *loop, Block *out) {
