@@ -48,10 +48,11 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()} copies at {rate / 1000:,.0f} GB/s\n")
     print("| Step | fusec, µs | torch.compile, µs | Lead | The memory limit, µs | Share of it |\n|---|" + "--:|" * 5)
     for (name, bits), folder in zip(BUILDS, folders, strict=True):
-        for title, step in STEPS.items():
-            torch.cuda.empty_cache()
-            command = [str(folder / "time_steps"), str(folder), f"{step.requests}:{step.tokens}"]
-            time, size = map(float, subprocess.check_output(command).split())
+        torch.cuda.empty_cache()
+        steps = [f"{step.requests}:{step.tokens}" for step in STEPS.values()]
+        lines = subprocess.check_output([str(folder / "time_steps"), str(folder), *steps]).splitlines()
+        for (title, step), line in zip(STEPS.items(), lines, strict=True):
+            time, size = map(float, line.split())
             cells = [f"{name}{', 4 bits' * (bits == 4)}, {title}", f"{time:,.0f}", "", "", "", ""]
             if bits == 16 and not options.no_peer:
                 theirs = peer.time_step(SHAPES[name], step)

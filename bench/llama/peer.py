@@ -48,8 +48,6 @@ def time_step(shape: Shape, step: Step) -> float:
     torch.compiler.reset()
     tuned = torch.compile(dynamic=False, options={"coordinate_descent_tuning": True})
     fast_layer, fast_pick = tuned(layer), tuned(pick)
-        torch.compile(f, dynamic=False, options={"coordinate_descent_tuning": True}) for f in (layer, pick)
-    )
     count, width, heads, key_heads, head_width, hidden = shape
     head = weight(VOCABULARY, width)
     turns, ones = torch.randn_like(head).flatten()[: 4096 * head_width].view(2, 4096, -1).clone(), head.new_ones(width)
