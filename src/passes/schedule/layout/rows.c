@@ -106,10 +106,19 @@ static int snug_repeat(const Rows *rows, int usual, int blocks) {
   return best;
 }
 
+// Regions share a launch only if their blocks are alike, which is worth up to twice the threads.
+static int repeat_like_neighbour(const Rows *rows, int repeat) {
+  const Region *neighbour = rows->draft->neighbour;
+  if (!neighbour || neighbour->cluster || neighbour->strategy != STRATEGY_ROW_PER_BLOCK) return repeat;
+  for (int fewer = repeat; 2 * fewer >= repeat; fewer--)
+    if (on_sizes(rows->planner, whole_warps(rows->planner, share(rows, fewer))) == neighbour->threads) return fewer;
+  return repeat;
+}
+
 static void hold_in_block(Rows *rows, int repeat) {
   Planner *planner = rows->planner;
   if (expr_is_const(rows->width) && !rows->sums_columns && !knob(planner->options, "repeat", 0))
-    repeat = snug_repeat(rows, repeat, 1);
+    repeat = repeat_like_neighbour(rows, snug_repeat(rows, repeat, 1));
   Expr *threads = whole_warps(planner, share(rows, repeat));
   if (!expr_is_const(rows->width) && !rows->sums_columns)
     threads = expr_select(is_few(rows, FEW_ROWS),
