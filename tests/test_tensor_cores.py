@@ -104,6 +104,17 @@ def test_one_kernel_and_no_workspace(plan, name, arch):
     assert (len(launches), workspace) == (1, 0)
 
 
+@pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
+def test_examples_keep_to_their_workspace(compiled, arch):
+    fusions = [Program(path).fusions[0] for path in TENSOR_CORES]
+    for fusion in (fusion for fusion in fusions if fusion.notes("workspace")):
+        for values in fusion.launches("bench"):
+            source = compiled(fusion.name, "--arch", arch, *binds({size: values[size] for size in fusion.sizes}))
+            variants = json.loads(source.with_suffix(".json").read_text())["fusions"][0]["variants"]
+            most = max(int(variant["workspace_bytes"]) for variant in variants)
+            assert most <= fusion.evaluate(fusion.notes("workspace")[0], values), fusion.name
+
+
 def test_a_loss_stores_no_logits(plan):
     launches, workspace = plan("token_loss", *HOPPER)
     assert "library" not in launches
