@@ -115,6 +115,18 @@ def test_examples_keep_to_their_workspace(compiled, arch):
             assert most <= fusion.evaluate(fusion.notes("workspace")[0], values), fusion.name
 
 
+def test_a_maximum_over_each_document_stores_no_scores(plan):
+    assert plan("late_interaction", *HOPPER)[1] <= 4096 * 64 * 32 * 4
+
+
+def test_operands_with_their_batch_last_are_transposed_first(run_fusec, tmp_path):
+    (tmp_path / "pairs.fus").write_text(
+        'fusion f(a: bf16[384, 384, 128], b: bf16[384, 384, 128]) -> (y: bf16) { y = einsum("ikc,jkc->ijc", a, b) }'
+    )
+    explained = run_fusec(tmp_path / "pairs.fus", *HOPPER, "--explain", "-o", tmp_path / "pairs.cu").stdout
+    assert "1. f_register_transpose" in explained
+
+
 def test_a_loss_stores_no_logits(plan):
     launches, workspace = plan("token_loss", *HOPPER)
     assert "library" not in launches

@@ -66,6 +66,8 @@ def consume(s: Sketch, dtype: str, rows: str, columns: str) -> None:
             endings += ["{}.amax(1)", "{}.amin(0)", "{}.logsumexp(1)", "{}.logsumexp(0)", "softmax({}, -1)"]
         if all(n % 2 == 0 for n in s.values_of(columns)):
             endings += ["{0}[:, 0::2] * {0}[:, 1::2]", "cat([-{0}.chunk(2, 1)[1], {0}.chunk(2, 1)[0] * {0}.chunk(2, 1)[1]], 1)"]
+        if min(s.values_of(rows)) and all(n % 2 == 0 for n in s.values_of(columns)):
+            endings += [f"{{}}.reshape({rows}, 2, -1).{name}" for name in ("amax(2)", "sum(2)", "sum((0, 2))")]
         ending = s.random.choice(endings)
         s.output("f32" if "sum" in ending else s.random.choice([dtype, "f32"]), ending.format(value))
 

@@ -14,7 +14,7 @@
 
 #include "ir/schedule.h"
 
-enum { PANEL_BYTES = 128, DEPTH_BYTES = 32, WARPGROUP = 128, MOST_JOINED = 4 };
+enum { SECTOR_BYTES = 32, PANEL_BYTES = 128, DEPTH_BYTES = 32, WARPGROUP = 128, MOST_JOINED = 4 };
 
 // A variable that runs from 0 to below its extent.
 typedef struct {

@@ -107,7 +107,10 @@ static double step_clocks(const Rates *rates, const Workload *work, const TileSh
   // One warpgroup fills, and waits for each of its loads.
   if (shape->uses_warpgroups) issue = fmax(issue, FILLER_CLOCKS * filling / LANES);
 
-  double from_l2 = (left_bytes(work, shape) + right_bytes(work, shape) / shape->cluster) / l2_bytes;
+  double waste = (double)SECTOR_BYTES / work->element_bytes;
+  double from_l2 = (left_bytes(work, shape) * (work->rows.is_scattered ? waste : 1) +
+                    right_bytes(work, shape) * (work->columns.is_scattered ? waste : 1) / shape->cluster) /
+                   l2_bytes;
   double products = fmax(tensor, shared), overlap = work->scores || is_decoded(work) ? fmin(1, 4 / warps) : 0;
   double busy = fmax(products, issue) + overlap * overlap * fmin(products, issue);
   return fmax(busy + (work->scores ? CHAINED_STEP : STEP) *

@@ -15,6 +15,7 @@ typedef struct {
   double stored_bytes;
   int instructions;   // 0 where the operands are only copied
   bool is_transposed; // its elements are contiguous along the side, not along the depth
+  bool is_scattered;  // no two elements of a tile share a sector
 } Side;
 
 // A tile program's work, in numbers.

@@ -224,12 +224,19 @@ static bool needs_itself(const Finder *f, const ProductSource *source) {
   ExprList all = chain_terms(f->planner, source->chain);
   Expr *others[] = {source->factors.left, source->factors.right, source->finish};
   for (int i = 0; i < COUNT_OF(others); i++) PUSH(f->planner->arena, &all, others[i]);
+  EACH(scores, source->chain->scores) {
+    PUSH(f->planner->arena, &all, scores->left);
+    PUSH(f->planner->arena, &all, scores->right);
+  }
   EACH(result, source->chain->results) PUSH(f->planner->arena, &all, result->values[result->values[1] != NULL]);
   ExprList parts = expr_parts_of(&all);
-  EACH(result, source->chain->results) {
+  TensorList made = {0};
+  PUSH(f->planner->arena, &made, source->product);
+  EACH(result, source->chain->results) PUSH(f->planner->arena, &made, result->read->tensor);
+  EACH(own, made) {
     Map seen = {.arena = f->planner->arena};
     EACH(part, parts) {
-      if ((*part)->op == OP_READ && depends_on(f->planner, (*part)->tensor, result->read->tensor, &seen)) return true;
+      if ((*part)->op == OP_READ && depends_on(f->planner, (*part)->tensor, *own, &seen)) return true;
     }
   }
   return false;

@@ -279,21 +279,27 @@ static Counter joined_digits(const RootSpace *space, Use use, Expr *variable, Ma
   return (Counter){variable, stride};
 }
 
-// False unless a reduction runs over all of the rows, of the columns, or of both.
+// A reduction takes a whole side. So the digits of that side which it keeps become batches, as the documents do in
+// `einsum("qd,bsd->bqs", q, documents).amax(-1)`.
+static void batch_kept_digits(RootSpace *space) {
+  bool is_reduced[3] = {false};
+  EACH(digit, space->digits) is_reduced[digit->use] |= digit->is_inner;
+  EACH(digit, space->digits) digit->use = is_reduced[digit->use] && !digit->is_inner ? USE_BATCH : digit->use;
+}
+
+// False unless a reduction runs over the rows, the columns, or both.
 static bool find_reduced_sides(const RootSpace *space, Root *root) {
-  bool has_inner[3] = {false}, has_outer[3] = {false};
-  EACH(digit, space->digits)(digit->is_inner ? has_inner : has_outer)[digit->use] = true;
+  bool has_inner[3] = {false};
+  EACH(digit, space->digits) has_inner[digit->use] |= digit->is_inner;
   root->reduces_rows = has_inner[USE_ROW];
   root->reduces_columns = has_inner[USE_COLUMN];
-  if (has_inner[USE_BATCH] || (has_inner[USE_ROW] && has_outer[USE_ROW]) ||
-      (has_inner[USE_COLUMN] && has_outer[USE_COLUMN]))
-    return false;
-  return !root->position || root->reduces_rows || root->reduces_columns;
+  return !has_inner[USE_BATCH] && (!root->position || root->reduces_rows || root->reduces_columns);
 }
 
 static bool join_digits(RootSpace *space, Contraction *c) {
   Planner *planner = space->planner;
   Map replacements = {.arena = planner->arena};
+  if (!c->source->chain) batch_kept_digits(space);
   c->row = joined_digits(space, USE_ROW, index_variable(planner, ROLE_ROW, 0), &replacements);
   c->column = joined_digits(space, USE_COLUMN, index_variable(planner, ROLE_COLUMN, 0), &replacements);
   c->facts = facts_with(facts_with(planner->variant.facts, c->row), c->column);

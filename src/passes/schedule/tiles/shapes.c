@@ -47,6 +47,14 @@ static bool is_affine(Expr *operand, const Expr *variable) {
   return true;
 }
 
+// Whether a tile takes one element from each sector, because the tensor's last index is a batch.
+static bool is_scattered(const Contraction *c, const Tensor *tensor, Expr *const *index) {
+  int last = tensor->rank - 1;
+  while (last >= 0 && expr_is(tensor->extents[last], 1)) last--;
+  return last >= 0 && !mentions(index[last], c->row.variable) && !mentions(index[last], c->column.variable) &&
+         !mentions(index[last], c->products.items[0].depth.variable) && !has_op(index[last], OP_READ);
+}
+
 static Side side_of(Planner *planner, const Contraction *c, bool is_right, Workload *work) {
   Counter counter = is_right ? c->column : c->row;
   const Factors *first = c->products.items;
@@ -69,6 +77,8 @@ static Side side_of(Planner *planner, const Contraction *c, bool is_right, Workl
     bool is_along_side =
         !is_along_depth && work->element_bytes == 2 && runs_along(planner, facts, *operand, counter, 2);
     side.is_transposed |= is_along_side;
+    Expr *read = is_along_depth || is_along_side ? NULL : under_zero_masks(*operand, &(Expr *){0});
+    side.is_scattered |= read && is_scattered(c, read->tensor, read->args);
     work->copies_chunks &= is_along_depth || is_along_side;
     work->copies_boxes &= is_affine(*operand, counter.variable) && is_affine(*operand, first->depth.variable);
   }
@@ -122,7 +132,7 @@ static Workload workload_of(Planner *planner, const Contraction *c) {
   if (c->chain) add_chain(planner, c, &work);
   EACH(root, c->roots) {
     work.final_instructions += instructions_in(root->value) + (root->position ? WEIGHING_INSTRUCTIONS : 2);
-    work.result_bytes += root->position ? 0 : 2;
+    work.result_bytes += root->position ? 0 : is_scattered(c, root->tensor, root->index) ? SECTOR_BYTES : 2;
   }
   return work;
 }
@@ -225,8 +235,9 @@ static void propose_warps(Chooser *chooser, bool is_swapped) {
     bool is_lone = multiplying_threads(&shape) == WARP;
     // Code that is seldom run is kept short.
     bool is_large = shape.row_blocks > 1 && chooser->planner->mode > MODE_RAGGED;
-    if (shape.uses_warpgroups == has_warpgroups && !is_large && (is_lone ? chain != NULL : !has_one_warp))
-      propose_widths(chooser, shape);
+    // A short chain waits for each of its stages in turn, which many small blocks on an SM may hide better.
+    bool is_offered = shape.uses_warpgroups ? has_warpgroups : !has_warpgroups || (chain && chooser->work.depth <= 128);
+    if (is_offered && !is_large && (is_lone ? chain != NULL : !has_one_warp)) propose_widths(chooser, shape);
   }
 }
 

@@ -321,7 +321,8 @@ static double library_time(Products *p, const Fusion *fusion, bool *is_bare) {
     const Side *sides[] = {&work->rows, &work->columns};
     for (int side = 0; side < 2; side++) {
       Expr *operand = side ? c->products.items[0].right : c->products.items[0].left;
-      if (operand->op != OP_READ || gathers(operand) || sides[side]->instructions || work->element_bytes == 1)
+      if (operand->op != OP_READ || gathers(operand) || sides[side]->instructions || sides[side]->is_scattered ||
+          work->element_bytes == 1)
         extra += (2 + sides[side]->stored_bytes) * work->batches * sides[side]->extent * work->depth;
     }
     *is_bare = extra == 0;
