@@ -5,6 +5,8 @@
 //                                     ds = p * (dp - sum(dy * y, -1))
 //
 // The last sum stands for that of p * dp. With it, nothing but the products runs along a row of s.
+#include <string.h>
+
 #include "frontend/gradients/rules.h"
 #include "frontend/ops/matrices.h"
 #include "ir/evaluate.h"
@@ -29,8 +31,17 @@ static unsigned fastest_axes(Context *c, Expr *read) {
   }
 }
 
+// Unlike the mask of a padding, one over a tensor of the full size saves no memory by staying outside the rounding.
+static bool masks_whole_tensor(Context *c, const Tensor *tensor, Term gradient) {
+  Expr *read = behind_views(c, gradient.value);
+  return !expr_is_const(gradient.mask) && read->op == OP_READ && read->tensor->rank == tensor->rank &&
+         !memcmp(read->tensor->extents, tensor->extents, sizeof(Expr *) * (size_t)tensor->rank);
+}
+
 Expr *rounded_gradient(Context *c, const Tensor *tensor, Term gradient, Type storage) {
   Shape shape = tensor_shape(tensor);
+  if (masks_whole_tensor(c, tensor, gradient))
+    return own_element(c, make_map(c, &shape, expr_convert(dense(gradient), storage))->tensor, 0);
   const Value *whole = tensor_value(c, as_whole_tensor(c, &shape, dense(gradient)), NO_STORAGE);
   return own_element(c, rounded_operand(c, whole, storage)->tensor, 0);
 }
