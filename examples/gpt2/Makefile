@@ -20,6 +20,7 @@ trainer := train.c $(shared)
 headers := model.h checkpoint.h support.h
 generator_flags := $(addprefix --bind ,$(SIZES)) $(FUSECFLAGS)
 trainer_flags := $(addprefix --bind ,$(filter-out C=%,$(SIZES)) $(BATCH)) -D LAYERS=$(LAYERS) -D NARROW=$(NARROW)
+defines := -DNARROW_BYTES=$(if $(filter f32,$(NARROW)),4,2)
 cpu_flags = $(shell $(FUSEC) --cpu-flags)
 
 .PHONY: gpu emulated train train-emulated always
@@ -31,7 +32,7 @@ train-emulated: $(OUT)/train-emulated
 # Rewrites the kernels only when they would change, so that new sizes rebuild a program and old ones do not.
 fusec = $(FUSEC) $(1) --loader --arch $(ARCH) -o $@
 generate = mkdir -p $(@D) && { $(fusec) --check >/dev/null 2>&1 || $(fusec); }
-compile = $(CC) $(CFLAGS) $(filter -I%,$(cpu_flags)) -I$(@D) -c $< -o $@
+compile = $(CC) $(CFLAGS) $(defines) $(filter -I%,$(cpu_flags)) -I$(@D) -c $< -o $@
 
 $(OUT)/generator/kernels.cu: always
 	@$(call generate,model.fus $(generator_flags))
@@ -43,8 +44,8 @@ $(OUT)/gpt2: $(generator) $(OUT)/generator/kernels.cu $(headers)
 $(OUT)/train: $(trainer) $(OUT)/trainer/kernels.cu $(headers)
 $(OUT)/train: libraries := -lcublasLt -lm
 $(OUT)/gpt2 $(OUT)/train:
-	nvcc -gencode arch=$(ARCH:sm_%=compute_%),code=$(ARCH) -O3 -I$(dir $(filter %.cu,$^)) $(filter-out %.h,$^) \
-	  -lcjson $(libraries) -o $@
+	nvcc -gencode arch=$(ARCH:sm_%=compute_%),code=$(ARCH) -O3 --split-compile=0 $(defines) \
+	  -I$(dir $(filter %.cu,$^)) $(filter-out %.h,$^) -lcjson $(libraries) -o $@
 
 $(OUT)/generator/%.o: %.c $(headers) $(OUT)/generator/kernels.cu
 	$(compile)

@@ -39,7 +39,9 @@ typedef struct {
   FusecTensor *tensors;
   char (*names)[48];
   int count;
-  int64_t weights, decayed; // the numbers of all elements, and of the matrices' among them
+  int64_t weights; // the number of all elements
+  // Where the parts after the token table start.
+  int64_t position_table, matrices, vectors, last_norm;
 } Layout;
 
 typedef struct {
@@ -55,6 +57,8 @@ typedef struct {
 
 // The fusions' arguments that stay the same, as fields of their structs.
 #define MODEL_SIZES(t) .V = (t)->sizes.V, .S = (t)->sizes.S, .H = (t)->sizes.H, .D = (t)->sizes.D, .F = (t)->sizes.F
+#define PART(t, name)                                                                                                  \
+  .name = (char *)(t)->rounded + (t)->layout.name * NARROW_BYTES, .d_##name = (t)->gradient + (t)->layout.name
 #define RUN(t, fusion, ...)                                                                                            \
   CHECK(fusion, run(&(fusion##_args){__VA_ARGS__, .workspace = (t)->workspace,                                         \
                                      .workspace_bytes = (t)->workspace_bytes, .stream = (t)->stream}))
@@ -117,7 +121,6 @@ static void add_tensor(Layout *layout, int layer, const char *name, int64_t rows
   if (layer >= 0) snprintf(whole, sizeof *layout->names, "h.%d.%s", layer, name);
   layout->tensors[layout->count++] = f32_tensor(whole, rows, columns);
   layout->weights += rows * (columns ? columns : 1);
-  if (columns) layout->decayed = layout->weights;
 }
 
 static Layout lay_out(Sizes s) {
@@ -125,13 +128,16 @@ static Layout lay_out(Sizes s) {
   Layout layout = {.tensors = host_array(count, sizeof *layout.tensors),
                    .names = host_array(count, sizeof *layout.names)};
   add_tensor(&layout, -1, "wte.weight", s.V, s.C);
+  layout.position_table = layout.weights;
   add_tensor(&layout, -1, "wpe.weight", s.S, s.C);
+  layout.matrices = layout.weights;
   for (int layer = 0; layer < s.layers; layer++) {
     add_tensor(&layout, layer, "attn.c_attn.weight", s.C, 3 * s.C);
     add_tensor(&layout, layer, "attn.c_proj.weight", s.C, s.C);
     add_tensor(&layout, layer, "mlp.c_fc.weight", s.C, s.F);
     add_tensor(&layout, layer, "mlp.c_proj.weight", s.F, s.C);
   }
+  layout.vectors = layout.weights;
   for (int layer = 0; layer < s.layers; layer++) {
     add_tensor(&layout, layer, "ln_1.weight", s.C, 0);
     add_tensor(&layout, layer, "ln_1.bias", s.C, 0);
@@ -142,6 +148,7 @@ static Layout lay_out(Sizes s) {
     add_tensor(&layout, layer, "mlp.c_fc.bias", s.F, 0);
     add_tensor(&layout, layer, "mlp.c_proj.bias", s.C, 0);
   }
+  layout.last_norm = layout.weights;
   add_tensor(&layout, -1, "ln_f.weight", s.C, 0);
   add_tensor(&layout, -1, "ln_f.bias", s.C, 0);
   return layout;
@@ -152,8 +159,9 @@ static size_t largest_workspace(const Trainer *t) {
   Sizes s = t->sizes;
   int64_t P = t->layout.weights;
   size_t needs[4], largest = 0;
-  CHECK(backpropagate, query(P, t->B, t->T, s.V, s.S, s.H, s.D, s.F, s.layers, NULL, NULL, &needs[0]));
-  CHECK(update, query(P, t->layout.decayed, 1, NULL, NULL, &needs[1]));
+  CHECK(backpropagate,
+        query(s.V, s.H, s.D, s.S, s.F, t->B, t->T, s.layers, NULL, NULL, NULL, NULL, NULL, NULL, &needs[0]));
+  CHECK(update, query(P, t->layout.vectors, 1, NULL, NULL, &needs[1]));
   CHECK(initialize, query(s.V, s.S, s.H, s.D, s.F, 0, NULL, &needs[2]));
   CHECK(round_weights, query(P, NULL, &needs[3]));
   for (size_t i = 0; i < sizeof needs / sizeof *needs; i++) largest = needs[i] > largest ? needs[i] : largest;
@@ -165,7 +173,7 @@ static void allocate_state(Trainer *t) {
   check_cuda(cudaStreamCreate(&t->stream));
   if (t->workspace_bytes) t->workspace = allocate(t->stream, 1, t->workspace_bytes);
   t->weights = allocate(t->stream, t->layout.weights, sizeof(float));
-  t->rounded = allocate(t->stream, t->layout.weights, sizeof(float)); // room for any type
+  t->rounded = allocate(t->stream, t->layout.weights, NARROW_BYTES);
   t->gradient = allocate(t->stream, t->layout.weights, sizeof(float));
   t->mean = allocate(t->stream, t->layout.weights, sizeof(float));
   t->square = allocate(t->stream, t->layout.weights, sizeof(float));
@@ -200,11 +208,11 @@ static double rate_at(const Options *options, int64_t step) {
 }
 
 static void queue_step(const Trainer *t, int64_t step, double rate) {
-  RUN(t, backpropagate, MODEL_SIZES(t), .layers = t->sizes.layers, .eps = t->sizes.eps, .rounded = t->rounded,
-      .tokens = t->batch, .loss = &t->loss_and_norm[0], .gradient = t->gradient, .P = t->layout.weights, .B = t->B,
-      .T = t->T);
+  RUN(t, backpropagate, MODEL_SIZES(t), .layers = t->sizes.layers, .eps = t->sizes.eps, .B = t->B, .T = t->T,
+      .tokens = t->batch, .loss = &t->loss_and_norm[0], .token_table = t->rounded, .d_token_table = t->gradient,
+      PART(t, position_table), PART(t, matrices), PART(t, vectors), PART(t, last_norm));
   RUN(t, update, .weights = t->weights, .gradient = t->gradient, .mean = t->mean, .square = t->square,
-      .decayed = t->layout.decayed, .step = step, .rate = (float)rate, .rounded = t->rounded,
+      .decayed = t->layout.vectors, .step = step, .rate = (float)rate, .rounded = t->rounded,
       .norm = &t->loss_and_norm[1], .P = t->layout.weights);
 }
 
