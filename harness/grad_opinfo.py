@@ -41,7 +41,11 @@ def differentiated(case: Case, inputs: list[Tensor], order: int) -> Case | None:
     wanted, results = [name for name, x in scope.items() if x.requires_grad], {}
     for attempt in (wanted, wanted[:1]):  # PyTorch refuses to differentiate by some arguments, such as a loss's weights
         try:
-            exec(statement, {"torch": torch, "F": F} | {k: x if k in attempt else x.detach() for k, x in scope.items()}, results)
+            exec(
+                statement,
+                {"torch": torch, "F": F} | {k: x if k in attempt else x.detach() for k, x in scope.items()},
+                results,
+            )
         except (RuntimeError, ValueError):
             continue
         wanted = attempt

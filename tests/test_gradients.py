@@ -8,7 +8,8 @@ import re
 import pytest
 from corpus import sample
 
-from harness.fuzz.gradients import check_batch
+from harness.fuzz.campaign import check_batch
+from harness.fuzz.gradients import random_file
 from harness.program import find_programs
 from harness.toolchain import ROOT
 
@@ -29,7 +30,7 @@ def test_program(check, path):
 @pytest.mark.parametrize("batch", sample(range(20), 10))
 def test_random_programs(toolchain, batch):
     toolchain.out.mkdir()
-    assert check_batch(toolchain, range(10 * batch, 10 * batch + 10)) == []
+    assert check_batch(toolchain, "gradients", random_file, range(10 * batch, 10 * batch + 10)) == []
 
 
 def test_operator_samples():
@@ -132,7 +133,10 @@ def test_attention_stores_no_scores(run_fusec, tmp_path, attended):
         ("y = grad(v.sum(), ())", "at least one input"),
         ("y, = grad(v.max(0), v)", "take .values or .indices"),
         ("y, = grad(v.sum(), v, is_grads_batched=True)", "call 'grad' in a loop"),
-        ("y, = grad((v.view(i32) + 1).view(f32).sum(), v)", "a float that is made of bits; to leave it out, use .detach()"),
+        (
+            "y, = grad((v.view(i32) + 1).view(f32).sum(), v)",
+            "a float that is made of bits; to leave it out, use .detach()",
+        ),
     ],
 )
 def test_refusals(run_fusec, tmp_path, body, message):

@@ -1,25 +1,21 @@
 """Checks the gradients of random programs against PyTorch's. The same seed gives the same programs."""
 
-import argparse
 import dataclasses
 import itertools
 import random
 import re
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 
 import torch
 
 from harness.accuracy import make_inputs
-from harness.check import check_program
+from harness.fuzz import campaign
 from harness.fuzz.draft import HELPERS, Draft, Effect, Simulation, Unsuitable, magnitude, print_fusion
 from harness.fuzz.generate import generate
 from harness.grad_reference import evaluate
-from harness.isolation import cores, each_isolated, isolated
 from harness.program import Program
-from harness.toolchain import Toolchain, default_fusec
 
 BATCH = 20  # fusions per file, since starting the C++ compiler costs as much as a small fusion
 # Uneven, exact in every float type, and of the shape of any tensor.
@@ -96,53 +92,17 @@ def random_fusion(seed: int) -> str:
     """Not every random program has a gradient worth comparing, so this takes the first of a series that does."""
     for attempt in itertools.count():
         try:
-            return differentiated(generate(seed + attempt * 10**7), random.Random(seed))
+            text = differentiated(generate(seed + attempt * 10**7), random.Random(seed))
+            return re.sub(r"fusion random\d+", f"fusion random{seed}", text)
         except Unsuitable:
             continue
     raise AssertionError
 
 
-def faults_of(toolchain: Toolchain, fusions: list[str]) -> list[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "random.fus")
-        path.write_text(HELPERS + WEIGHTS + "\n".join(fusions))
-        own = dataclasses.replace(toolchain, out=Path(folder))
-        return isolated(lambda: check_program(own, Program(path), also_bound=False))
-
-
-def check_batch(toolchain: Toolchain, seeds: range) -> list[str]:
-    """Each program that fails is left in the toolchain's folder."""
-    fusions = {seed: random_fusion(seed) for seed in seeds}
-    together, failures = faults_of(toolchain, list(fusions.values())), []
-    named = [seed for seed, text in fusions.items() if any(f"fusion {fault.split()[0]}(" in text for fault in together)]
-    for seed in named or (seeds if together else []):
-        if faults := faults_of(toolchain, [fusions[seed]]):
-            path = toolchain.out / f"gradient{seed}.fus"
-            path.write_text(HELPERS + WEIGHTS + fusions[seed])
-            failures.append(f"{path}: {faults[0]}")
-    return failures or together[:1]
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m harness.fuzz.gradients", description=__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="the first program's")
-    parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--fusec", type=Path, default=default_fusec())
-    parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="where failing programs go")
-    parser.add_argument("--jobs", type=int, default=cores())
-    args = parser.parse_args()
-    args.out.mkdir(parents=True, exist_ok=True)
-    warnings.filterwarnings("ignore", ".*(degrees of freedom|non-contiguous)")
-    toolchain, stop = Toolchain(args.fusec, args.out), args.seed + args.count
-    batches = [range(start, min(start + BATCH, stop)) for start in range(args.seed, stop, BATCH)]
-    failed = 0
-    for _, failures in each_isolated(lambda seeds: check_batch(toolchain, seeds), batches, args.jobs):
-        failed += len(failures)
-        for failure in failures:
-            print("FAIL", failure, flush=True)
-    print(f"{args.count} programs, {failed} failed")
-    return int(failed > 0)
+def random_file(seeds: range) -> str:
+    return HELPERS + WEIGHTS + "\n".join(map(random_fusion, seeds))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    warnings.filterwarnings("ignore", ".*(degrees of freedom|non-contiguous)")
+    sys.exit(campaign.run("gradients", random_file, BATCH))

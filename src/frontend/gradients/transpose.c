@@ -38,6 +38,7 @@ typedef struct {
 
 typedef struct {
   Context *c;
+  const Tensor *tensor; // that is read
   UnknownList unknowns;
   VEC(Equation) equations;
   Term term;
@@ -87,6 +88,27 @@ static void settle(System *s, Unknown unknown, Expr *value) {
 static Expr *ceiling_quotient(Expr *a, Expr *b) {
   Expr *exact = visible_quotient(a, b);
   return exact ? exact : quotient(offset_by(plus(a, b), -1), b);
+}
+
+// A size that is 0 only where the tensor is empty counts too.
+static bool is_positive(const System *s, Expr *e) {
+  if (!is_nonnegative(s->c, e)) return false;
+  bool is_shown = s->is_one_to_one || is_nonnegative(s->c, offset_by(e, -1));
+  for (int d = 0; d < s->tensor->rank && !is_shown && !expr_is_const(e); d++) {
+    Expr *extent = s->tensor->extents[d], *multiple = visible_quotient(e, extent);
+    is_shown = visible_quotient(extent, e) || (multiple && is_nonnegative(s->c, offset_by(multiple, -1)));
+  }
+  return is_shown;
+}
+
+// Where the factor turns out to be 0, either all values of the unknown solve the equation or none does.
+static void solve_for_doubtful(System *s, Equation equation, Unknown unknown, Linear form) {
+  Expr *distance = minus(equation.target, form.rest), *one = expr_index(s->c->pool, 1);
+  Expr *vanishes = equals_int(form.factor, 0), *any = new_unknown(s, choose(vanishes, unknown.extent, one));
+  Expr *value = choose(vanishes, any, quotient(distance, choose(vanishes, one, form.factor)));
+  settle(s, unknown, value);
+  assume(s, equal(times(value, form.factor), distance));
+  assume_in_range(s, value, unknown.extent);
 }
 
 static void solve_for(System *s, Equation equation, Unknown unknown, Linear form) {
@@ -151,14 +173,15 @@ static bool solve_sum(System *s, Equation equation, UnknownList unknowns) {
   // Windows that start a stride apart.
   for (int low = 0; low < unknowns.count && unknowns.count == 2; low++) {
     Expr *stride = sum.factors[!low];
-    if (expr_is(sum.factors[low], 1) && !expr_is(stride, 1) && is_nonnegative(s->c, stride) &&
+    if (expr_is(sum.factors[low], 1) && !expr_is(stride, 1) && is_positive(s, stride) &&
         split_digit(s, equation, &sum, low, stride))
       return true;
   }
   Linear form;
   s->has_overlaps |= unknowns.count > 1;
   if (!is_linear(equation.index, unknowns.items[longest].variable, &form) || expr_is(form.factor, 0)) return false;
-  solve_for(s, equation, unknowns.items[longest], form);
+  bool is_doubtful = !expr_is_const(form.factor) && !s->is_one_to_one && !is_positive(s, form.factor);
+  (is_doubtful ? solve_for_doubtful : solve_for)(s, equation, unknowns.items[longest], form);
   return true;
 }
 
@@ -178,7 +201,7 @@ static bool solve_many_to_one(System *s, Equation equation, Unknown unknown) {
   Expr *divisor = index->args[1], *value;
   if (divides && !is_nonnegative(s->c, divisor)) return false;
   if (index->op == OP_FLOOR_DIV) {
-    if (!is_nonnegative(s->c, form.factor)) return false;
+    if (!is_positive(s, form.factor)) return false;
     Expr *first = ceiling_quotient(minus(times(target, divisor), form.rest), form.factor);
     value = plus(first, new_unknown(s, ceiling_quotient(divisor, form.factor)));
     if (form.factor != one) assume(s, equal(index, target));
@@ -366,7 +389,7 @@ static Term summed(System *s, Expr *read, const Shape *targets) {
 }
 
 static bool solve(Context *c, const Domain *domain, Expr *read, Term *term, bool is_one_to_one) {
-  System s = {.c = c, .term = with_value(*term, term->value), .is_one_to_one = is_one_to_one};
+  System s = {.c = c, .tensor = read->tensor, .term = with_value(*term, term->value), .is_one_to_one = is_one_to_one};
   Shape shape = tensor_shape(read->tensor), targets = {.rank = shape.rank};
   for (int d = 0; d < shape.rank; d++) {
     targets.at[d] = expr_is(shape.at[d], 1) ? expr_index(c->pool, 0) : new_variable(c);
