@@ -5,6 +5,8 @@ from collections.abc import Callable
 from harness.fuzz.builder import ANY, FLOATS, Builder
 from harness.fuzz.steps import DECIDES, MOVES, ROUNDS
 
+LONGEST_UNROLLED = 40  # several longer ones in a program would be too large to compile
+
 AFFINE_STEPS = [
     "h = 0.5 * h + row",
     "h = sigmoid(row) * h * 0.9 - row",
@@ -48,6 +50,13 @@ def range_text(g: Builder) -> str:
     return g.choice([*whole, *parts, f"range({g.scalar(1)}, n, {g.scalar(g.randint(1, 3))})"])
 
 
+def at_launch(g: Builder, length: str) -> str:
+    """The same length, which is no constant even if the signature fixes it."""
+    name = g.declare("k", 1000)
+    g.draft.scalars[name] = "i32"
+    return f"min({length}, {name})"
+
+
 def recurrence(g: Builder) -> None:
     a = g.pick(FLOATS, 1)
     dim = g.randrange(a.rank)
@@ -70,7 +79,8 @@ def recurrence(g: Builder) -> None:
         ("", g.choice(["h", "h + c"])),
     ])  # fmt: skip
     body = [f"row = {source}", *([step, write] if g.chance(0.8) else [write, step])]
-    setup = f"n = {a}.size({dim}); h = {first}; c = h * 0; out = {a}.clone(); kept = [{g.choice(['', '', 'c'])}]"
+    length = f"{a}.size({dim})" if a.shape[dim] <= LONGEST_UNROLLED else at_launch(g, f"{a}.size({dim})")
+    setup = f"n = {length}; h = {first}; c = h * 0; out = {a}.clone(); kept = [{g.choice(['', '', 'c'])}]"
     loop = f"{setup}; for t in {positions} {{ {'; '.join(filter(None, body))} }}"
     if result == "out" and g.chance(0.3):  # both the steps' results and the last state, in one tensor
         result = f"cat([out, h.unsqueeze({dim})], {dim})"

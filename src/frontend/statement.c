@@ -141,6 +141,8 @@ static void run_for(Context *c, const Ast *statement) {
     run_counted_loop(c, statement, iterable, count);
     return;
   }
+  count = sequence_length(c, statement, iterable);
+  if (count && try_counted_loop(c, statement, iterable, count)) return;
   const Value *source = unrolled_items(c, iterable);
   ValueList items = iterate(c, source, 0);
   for (int i = 0; i < items.count && !c->frame->returned; i++) {

@@ -10,6 +10,7 @@
 #include "frontend/loops/carried.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "frontend/aliases.h"
@@ -498,12 +499,16 @@ static void undo(Trials *t, const Checkpoint *before) {
   EACH(saved, t->saved) memcpy(saved->address, saved->bytes, saved->size);
 }
 
-void run_counted_loop(Context *c, const Ast *statement, const Iterable *iterable, Expr *count) {
+static Trials *new_trials(Context *c, Expr *count) {
   Map empty = {.arena = c->arena};
+  Trials trials = {.c = c, .count = count, .seen = empty, .appends = empty, .start_time = c->time++};
+  return arena_copy(c->arena, &trials, sizeof trials);
+}
+
+static void run_trials(Trials *t, const Ast *statement, const Iterable *iterable) {
+  Context *c = t->c;
   c->at = statement->location;
-  Trials *t = NEW(c->arena, Trials);
-  *t = (Trials){.c = c, .count = count, .seen = empty, .appends = empty, .start_time = c->time++};
-  t->counter = open_loop(c, count);
+  t->counter = open_loop(c, t->count);
   c->graph->loops.items[c->graph->loops.count - 1].is_rolled = is_rolled(iterable);
   find_places(t, statement->first);
   find_places(t, statement->third);
@@ -523,6 +528,31 @@ void run_counted_loop(Context *c, const Ast *statement, const Iterable *iterable
   }
   leave_places(t);
   close_loop(c);
+}
+
+void run_counted_loop(Context *c, const Ast *statement, const Iterable *iterable, Expr *count) {
+  run_trials(new_trials(c, count), statement, iterable);
+}
+
+bool try_counted_loop(Context *c, const Ast *statement, const Iterable *iterable, Expr *count) {
+  Diagnostics *diagnostics = statement->location.source->diagnostics, outer = *diagnostics;
+  FILE *unread = fopen("/dev/null", "w");
+  if (!unread) return false;
+  Trials *t = new_trials(c, count);
+  Checkpoint before = checkpoint(c);
+  jmp_buf on_error;
+  *diagnostics = (Diagnostics){unread, &on_error};
+  volatile bool fits = false;
+  if (!setjmp(on_error)) {
+    run_trials(t, statement, iterable);
+    fits = true;
+  }
+  *diagnostics = outer;
+  fclose(unread);
+  // An unrolled loop's list can be put to any use afterwards.
+  EACH(place, t->places) fits = fits && !place->grows;
+  if (!fits) undo(t, &before);
+  return fits;
 }
 
 const Value *join_appended(Context *c, const Ast *call) {

@@ -15,7 +15,7 @@ typedef enum {
   ITEMS_OF_VALUE
 } IterableKind;
 
-enum { MOST_PARTS = 6 };
+enum { MOST_PARTS = 6, LONGEST_UNROLLED = 256 };
 
 struct Iterable {
   IterableKind kind;
@@ -78,6 +78,7 @@ static Range range_of(Context *c, const Iterable *range) {
   require(c, fold_with_int(OP_NE, step, 0), "the step of 'range' cannot be zero");
   Expr *goes_down = is_nonnegative(c, step) ? expr_bool(c->pool, false) : negative(step);
   guess(c, fold_unary(OP_NOT, goes_down));
+  if (start == stop) return (Range){start, step, expr_index(c->pool, 0)};
   Expr *length = choose(goes_down, minus(start, stop), minus(stop, start));
   if (!is_nonnegative(c, length)) {
     guess(c, at_least_int(length, 0));
@@ -113,6 +114,21 @@ bool is_rolled(const Iterable *iterable) { return iterable->kind == ITEMS_ROLLED
 
 Expr *launch_time_count(Context *c, const Iterable *iterable) {
   return is_fixed(c, iterable) ? NULL : count_of(c, iterable);
+}
+
+static bool mentions_any(const Ast *node, const Ast *target) {
+  if (!node) return false;
+  bool mentions = node->kind == AST_NAME && target->kind == AST_NAME && !strcmp(node->text, target->text);
+  if (node->kind == AST_NAME) EACH(item, target->items) mentions = mentions || mentions_any(node, *item);
+  EACH(item, node->items) mentions = mentions || mentions_any(*item, target);
+  return mentions || mentions_any(node->first, target) || mentions_any(node->second, target) ||
+         mentions_any(node->third, target);
+}
+
+Expr *sequence_length(Context *c, const Ast *statement, const Iterable *iterable) {
+  Expr *count = count_of(c, iterable);
+  bool is_long = count && expr_is_const(count) && count->integer > LONGEST_UNROLLED;
+  return is_long && mentions_any(statement->third, statement->first) ? count : NULL;
 }
 
 const Value *item_at(Context *c, const Iterable *iterable, Expr *position) {
