@@ -38,14 +38,12 @@ def differentiated(case: Case, inputs: list[Tensor], order: int) -> Case | None:
         inputs = [x.double() for x in inputs]
     statement = case.text[case.text.index("{") + 1 : -1].strip()
     scope = {f"x{i}": x.clone().requires_grad_(x.is_floating_point()) for i, x in enumerate(inputs)}
-    wanted, results = [name for name, x in scope.items() if x.requires_grad], {}
+    wanted = [name for name, x in scope.items() if x.requires_grad]
+    results: dict[str, Tensor] = {}
     for attempt in (wanted, wanted[:1]):  # PyTorch refuses to differentiate by some arguments, such as a loss's weights
+        tensors = {name: x if name in attempt else x.detach() for name, x in scope.items()}
         try:
-            exec(
-                statement,
-                {"torch": torch, "F": F} | {k: x if k in attempt else x.detach() for k, x in scope.items()},
-                results,
-            )
+            exec(statement, {"torch": torch, "F": F} | tensors, results)
         except (RuntimeError, ValueError):
             continue
         wanted = attempt

@@ -60,8 +60,8 @@ def tolerances(text: str, names: list[str]) -> list[float]:
         inputs = make_inputs(fusion, values, "cpu")
         try:
             exact, single = (evaluate(fusion, values, inputs, real, "cpu") for real in (torch.float64, torch.float32))
-        except RuntimeError as error:
-            raise Unsuitable(str(error)) from None
+        except RuntimeError as refusal:
+            raise Unsuitable(str(refusal)) from None
         largest = max(1, *map(magnitude, exact[: len(names)]))
         for i in range(len(names)):
             error = magnitude(single[i] - exact[i])

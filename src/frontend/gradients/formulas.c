@@ -23,7 +23,7 @@ static Expr *formula_of(Context *c, Expr *e, int *steps) {
                : NULL;
   if (e->op == OP_READ)
     return e->tensor->kind == TENSOR_MAP ? formula_of(c, at_index(c, e->tensor->body, e->count, e->args), steps) : NULL;
-  Expr *args[3];
+  Expr *args[3] = {0};
   if (!is_index_operation(e->op) || e->count > (e->op == OP_SELECT ? 3 : 2)) return NULL;
   for (int i = 0; i < e->count; i++)
     if (!(args[i] = formula_of(c, e->args[i], steps))) return NULL;

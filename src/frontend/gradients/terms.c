@@ -115,7 +115,7 @@ static bool is_plain_read(const Expr *e) {
 
 Expr *as_read(Context *c, const Domain *domain, Expr *e) {
   if (expr_is_const(e) || is_plain_read(e)) return e;
-  Expr *renamed[MAX_AXES];
+  Expr *renamed[MAX_AXES] = {0};
   Shape index = {0};
   Tensor *tensor = tensor_over(c, TENSOR_MAP, e->type, domain, domain->rank, axes_in(e), renamed, &index);
   tensor->body = at_index(c, e, domain->rank, renamed);
@@ -132,7 +132,7 @@ Tensor *as_whole_tensor(Context *c, const Shape *shape, Expr *e) {
 
 Expr *reduced(Context *c, Combiner combiner, const Domain *domain, int first, Expr *e) {
   if (first == domain->rank) return e;
-  Expr *renamed[MAX_AXES];
+  Expr *renamed[MAX_AXES] = {0};
   Shape index = {0};
   Tensor *tensor = tensor_over(c, TENSOR_REDUCE, e->type, domain, first, axes_in(e), renamed, &index);
   for (int d = first; d < domain->rank; d++) {
@@ -175,7 +175,7 @@ Term sum_of_terms(Context *c, const Domain *domain, TermList terms) {
     Expr *value = as_read(c, domain, dense(rest));
     total = total ? as_read(c, domain, plus(total, value)) : value;
   }
-  sum = unmasked(total);
+  sum = (Term){.mask = always, .value = total};
   EACH(condition, common) sum = masked(sum, *condition);
   sum.mask = shallow_mask(c, domain, both(sum.mask, any));
   return sum;
