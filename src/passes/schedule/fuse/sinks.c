@@ -1,5 +1,6 @@
 #include "passes/schedule/fuse/sinks.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "passes/schedule/fuse/repeats.h"
@@ -146,14 +147,20 @@ static bool computes_values(const Update *update) {
   return update->collision == COLLISION_SUM || update->collision == COLLISION_PRODUCT;
 }
 
+// Whether it is a constant that paddings and masks use, and that the type holds.
+static bool is_filler_of(const Expr *value, Type storage) {
+  if (!expr_is_const(value)) return false;
+  return !value->integer || ((storage == TYPE_BF16 || storage == TYPE_F16) && isinf(value->real));
+}
+
 // Follows views, and both sides of a selection, as far as `depth` allows.
 static Type storage_of(const Expr *value, int depth) {
   if (value->op == OP_CONVERT || value->op == OP_FROM_BITS) return value->storage;
   if (!depth) return value->type;
   if (value->op == OP_SELECT) {
     Type first = storage_of(value->args[1], depth / 2), second = storage_of(value->args[2], depth / 2);
-    bool pads_with_zero = expr_is_const(value->args[2]) && !value->args[2]->integer;
-    return first == second || pads_with_zero ? first : value->type;
+    if (first == second || is_filler_of(value->args[2], first)) return first;
+    return is_filler_of(value->args[1], second) ? second : value->type;
   }
   if (value->op != OP_READ) return value->type;
   const Tensor *tensor = value->tensor;
