@@ -15,15 +15,17 @@ ARCH := $(or $(ARCH),emulator)
 OUT ?= $(BUILD)/$(ARCH)-$(BITS)
 CFLAGS ?= -O2 -Wall -Wextra
 CXXFLAGS ?= -O2
-# Each kernel is launched while the one before it still runs.
-FUSECFLAGS ?= --schedule overlap=3
 
 ifeq ($(ARCH),emulator)
+# Its stand-in for cuBLASLt is far faster than its tensor cores.
+FUSECFLAGS ?= --schedule library=2
 cpu_flags = $(shell "$(FUSEC)" --cpu-flags)
 compile_c = $(CC) $(CFLAGS) -DEMULATED $(filter -I%,$(cpu_flags))
 compile_cu = $(CXX) -std=c++17 $(CXXFLAGS) $(cpu_flags) -x c++
 link = $(CXX)
 else
+# Each kernel is launched while the one before it still runs.
+FUSECFLAGS ?= --schedule overlap=3
 override FUSECFLAGS += --arch $(ARCH)
 compile_c = nvcc $(addprefix -Xcompiler=,$(CFLAGS))
 compile_cu = nvcc -gencode arch=$(ARCH:sm_%=compute_%),code=$(ARCH) -O3
