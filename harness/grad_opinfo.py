@@ -20,6 +20,8 @@ from harness.toolchain import Toolchain, default_fusec
 TOLERANCE = 2e-3  # relative, and a tenth of it absolute; a gradient's terms often cancel
 POLE = 1e8  # a larger gradient is an infinite one, but for rounding
 IMPRECISE = ("logcumsumexp",)  # PyTorch's own gradient needs f64
+# On the CPU, PyTorch divides some rows by the frequency of another row.
+MISCOUNTED = re.compile(r"embedding_bag\(.*scale_grad_by_freq=True")
 UNSETTLED_TIES = ("topk", "kthvalue", "mode", "median", "nanmedian")  # PyTorch may give any of the equals' positions
 
 
@@ -34,6 +36,8 @@ def with_ties(x: Tensor) -> Tensor:
 
 def differentiated(case: Case, inputs: list[Tensor], order: int) -> Case | None:
     """The case of the gradients, given random ones for the outputs. None where PyTorch has none, or no finite ones."""
+    if MISCOUNTED.search(case.text):
+        return None
     if case.operator in IMPRECISE:
         inputs = [x.double() for x in inputs]
     statement = case.text[case.text.index("{") + 1 : -1].strip()
@@ -63,9 +67,9 @@ def differentiated(case: Case, inputs: list[Tensor], order: int) -> Case | None:
         statements.append(f"{listed(names)} = grad({listed(list(results))}, {listed(wanted)}, {listed(seed_names)})")
         given += seeds
         results = {name: torch.zeros_like(x) if g is None else g for name, x, g in zip(names, xs, found, strict=True)}
-    expected = [g.detach().to_dense() for g in results.values()]
-    if not all((g.abs() < POLE).all() for g in expected):
-        return None
+        expected = [g.detach().to_dense() for g in results.values()]
+        if not all((g.abs() < POLE).all() for g in expected):
+            return None
     params = ", ".join(f"x{i}: {TYPE_NAMES[x.dtype]}{list(x.shape)}" for i, x in enumerate(given))
     outputs = ", ".join(f"{name}: {TYPE_NAMES[g.dtype]}" for name, g in results.items())
     return Case(case.operator, f"({params}) -> ({outputs}) {{ {'; '.join(statements)} }}", given, expected)
