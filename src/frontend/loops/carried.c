@@ -109,10 +109,11 @@ static void reach(Trials *t, const Value *value, const char *name) {
     if (alias->parent) continue;
     save(t, alias->memory, sizeof(Memory));
     save(t, alias->memory->family, sizeof(Family));
-    PUSH(c->arena, &t->places, (Place){.carry = {name, alias->value}, .root = alias});
+    PUSH(c->arena, &t->places, (Place){.carry = {.name = name, .before = alias->value}, .root = alias});
   }
   if (value->kind != VALUE_SEQUENCE || !save(t, value, sizeof *value)) return;
-  if (value->is_list) PUSH(c->arena, &t->places, (Place){.carry = {name, tuple_value(c, value->items)}, .list = value});
+  if (value->is_list)
+    PUSH(c->arena, &t->places, (Place){.carry = {.name = name, .before = tuple_value(c, value->items)}, .list = value});
   if (++c->nesting > MAX_NESTING) fail(c, "'%s' is nested more than %d deep", name, MAX_NESTING);
   EACH(item, value->items) reach(t, *item, name);
   c->nesting--;
@@ -127,7 +128,7 @@ static void find_places(Trials *t, const Ast *node) {
   if (node->kind == AST_NAME && !map_get(&t->seen, node->text)) {
     map_put(&t->seen, node->text, t);
     const Value *value = map_get(&c->frame->variables, node->text);
-    PUSH(c->arena, &t->places, (Place){.carry = {node->text, value}});
+    PUSH(c->arena, &t->places, (Place){.carry = {.name = node->text, .before = value}});
     if (value) reach(t, value, node->text);
   }
   const Ast *parts[] = {node->first, node->second, node->third};

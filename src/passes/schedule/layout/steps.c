@@ -104,8 +104,9 @@ static int chunk_length(Draft *draft) {
   }
   EACH(band, region->bands) elements *= band->repeat;
   int longest = draft->planner->mode == MODE_GENERAL ? LONGEST_CHUNK / 8 : LONGEST_CHUNK;
-  while (length < longest && 2 * length * registers <= CHUNK_REGISTERS && 2 * length * elements <= LARGEST_UNROLLED)
-    length *= 2;
+  // Along its own row, a thread's loads are also its whole run in memory, which should be a cache line.
+  int room = fastest_step(region)->tile > 1 ? CHUNK_REGISTERS * 3 / 2 : CHUNK_REGISTERS;
+  while (length < longest && 2 * length * registers <= room && 2 * length * elements <= LARGEST_UNROLLED) length *= 2;
   return length;
 }
 
