@@ -82,7 +82,8 @@ def disagreement(got: Tensor, exact: Tensor, single: Tensor, tolerance: Toleranc
         return None
     if got.is_floating_point():
         want, have = store(exact, got.dtype).double(), got.double()
-        if got.dtype.itemsize <= 2 and not tolerance.absolute and errs_to_one_side(have, want, exact):
+        may_lean = tolerance.absolute or tolerance.of_row  # one rounded weight can move a whole row
+        if got.dtype.itemsize <= 2 and not may_lean and errs_to_one_side(have, want, exact):
             return "errs to one side: is it rounded to nearest?"
         allowed = allowed_error(got.dtype, want, single.double() - exact.double(), tolerance)
         error = torch.where((have == want) | (have.isnan() & want.isnan()), 0, (have - want).abs())

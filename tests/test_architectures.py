@@ -99,6 +99,17 @@ def test_ptxas_sees_no_negation_under_two_integer_extremes(arch, toolchain, tmp_
         assert not of_negations & operands, kernel.partition("(")[0]
 
 
+def test_ptxas_sees_no_sum_as_the_address_of_a_hinted_copy(toolchain, tmp_path):
+    """With a uniform addend it would emit an illegal instruction."""
+    program = Program(ROOT / "examples/attention/paged_attention.fus")
+    source = toolchain.emit(program, program.fusions[0].bind_flags(program.fusions[0].launches("check")[0]))
+    run("nvcc", "-arch=sm_90", "-ptx", source, "-o", tmp_path / "kernel.ptx")
+    kernel = (tmp_path / "kernel.ptx").read_text().split(".entry ")[1]
+    addresses = set(re.findall(r"cp\.async\S*cache_hint\S* \[(%\w+)\]", kernel))
+    assert addresses
+    assert addresses <= set(re.findall(r"\bor\.b32\s+(%\w+)", kernel))
+
+
 @pytest.mark.parametrize("name", ["moe_top8", "grouped_router"])
 def test_the_rounds_of_a_topk_hide_nothing(name, toolchain):
     """On an H100, hiding the keys makes a top 8 take 11% to 14% longer."""

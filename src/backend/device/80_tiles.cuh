@@ -26,7 +26,10 @@ template <bool IsStreamed = false> __device__ __forceinline__ void copy_chunk(in
   if constexpr (IsStreamed) {
     unsigned long long policy;
     asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(shared_address(at)),
+    // ptxas before 13.4 makes an illegal instruction of a hint and an address that ends in a uniform addend.
+    // threadIdx.z is 0, which it cannot know.
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(shared_address(at) |
+                                                                                                   threadIdx.z),
                  "l"(source), "r"(wanted ? 16 : 0), "l"(policy));
   } else {
     asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(at)), "l"(source),
