@@ -81,6 +81,17 @@ def test_random_products_agree_with_pytorch(check, batch):
     check(random_file(range(BATCH * batch, BATCH * (batch + 1))))
 
 
+def test_narrow_values_of_a_wide_head_still_get_two_slots(check):
+    check(
+        """# check: T=20 S=300 D=32
+# row-slack: y=0.02
+# layout: misaligned
+fusion f(q: bf16[2, T, D], k: bf16[S, D], v: bf16[S, 20]) -> (y: bf16) where D <= 128 {
+  y = softmax(q @ k.mT / sqrt(D) - 0.05 * abs(arange(T)[:, None] - arange(S)), -1) @ v
+}"""
+    )
+
+
 def test_rings_of_boxes_and_of_chunks_share_their_fillers(check):
     check(
         """# flags: --arch sm_90a

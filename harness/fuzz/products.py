@@ -179,6 +179,9 @@ def write_chain(s: Sketch, dtype: str) -> None:
     for name, count, length, size in (("q", heads * sharers, rows, depth), ("k", heads, walk, depth), ("v", heads, walk, width)):
         s.tensor(f"{name}0", dtype, [batch, length, str(count), size] if is_token_major else [batch, str(count), length, size])
         s.lines.append(f"{name} = {name}0{'.transpose(1, 2)' * is_token_major}{f'.repeat_interleave({sharers}, 1)' * (name != 'q')}")
+    if s.chance(0.15):
+        s.tensor("columns", dtype, [batch, str(heads), depth, walk])
+        s.lines.append(f"k = columns.mT.repeat_interleave({sharers}, 1)")
     s.lines += [f"i, j = arange({rows})[:, None], arange({walk})", f"scores = q @ k.mT / sqrt({depth})"]
     change_scores(s, dtype, str(heads * sharers), rows, walk)
     masks = [random_mask(s, batch, rows, walk, number) for number in range(s.random.choice([0, 1, 1, 2]))]

@@ -1,5 +1,7 @@
 #include "passes/schedule/tiles/shared_tiles.h"
 
+#include <assert.h>
+
 #include "ir/kernel.h"
 #include "passes/schedule/tiles/runs.h"
 #include "passes/schedule/tiles/shapes.h"
@@ -8,9 +10,13 @@ enum { SWIZZLE_BYTES = 1024, LONGEST_LINE = 1024, MOST_SLOTS = 8, MOST_WARP_SLOT
 
 static int line_bytes(const SharedTile *tile) { return tile->run->tile * type_bytes(tile->storage); }
 
+static int padded_bytes(const SharedTile *tile) {
+  return round_up(tile->lines->tile * (tile->pitch ? tile->pitch : round_up(line_bytes(tile), PANEL_BYTES)),
+                  tile->pitch ? VECTOR_BYTES : SWIZZLE_BYTES);
+}
+
 static SharedTile *add_tile(const TileBuilder *b, SharedTile tile) {
-  tile.bytes = round_up(tile.lines->tile * (tile.pitch ? tile.pitch : round_up(line_bytes(&tile), PANEL_BYTES)),
-                        tile.pitch ? VECTOR_BYTES : SWIZZLE_BYTES);
+  tile.bytes = padded_bytes(&tile);
   SharedTile *added = arena_copy(b->planner->arena, &tile, sizeof tile);
   PUSH(b->planner->arena, &b->program->tiles, added);
   return added;
@@ -230,9 +236,22 @@ static void choose_fill(const TileBuilder *b, SharedTile *tile) {
     tile->value = with_wide_loads(b->planner, tile->value, tile->run, width, ALIGNMENT_VITAL);
 }
 
+// The cost model may have counted a tile the other way round, with less padding. That is slower to fill, but fits.
+static void turn_padded_tiles(TileProgram *program) {
+  EACH(each, program->tiles) {
+    SharedTile turned = **each;
+    if (turned.is_staged || type_bytes(turned.storage) != 2) continue;
+    turned.lines = (*each)->run;
+    turned.run = (*each)->lines;
+    turned.bytes = padded_bytes(&turned);
+    if (turned.bytes < (*each)->bytes && !has_room_for(program, 0)) **each = turned;
+  }
+}
+
 int lay_out_tiles(const TileBuilder *b) {
   TileProgram *program = b->program;
   Ring *rings = program->rings;
+  turn_padded_tiles(program);
   // Swizzled tiles come first, since they must be aligned. Products that are joined need theirs in order.
   for (int is_padded = 0; is_padded < 2; is_padded++) {
     EACH(each, program->tiles) {
@@ -253,6 +272,7 @@ int lay_out_tiles(const TileBuilder *b) {
   bool stays = program->shape.uses_warpgroups;
   rings[RING_RESIDENT].slots = !resident ? 0 : stays && 2 * (resident + streamed) <= room ? 2 : 1;
   int slots = (room - rings[RING_RESIDENT].slots * resident) / streamed;
+  assert(slots >= 2);
   int most = knob(b->planner->options, "tile_slots",
                   stays                                          ? MOST_SLOTS
                   : multiplying_threads(&program->shape) == WARP ? 2
