@@ -72,6 +72,16 @@ __device__ __forceinline__ void release_successor() {
 #endif
 }
 
+// Starts to bring the 128 bytes around an element into L2, by a load whose result is dropped. Before a wait for the
+// previous kernel that gains time on an H100, and `prefetch` loses some.
+__device__ __forceinline__ void touch_line(const void *element) {
+#ifdef FUSEC_EMULATOR
+  (void)*(const volatile char *)element;
+#else
+  asm volatile("{ .reg .b32 byte; ld.volatile.global.L2::128B.u8 byte, [%0]; }" ::"l"(element));
+#endif
+}
+
 // Starts to bring global memory into L2.
 __device__ __forceinline__ void prefetch([[maybe_unused]] const void *address) {
 #ifndef FUSEC_EMULATOR

@@ -1,4 +1,4 @@
-// A kernel that starts early may load nothing until its predecessor has ended, but it may fill L2, which is coherent.
+// A kernel that starts early may use nothing that it loads until its predecessor has ended, but it may fill L2.
 // So its statements are cut down to the vector loads whose addresses need no data, and those become prefetches:
 //
 //   for chunk: 0, 8                                   if block < 1056
@@ -9,8 +9,7 @@
 // What all blocks read, as `x` here, is likely to be the predecessor's result, and is left out.
 #include "passes/index/early_loads.h"
 
-// Later threads start when the predecessor has ended. Unlike loads, a warp's prefetches are not merged, so only the
-// thread at the start of a line asks for it.
+// Later threads start when the predecessor has ended. Only the thread at the start of a line asks for it.
 enum { RESIDENT_THREADS = 132 * 1024, LINE_BYTES = 128 };
 
 typedef struct {
@@ -62,7 +61,7 @@ static void add_prefetch(Slicer *slicer, const Stmt *load, Block *out) {
   if (!offset || !input || expr_is(load->operands.items[0], 1)) return;
   ExprList parts = expr_parts(offset);
   if (expr_list_find(&parts, slicer->block) < 0) return;
-  Stmt prefetch = {.kind = STMT_CALL, .call = CALL_PREFETCH};
+  Stmt prefetch = {.kind = STMT_CALL, .call = CALL_TOUCH_LINE};
   PUSH(slicer->builder->arena, &prefetch.operands, pointer);
   PUSH(slicer->builder->arena, &prefetch.operands, offset);
   Expr *in_line = expr_with_int(OP_BIT_AND, offset, LINE_BYTES / type_bytes(input->pointee) - 1);
@@ -99,8 +98,16 @@ static void slice_loop(Slicer *slicer, const Stmt *loop, Block *out) {
     slice_under(slicer, branch_on(slicer, expr_less(start, stop)), body, count, out);
 }
 
+static bool may_return(const Stmt *statement) {
+  for (int i = 0; statement->body && i < statement->body->statements.count; i++)
+    if (may_return(&statement->body->statements.items[i])) return true;
+  return statement->kind == STMT_RETURN;
+}
+
+// A prefetch is a real load, so it must stay behind every test that the original is behind.
 static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out) {
   for (const Stmt *each = statements; each < statements + count; each++) {
+    if (each->kind != STMT_IF && may_return(each)) return;
     if (each->kind == STMT_CALL && (each->call == CALL_LOAD || each->call == CALL_LOAD_EVICT_FIRST))
       add_prefetch(slicer, each, out);
     if (each->kind == STMT_FOR) slice_loop(slicer, each, out);
@@ -109,8 +116,9 @@ static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out)
     int length = each->body->statements.count;
     Expr *condition = early_value(slicer, each->operands.items[0]);
     if (condition) slice_under(slicer, branch_on(slicer, condition), body, length, out);
-    if (!length || body[length - 1].kind != STMT_RETURN) continue;
-    if (condition)
+    if (!may_return(each)) continue;
+    bool has_else = each + 1 < statements + count && each[1].kind == STMT_ELSE;
+    if (condition && !has_else)
       slice_under(slicer, branch_on(slicer, expr_unary(OP_NOT, condition)), each + 1,
                   (int)(statements + count - each - 1), out);
     return;
