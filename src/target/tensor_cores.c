@@ -42,7 +42,7 @@ int register_budget(const TileShape *shape, bool threads_fill, int *of_fillers) 
 static bool is_decoded(const Workload *work) { return work->rows.instructions && !work->scores; }
 
 static bool threads_copy(const Workload *work) {
-  return !work->copies_boxes || is_decoded(work) || work->term_bytes || work->columns.instructions;
+  return !work->copies_boxes || is_decoded(work) || work->term_bytes > 0 || work->columns.instructions;
 }
 
 static int registers_needed(const Workload *work, const TileShape *shape) {

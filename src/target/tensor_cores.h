@@ -30,7 +30,8 @@ typedef struct {
   bool has_diagonal;                    // a mask ends each row's walk elsewhere
   bool has_unknown_rows;                // so its tiles overhang by half, on average
   int scores, score_depth;              // the depth of them all
-  int term_instructions, term_bytes;    // for each score
+  int term_instructions;                // for each score
+  double term_bytes;                    // likewise
   int final_instructions, result_bytes; // for each sum
 } Workload;
 

@@ -100,8 +100,8 @@ static void add_chain(Planner *planner, const Contraction *c, Workload *work) {
     work->term_instructions += instructions_in(*term) / 2;
     ExprList reads = reads_of(*term);
     EACH(read, reads) {
-      if (mentions(*read, c->row.variable) && mentions(*read, c->products.items[0].depth.variable))
-        work->term_bytes += type_bytes(exact_storage(*read));
+      if (mentions(*read, c->products.items[0].depth.variable))
+        work->term_bytes += stored_bytes(planner, *read, work->rows.extent * work->depth);
     }
   }
 }
