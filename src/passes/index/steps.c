@@ -260,7 +260,18 @@ static void peel(Steps *s, int steps, void (*emit_part)(Steps *s)) {
   lowering->scope = before;
 }
 
-static void emit_chunk(Steps *s) {
+// What is known of a whole chunk would simplify a load inside an address or a mask into one that has no run.
+static bool follows_data(const Steps *s, const RunList *runs) {
+  bool follows = false;
+  EACH(run, *runs) {
+    follows |= !has_known_address(*run);
+    EACH(condition, (*run)->wanted) follows |= holds_data(*condition);
+  }
+  EACH(store, s->stores) follows |= holds_data(store->offset) || holds_data(store->condition);
+  return follows;
+}
+
+static void emit_chunk(Steps *s, const RunList *runs) {
   int length = s->place->band.repeat;
   bool has_streams = false;
   EACH(prefetch, s->prefetches) has_streams |= prefetch->is_stream;
@@ -268,7 +279,7 @@ static void emit_chunk(Steps *s) {
   share_broadcasts(s);
   // The branch also keeps the loads up here. Without it, the assembler saves registers by moving them to the end.
   if (has_streams) peel(s, 2 * length, load_next_chunk);
-  if (s->lowering->region->peels_chunks && !expr_is(s->place->is_inside, true))
+  if (s->lowering->region->peels_chunks && !expr_is(s->place->is_inside, true) && !follows_data(s, runs))
     peel(s, length + 1, take_chunk);
   else
     take_chunk(s);
@@ -299,7 +310,7 @@ void emit_steps(Lowering *lowering, const Writes *writes) {
   emit_loads(lowering, &in_steps, false);
   await_loads(lowering, &runs);
   Scope *outside = enter_loops(lowering, s.chunk);
-  emit_chunk(&s);
+  emit_chunk(&s, &runs);
   lowering->scope = outside;
 
   for (int i = 0; i < writes->carries.count; i++) mark_changing(lowering, s.states[i]->array);
