@@ -101,7 +101,8 @@ static void add_chain(Planner *planner, const Contraction *c, Workload *work) {
     ExprList reads = reads_of(*term);
     EACH(read, reads) {
       if (mentions(*read, c->products.items[0].depth.variable))
-        work->term_bytes += stored_bytes(planner, *read, work->rows.extent * work->depth);
+        work->term_bytes += stored_bytes(planner, *read, work->rows.extent * work->depth) /
+                            (mentions(*read, c->row.variable) ? 1 : work->rows.extent);
     }
   }
 }
