@@ -7,6 +7,7 @@ from typing import Any
 import fusec
 import torch
 import transformers
+from torch import Tensor
 
 from bench.graphs import microseconds_in_a_graph
 from harness.toolchain import ROOT
@@ -14,7 +15,12 @@ from harness.toolchain import ROOT
 BATCH, TOKENS = 64, 128
 
 
-def model_and_input(name: str) -> tuple[Any, torch.Tensor]:
+def attend_to_all(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, scaling: float, **_: Any) -> Any:
+    """When traced, transformers' own passes a mask even without padding, which rules out the fastest kernels."""
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scaling).transpose(1, 2), None
+
+
+def model_and_input(name: str) -> tuple[Any, Tensor]:
     torch.manual_seed(0)
     if name == "ViT-B":
         return transformers.ViTModel(transformers.ViTConfig()), torch.randn(BATCH, 3, 224, 224).bfloat16()
@@ -34,6 +40,8 @@ def race(name: str, out: Path, has_peer: bool) -> str:
     model.bfloat16()
     errors = [f"{((y - exact).norm() / exact.norm()).item():.1e}" for y in (found, narrow)]
     ours = microseconds_in_a_graph(lambda: forward(x))
+    transformers.AttentionInterface.register("unmasked", attend_to_all)
+    model.set_attn_implementation("unmasked")
     compiled = torch.compile(model, dynamic=False)
     theirs = microseconds_in_a_graph(lambda: compiled(x)) if has_peer else float("nan")
     return f"| {name} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.2f} | {' | '.join(errors)} |"

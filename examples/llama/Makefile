@@ -4,7 +4,7 @@ BUILD ?= ../../build/llama
 HUB_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 MODEL ?= $(BUILD)/$(notdir $(HUB_MODEL))
 PROMPT ?= What is the capital of France?
-OPTIONS ?= -c -n 32
+OPTIONS ?= -c -n 16
 PYTHON ?= python3
 BITS ?= 16
 # That of this machine's first GPU, or `emulator`.
