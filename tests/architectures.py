@@ -59,7 +59,11 @@ class Architecture:
         return {
             "text": {"input_ids": ids},
             "padded": {"input_ids": ids, "attention_mask": mask},
-            "pairs": {"input_ids": ids, "attention_mask": mask, "decoder_input_ids": ids[:, :5].clone()},
+            "pairs": {
+                "input_ids": ids,
+                "attention_mask": mask,
+                "decoder_input_ids": torch.randint(2, VOCABULARY, (2, 5)),
+            },
             "image": {"pixel_values": pixels},
             "video": {"pixel_values": torch.randn(1, 4, 3, 32, 32)},
             "both": {"input_ids": ids, "pixel_values": pixels},

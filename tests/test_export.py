@@ -54,7 +54,8 @@ def test_architecture(name, path, matches):
     architecture = (MAIN | OTHERS)[name]
     model, inputs = architecture.build(), architecture.inputs(7)
     fusec.export(model, (), path, architecture.dynamic_shapes(), kwargs=inputs)
-    calls = [tuple(architecture.inputs(length).values()) for length in (7, 35)[: 1 + architecture.has_any_length]]
+    lengths = (7, 35, 3) if architecture.has_any_length and any("ids" in key for key in inputs) else (7,)
+    calls = [tuple(architecture.inputs(length).values()) for length in lengths]
     matches(lambda *args: model(**dict(zip(inputs, args, strict=True))), *calls, tolerance=1e-4)
     if name in MAIN:
         assert not re.search(r"sqrt|softmax|mean\(", path.read_text())
@@ -221,6 +222,17 @@ def test_names_ties_loops_and_state(path):
     forward = fusec.load(path, weights=path.with_suffix(".safetensors")).forward
     for _ in range(2):
         torch.testing.assert_close(forward(x), (model(x), model.f32))
+
+
+def test_forward_takes_the_models_own_arguments(path, matches):
+    def f(pair, mask, scale, count, flips, extra):
+        return (pair[0] * scale + count * pair[1] + extra["b"]).flip([0] if flips else [])
+
+    args = ((torch.randn(3), torch.randn(3)), None, 0.1, 2, True, {"b": torch.randn(3)})
+    fusec.export(f, args, path)
+    matches(f, args)
+    with pytest.raises(ValueError, match=r"scale == 0\.1 does not hold"):
+        matches(f, (*args[:2], 0.2, *args[3:]))
 
 
 def test_a_branch_on_a_size_becomes_a_fact(path, matches):

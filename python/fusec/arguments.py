@@ -12,11 +12,22 @@ from fusec.signature import Param, Signature
 from fusec.view import DTYPE_NAMES, View, device_name
 
 
+def leaves_of(argument: Any) -> list[Any]:
+    """An exported fusion has a parameter for each array inside its model's arguments, and none for a None."""
+    if argument is None:
+        return []
+    items = list(argument.values()) if isinstance(argument, dict) else argument
+    leaves = [leaf for item in items for leaf in leaves_of(item)] if isinstance(items, list | tuple) else []
+    return leaves if any(getattr(leaf, "ndim", 0) for leaf in leaves) else [argument]
+
+
 def by_name(
     signature: Signature, args: Sequence[Any], keywords: Mapping[str, Any], stored: Collection[str]
 ) -> dict[str, Any]:
     """Beside the parameters, keywords may name sizes, outputs and `stored` weights. None leaves one of those out."""
     params = [param.name for param in signature.params if param.name not in stored]
+    if len(leaves := [leaf for argument in args for leaf in leaves_of(argument)]) == len(params):
+        args = leaves
     if len(args) > len(params):
         raise TypeError(f"{signature} takes {len(params)} arguments, not {len(args)}")
     given = dict(zip(params, args, strict=False))

@@ -14,6 +14,7 @@ from fusec.exporting.spelling import Code, Speller, Update, is_update
 
 WIDTH = 120
 MOST_OPERATORS_IN_A_STATEMENT = 8
+SCALAR_TYPES: dict[type, str] = {bool: "bool", float: "f64"}
 Item = Value | Call | Loop
 
 
@@ -45,13 +46,18 @@ def is_tuple(value: Value) -> bool:
 
 def declaration(speller: Speller, name: str, value: Value, layers: Sequence[int] = ()) -> str:
     if not isinstance(value.example, torch.Tensor):
-        return f"{name}: i64"
+        return f"{name}: {SCALAR_TYPES.get(type(value.example), 'i64')}"
     return f"{name}: {TYPE_NAMES[value.dtype]}[{speller.items([*layers, *value.example.shape])}]"
 
 
 def signature_end(model: Model, speller: Speller, changed: Sequence[str]) -> str:
     outputs = [*(f"{name}: {TYPE_NAMES[value.dtype]}" for name, value in model.outputs.items()), *changed]
-    facts = f" where {speller.items(model.facts)}" if model.facts else ""
+    fixed = [value for value in model.inputs if isinstance(value.example, int | float)]
+    conditions = [
+        *(f"{value.name} == {speller.text(value.example)}" for value in fixed),
+        *map(speller.text, model.facts),
+    ]
+    facts = f" where {', '.join(conditions)}" if conditions else ""
     return f") -> ({', '.join(outputs)}){facts} {{"
 
 

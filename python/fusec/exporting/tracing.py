@@ -49,6 +49,7 @@ class Trace:
     def __init__(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], dynamic_shapes: Any) -> None:
         self._title = getattr(function, "__name__", type(function).__name__)
         self._output_names: list[str] = []
+        self._positional_count = len(pytree.tree_leaves(args))
         self._decompositions: dict[Any, Any] = {}
         module = as_module(function)
         with module.register_forward_hook(self._keep_tensors), FrameRecorder(), preserve_node_meta():
@@ -85,7 +86,7 @@ class Trace:
         return True
 
     def model(self) -> Model:
-        return Reader(self._program, self._title).read(self._output_names)
+        return Reader(self._program, self._title).read(self._positional_count, self._output_names)
 
 
 def calls_of(node: Node) -> tuple[ModuleCall, ...]:
@@ -101,13 +102,13 @@ class Reader:
         self.names = Names()
         self.weights: dict[Any, Value] = {}
 
-    def read(self, output_names: list[str]) -> Model:
+    def read(self, positional_count: int, output_names: list[str]) -> Model:
         model, signature = self.model, self.program.graph_signature
         nodes = list(self.program.graph.nodes)
         placeholders = list(zip(nodes, signature.input_specs, strict=False))
-        for node, spec in placeholders:
-            if spec.kind == InputKind.USER_INPUT:
-                self.read_input(node)
+        inputs = [node for node, spec in placeholders if spec.kind == InputKind.USER_INPUT]
+        for place, node in enumerate(inputs):
+            self.read_input(node, place < positional_count)
         self.read_sizes()
         for node, spec in placeholders:
             if spec.kind != InputKind.USER_INPUT:
@@ -129,7 +130,7 @@ class Reader:
             self.check_type(value)
         return model
 
-    def read_input(self, node: Node) -> None:
+    def read_input(self, node: Node, is_positional: bool) -> None:
         example = self.values[node] = node.meta.get("val")
         if isinstance(example, torch.Tensor | torch.SymInt):
             value = Value("input", {}, example, name=self.names.take(node.name))
@@ -138,6 +139,9 @@ class Reader:
                 self.values[node] = value
             else:
                 self.model.sizes[formula(example)] = value.name
+        elif is_positional and isinstance(example, int | float):
+            # Tracing has fixed it. It keeps its place, so that the fusion is called as the model is.
+            self.model.inputs.append(Value("input", {}, example, name=self.names.take(node.name)))
 
     def read_sizes(self) -> None:
         """A size is named after its `Dim`, or else after its place."""
