@@ -74,7 +74,11 @@ static Expr *distributed(Bounder *b, Expr *sum) {
 static Bounds of_division(Bounder *b, Expr *e) {
   Bounds x = bounds_of(b, e->args[0]), d = bounds_of(b, e->args[1]);
   Expr *zero = expr_index(e->pool, 0);
-  if (!x.low || !d.low || !is_at_least(b, e->args[1], 1)) return (Bounds){0};
+  if (!x.low || !d.low) return (Bounds){0};
+  if (!is_at_least(b, e->args[1], 1))
+    return e->op == OP_MOD ? (Bounds){expr_min(zero, expr_with_int(OP_ADD, d.low, 1)),
+                                      expr_max(zero, expr_with_int(OP_SUB, d.high, 1))}
+                           : (Bounds){0};
   if (e->op == OP_MOD) {
     Expr *last = expr_with_int(OP_SUB, d.high, 1);
     return (Bounds){zero, is_at_least(b, e->args[0], 0) ? expr_min(last, x.high) : last};
