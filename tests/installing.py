@@ -47,4 +47,6 @@ def copy_checkout(folder):
 
 
 def copy_example(name, parent):
-    return shutil.copytree(ROOT / "examples" / name, parent / "my project", ignore=shutil.ignore_patterns("build", "target"))
+    return shutil.copytree(
+        ROOT / "examples" / name, parent / "my project", ignore=shutil.ignore_patterns("build", "target")
+    )

@@ -96,6 +96,7 @@ def test_narrow_integers_wrap(path, matches):
             (h * h) % 1000,
             (u - i) * 300,
             ~u >> 1,
+            F.pairwise_distance(u, u.flip(0)),
             torch.where(u > 9, u + 250, u).long(),
             (x.abs() * 200).to(torch.uint8),
             (h.int() * wide) // 7,

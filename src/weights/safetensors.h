@@ -310,7 +310,8 @@ static inline size_t fusec_tensor_bytes(const FusecTensor *tensor) {
 static inline char *fusec_header_text(const FusecTensor *tensors, int count) {
   cJSON *header = cJSON_Parse("{\"__metadata__\": {\"format\": \"pt\"}}");
   double offsets[2] = {0, 0}, shape[FUSEC_MAX_RANK] = {0};
-  for (const FusecTensor *tensor = tensors; tensor < tensors + count; tensor++) {
+  for (int i = 0; i < count; i++) {
+    const FusecTensor *tensor = &tensors[i];
     cJSON *entry = cJSON_AddObjectToObject(header, tensor->name);
     for (int d = 0; d < tensor->rank; d++) shape[d] = (double)tensor->shape[d];
     offsets[0] = offsets[1];

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import torch
 
-from fusec.exporting.graph import Model, Value, is_op
+from fusec.exporting.graph import Model, UnsupportedError, Value, is_op
 
 NARROW_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.uint16, torch.uint32)
 HALVES = (torch.float16, torch.bfloat16)
@@ -59,6 +59,13 @@ def is_promoted_further(value: Value) -> bool:
     return any(operand.dtype and width(operand.dtype) > width(value.dtype) for operand in value.operands)
 
 
+def hides_narrow_arithmetic(value: Value) -> bool:
+    """As `pairwise_distance` does, whose difference of bytes wraps."""
+    is_composite = isinstance(value.target, torch._ops.OpOverload) and value.target._can_decompose()
+    takes_narrow = any(operand.dtype in NARROW_INTEGERS for operand in value.operands)
+    return is_composite and takes_narrow and value.dtype.is_floating_point
+
+
 def place_in_source(value: Value) -> object:
     return (value.op, value.frames, *(call.class_name for call in value.calls)) if value.calls else value
 
@@ -80,6 +87,8 @@ def add_roundings(model: Model) -> None:
             return value.as_op("to", self=wide)
         if value.op in STORED or value.op in MOVES:
             return value
+        if hides_narrow_arithmetic(value):
+            raise UnsupportedError(value, "its narrow integers wrap inside it")
         is_narrowed = value.dtype in NARROW_INTEGERS or (value.dtype in HALVES and value in halved)
         return value.converted(value.dtype) if is_narrowed or is_promoted_further(value) else value
 
