@@ -22,7 +22,7 @@ POLE = 1e8  # a larger gradient is an infinite one, but for rounding
 IMPRECISE = ("logcumsumexp",)  # PyTorch's own gradient needs f64
 # On the CPU, PyTorch divides some rows by the frequency of another row.
 MISCOUNTED = re.compile(r"embedding_bag\(.*scale_grad_by_freq=True")
-UNSETTLED_TIES = ("topk", "kthvalue", "mode", "median", "nanmedian")  # PyTorch may give any of the equals' positions
+UNSETTLED_TIES = ("topk", "kthvalue", "median", "nanmedian")  # PyTorch may give any of the equals' positions
 
 
 def listed(names: Sequence[str]) -> str:

@@ -95,7 +95,9 @@ class Toolchain:
         library = self.out / f"cuda-{code_digest(source)}.so"
         if not library.exists():
             partial = library.with_suffix(f".{threading.get_native_id()}")
-            arch = "sm_90a" if "__CUDA_ARCH_FEAT_SM90_ALL" in source.read_text() else os.environ.get("CUDA_ARCH", "sm_90")
+            arch = (
+                "sm_90a" if "__CUDA_ARCH_FEAT_SM90_ALL" in source.read_text() else os.environ.get("CUDA_ARCH", "sm_90")
+            )
             flags = [f"-gencode=arch=compute_{arch[3:]},code={arch}", "-O3", "-shared", "-Xcompiler", "-fPIC"]
             libraries = ["-lcublasLt"] if calls_library(source) else []
             run("nvcc", *flags, *self.compiler_flags, source, "-o", partial, *libraries)

@@ -36,7 +36,10 @@ def call(toolchain, tmp_path):
         def launch(values, **tensors):
             launcher = Launcher(fusion, library, values)
             shapes, workspace_bytes = launcher.query()
-            made = {y.name: torch.empty(shape, dtype=DTYPES[y.dtype]) for y, shape in zip(fusion.outputs, shapes, strict=True)}
+            made = {
+                y.name: torch.empty(shape, dtype=DTYPES[y.dtype])
+                for y, shape in zip(fusion.outputs, shapes, strict=True)
+            }
             placed = {name: x.to(toolchain.device) for name, x in (tensors | made).items()}
             workspace = torch.full((workspace_bytes + 256,), 0xFF, dtype=torch.uint8, device=toolchain.device)
             start = workspace.data_ptr() + -workspace.data_ptr() % 256
@@ -58,7 +61,9 @@ def plan(compiled):
         values = {size: fusion.launches("bench")[-1][size] for size in fusion.sizes}
         manifest = json.loads(compiled(name, *binds(values), *flags).with_suffix(".json").read_text())
         variant = manifest["fusions"][0]["variants"][0]
-        return [launch.get("kernel", "library").removeprefix(f"{name}_") for launch in variant["launches"]], int(variant["workspace_bytes"])
+        return [launch.get("kernel", "library").removeprefix(f"{name}_") for launch in variant["launches"]], int(
+            variant["workspace_bytes"]
+        )
 
     return first_variant
 
@@ -107,8 +112,9 @@ fusion f(q: bf16[2, 264, 16], k: bf16[2, 264, 16], bias: f32[264, 264]) -> (y: b
 @pytest.mark.parametrize("arch", ["sm_90a", "sm_80"])
 @pytest.mark.parametrize(
     "name",
-    """gated_projection int4_linear q4_0_linear expert_linear conv_silu interleaved_gate rotated_projection fp8_block_linear
-    gathered_linear causal_attention full_attention sink_attention packed_attention pair_bias_attention""".split(),
+    """gated_projection int4_linear q4_0_linear expert_linear conv_silu interleaved_gate rotated_projection
+    fp8_block_linear gathered_linear causal_attention full_attention sink_attention packed_attention
+    pair_bias_attention""".split(),
 )
 def test_one_kernel_and_no_workspace(plan, name, arch):
     launches, workspace = plan(name, "--arch", arch, "--schedule", "library=1", "--schedule", "tile_parts=1")
@@ -166,13 +172,15 @@ def test_only_tensor_maps_make_a_manifest_of_format_2(compiled):
     assert (format_for("sm_90"), format_for("sm_90a")) == (1, 2)
 
 
-@pytest.mark.parametrize(("name", "arch"), [("causal_attention", "sm_90a"), ("int4_linear", "sm_90a"), ("fp8_linear", "sm_80")])
+@pytest.mark.parametrize(
+    ("name", "arch"), [("causal_attention", "sm_90a"), ("int4_linear", "sm_90a"), ("fp8_linear", "sm_80")]
+)
 def test_nvcc_neither_spills_nor_serialises(compiled, tmp_path, name, arch):
     [path] = (ROOT / "examples").glob(f"*/{name}.fus")
     fusion = Program(path).fusions[0]
     source = compiled(name, "--arch", arch, *fusion.bind_flags(fusion.launches("bench")[0]))
-    command = f"nvcc -gencode=arch=compute_{arch[3:]},code={arch} -Werror all-warnings -Xptxas -v -c {source} -o {tmp_path}/k.o"
-    report = run("sh", "-c", f"{command} 2>&1")
+    nvcc = f"nvcc -gencode=arch=compute_{arch[3:]},code={arch} -Werror all-warnings -Xptxas -v"
+    report = run("sh", "-c", f"{nvcc} -c {source} -o {tmp_path}/k.o 2>&1")
     assert set(re.findall(r"(\d+) bytes spill stores", report)) == {"0"}
     assert "serialized" not in report
 
@@ -189,12 +197,15 @@ def test_explain_says_why_scores_are_stored(run_fusec, tmp_path):
 @pytest.mark.parametrize("rows", [1, 70])
 @pytest.mark.parametrize(("length", "end"), [("lengths: i32[B]", "lengths[:, None, None]"), ("length: i32", "length")])
 def test_nothing_past_a_length_reaches_the_result(call, arch, rows, length, end):
-    text = f"fusion f({HEADS}, {length}) -> (y: bf16) {{ y = softmax(where(arange(S) < {end}, q @ k.mT / 8, -inf), -1) @ v }}"
+    body = f"y = softmax(where(arange(S) < {end}, q @ k.mT / 8, -inf), -1) @ v"
+    text = f"fusion f({HEADS}, {length}) -> (y: bf16) {{ {body} }}"
     q, k, v = normal(1, rows, 64), normal(1, 200, 64), normal(1, 201, 64)[:, 1:].contiguous()
     want = functional.scaled_dot_product_attention(q.float(), k[:, :75].float(), v[:, :75].float())
     k[:, 75:] = v[:, 75:] = math.nan
     lengths = {"lengths": torch.tensor([75], dtype=torch.int32)} if "[" in length else {}
-    [y] = call(text, "--arch", arch, *binds({"B": 1, "T": rows}))({"B": 1, "T": rows, "S": 200, "length": 75}, q=q, k=k, v=v, **lengths)
+    [y] = call(text, "--arch", arch, *binds({"B": 1, "T": rows}))(
+        {"B": 1, "T": rows, "S": 200, "length": 75}, q=q, k=k, v=v, **lengths
+    )
     assert_near(y, want)
 
 
@@ -207,7 +218,9 @@ def test_hard_logits_give_what_pytorch_gives(call):
     bias[1], bias[2, :200] = torch.finfo(torch.float32).min, -1e30
     bias[3], bias[4], bias[5] = torch.arange(300) * 0.5, torch.arange(300) * 0.03, 1e4
     bias[6, 299] = math.nan
-    [y] = call(text, *HOPPER, *binds({"B": 1, "T": 40, "S": 300}))({"B": 1, "T": 40, "S": 300}, q=q, k=k, v=v, bias=bias)
+    [y] = call(text, *HOPPER, *binds({"B": 1, "T": 40, "S": 300}))(
+        {"B": 1, "T": 40, "S": 300}, q=q, k=k, v=v, bias=bias
+    )
     assert_near(y, functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), attn_mask=bias))
 
 
@@ -216,7 +229,9 @@ def test_any_ends_keep_a_grouped_product_inside_its_tensors(call):
     launch, x, w = call(text, *HOPPER), normal(50, 16), normal(5, 16, 8)
     for ends in ([-7, 20, 10, 30, 2**31 - 1], [0, 0, 0, 0, 0], [40, 3, 3, 3, 45]):
         groups = [next((e for e, end in enumerate(ends) if row < end), None) for row in range(50)]
-        want = torch.stack([torch.zeros(8) if e is None else x[row].float() @ w[e].float() for row, e in enumerate(groups)])
+        want = torch.stack(
+            [torch.zeros(8) if e is None else x[row].float() @ w[e].float() for row, e in enumerate(groups)]
+        )
         assert_near(launch({}, x=x, w=w, ends=torch.tensor(ends, dtype=torch.int32))[0], want)
 
 
@@ -225,7 +240,12 @@ def test_a_request_has_the_same_bits_in_any_batch(call):
       y = softmax(where(arange(400) < lengths[:, None, None], linear(x, w) @ k.mT / 64, -inf), -1) @ k
     }"""
     launch = call(text, *HOPPER, "--batch-invariant")
-    x, w, k, lengths = normal(20, 4, 128), normal(64, 128), normal(20, 400, 64), torch.arange(20, dtype=torch.int32) * 17 + 70
+    x, w, k, lengths = (
+        normal(20, 4, 128),
+        normal(64, 128),
+        normal(20, 400, 64),
+        torch.arange(20, dtype=torch.int32) * 17 + 70,
+    )
     [together] = launch({"B": 20}, x=x, w=w, k=k, lengths=lengths)
     [alone] = launch({"B": 1}, x=x[13:14].clone(), w=w, k=k[13:14].clone(), lengths=lengths[13:14].clone())
     assert torch.equal(alone[0], together[13])

@@ -61,11 +61,24 @@ def consume(s: Sketch, dtype: str, rows: str, columns: str) -> None:
         if s.chance(0.3):
             s.tensor(f"residual{number}", s.random.choice([dtype, "f32"]), [rows, columns])
             value = f"({value} + residual{number})"
-        endings = ["{}", "{}", "{}", "{}.T", "{}.flatten()", "{}.sum(0)", "{}.sum(1)", "{}.square().sum()", "{}[1:, 1:]"]
+        endings = [
+            "{}",
+            "{}",
+            "{}",
+            "{}.T",
+            "{}.flatten()",
+            "{}.sum(0)",
+            "{}.sum(1)",
+            "{}.square().sum()",
+            "{}[1:, 1:]",
+        ]
         if min(s.values_of(rows)):
             endings += ["{}.amax(1)", "{}.amin(0)", "{}.logsumexp(1)", "{}.logsumexp(0)", "softmax({}, -1)"]
         if all(n % 2 == 0 for n in s.values_of(columns)):
-            endings += ["{0}[:, 0::2] * {0}[:, 1::2]", "cat([-{0}.chunk(2, 1)[1], {0}.chunk(2, 1)[0] * {0}.chunk(2, 1)[1]], 1)"]
+            endings += [
+                "{0}[:, 0::2] * {0}[:, 1::2]",
+                "cat([-{0}.chunk(2, 1)[1], {0}.chunk(2, 1)[0] * {0}.chunk(2, 1)[1]], 1)",
+            ]
         if min(s.values_of(rows)) and all(n % 2 == 0 for n in s.values_of(columns)):
             endings += [f"{{}}.reshape({rows}, 2, -1).{name}" for name in ("amax(2)", "sum(2)", "sum((0, 2))")]
         ending = s.random.choice(endings)
@@ -131,7 +144,9 @@ def write_convolution(s: Sketch, dtype: str) -> None:
     batch, channels, filters = s.extent("B", [1, 2]), s.random.choice([3, 8, 16, 24]), s.extent("F", [5, 8, 40])
     height, width, taps = s.extent("H", [5, 9]), s.extent("W", [6, 16]), s.random.choice([1, 2, 3])
     is_channels_last = s.chance(0.5)
-    s.tensor("x", dtype, [batch, height, width, str(channels)] if is_channels_last else [batch, str(channels), height, width])
+    s.tensor(
+        "x", dtype, [batch, height, width, str(channels)] if is_channels_last else [batch, str(channels), height, width]
+    )
     s.tensor("w", dtype, [filters, str(channels), str(taps), str(taps)], "normal(0,0.1)")
     options = f"stride={s.random.choice([1, 2])}, padding={s.random.choice([0, 1])}, dilation={s.random.choice([1, 2])}"
     value = f"relu(conv2d({'x.permute(0, 3, 1, 2)' if is_channels_last else 'x'}, w, {options}))"
@@ -176,9 +191,18 @@ def write_chain(s: Sketch, dtype: str) -> None:
     walk = s.extent("S", [1030, 1152]) if is_long else rows if s.chance(0.5) else s.extent("S", LENGTHS)
     width = depth if s.chance(0.7) else str(s.random.choice(HEADS))
     is_token_major = s.chance(0.5)
-    for name, count, length, size in (("q", heads * sharers, rows, depth), ("k", heads, walk, depth), ("v", heads, walk, width)):
-        s.tensor(f"{name}0", dtype, [batch, length, str(count), size] if is_token_major else [batch, str(count), length, size])
-        s.lines.append(f"{name} = {name}0{'.transpose(1, 2)' * is_token_major}{f'.repeat_interleave({sharers}, 1)' * (name != 'q')}")
+    for name, count, length, size in (
+        ("q", heads * sharers, rows, depth),
+        ("k", heads, walk, depth),
+        ("v", heads, walk, width),
+    ):
+        s.tensor(
+            f"{name}0",
+            dtype,
+            [batch, length, str(count), size] if is_token_major else [batch, str(count), length, size],
+        )
+        shared = f".repeat_interleave({sharers}, 1)" * (name != "q")
+        s.lines.append(f"{name} = {name}0{'.transpose(1, 2)' * is_token_major}{shared}")
     if s.chance(0.15):
         s.tensor("columns", dtype, [batch, str(heads), depth, walk])
         s.lines.append(f"k = columns.mT.repeat_interleave({sharers}, 1)")
@@ -187,11 +211,19 @@ def write_chain(s: Sketch, dtype: str) -> None:
     masks = [random_mask(s, batch, rows, walk, number) for number in range(s.random.choice([0, 1, 1, 2]))]
     if masks:
         s.lines.append(f"visible = {s.random.choice([' & ', ' & ', ' | ']).join(masks)}")
-        spellings = ["where(visible, scores, -inf)", "scores.masked_fill(~visible, -inf)", "scores + where(visible, 0.0, -inf)"]
+        spellings = [
+            "where(visible, scores, -inf)",
+            "scores.masked_fill(~visible, -inf)",
+            "scores + where(visible, 0.0, -inf)",
+        ]
         s.lines.append(f"scores = {s.random.choice(spellings)}")
     sink = f"cat([scores, full(({batch}, {heads * sharers}, {rows}, 1), 0.5)], -1)"
     # With a sink or no normalisation, a row that is wholly masked gives numbers that can be compared.
-    forms = [f"softmax({sink}, -1)[..., :-1] @ v", "sigmoid(scores) @ v", "exp(scores - logsumexp(scores, -1, keepdim=True)) @ v"]
+    forms = [
+        f"softmax({sink}, -1)[..., :-1] @ v",
+        "sigmoid(scores) @ v",
+        "exp(scores - logsumexp(scores, -1, keepdim=True)) @ v",
+    ]
     forms += ["softmax(scores, -1) @ v"] * 3 + ["(v.mT @ softmax(scores, -1).mT).mT", "e @ v / e.sum(-1, keepdim=True)"]
     form = s.random.choice(forms)
     s.lines += ["e = exp(scores - scores.amax(-1, keepdim=True))"] * ("e @" in form) + [f"y = {form}"]
@@ -218,7 +250,9 @@ def random_fusion(seed: int) -> str:
 def random_file(seeds: range) -> str:
     chooser = random.Random(seeds[0] // BATCH)
     flags = [f"--arch {chooser.choice(ARCHS)}", "--schedule library=1"]
-    flags += [f"--schedule {name}={chooser.choice(values)}" for name, values in SETTINGS.items() if chooser.random() < 0.25]
+    flags += [
+        f"--schedule {name}={chooser.choice(values)}" for name, values in SETTINGS.items() if chooser.random() < 0.25
+    ]
     return f"# flags: {' '.join(flags)}\n" + "\n".join(map(random_fusion, seeds))
 
 

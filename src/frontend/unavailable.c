@@ -31,6 +31,7 @@ static const struct {
     {" matrix_exp linalg.matrix_exp ",
      "its number of steps depends on data; divide by 2**n, sum the series, and square the sum n times"},
     {" multi_head_attention_forward ", "project with 'linear', and call 'scaled_dot_product_attention'"},
+    {" mode ", "PyTorch leaves open which position it gives; take bincount(x, minlength=n).argmax(), or sort the row"},
     {" backward ", "gradients are values; write grad(loss, inputs)"},
     {" manual_seed Generator ", "a kernel has no generator; give each random function a seed"},
     // These names mean something else after the prefix.

@@ -1,5 +1,7 @@
 #include "passes/schedule/tiles/chains.h"
 
+#include <assert.h>
+
 #include "passes/graph_rewrite.h"
 #include "passes/schedule/tiles/known_weights.h"
 #include "passes/schedule/tiles/masks.h"
@@ -158,6 +160,7 @@ static Expr *read_for_row(const Finder *f, Tensor *tensor, const ExprList *known
   Expr *term =
       expanded(planner, facts_within(planner->variant.facts, tensor->rank + 1, tensor->extents), tensor->body, NULL);
   ExprList reads = term ? reads_of(term) : (ExprList){0};
+  assert(f->score_reads.items);
   Expr *indices[MAX_AXES] = {0}, *ours = f->score_reads.items[0];
   EACH(read, reads) {
     for (int d = 0; (*read)->tensor == ours->tensor && d < ours->count; d++) {

@@ -1,5 +1,7 @@
 #include "passes/schedule/tiles/consumers.h"
 
+#include <assert.h>
+
 #include "target/instructions.h"
 
 enum { MOST_CONSUMERS = 96, SMALLER = 8 };
@@ -93,6 +95,7 @@ static bool is_root(const Finder *f, const Tensor *member) {
 // Leaves out a root that is not worth storing: a view, or what its readers can make from another root. Gives whether
 // there was one.
 static bool exclude_needless_roots(Finder *f, int count, bool is_chain) {
+  assert(f->members.items);
   Map after_root = {.arena = f->planner->arena};
   int before = f->excluded.count;
   for (int i = count; i < f->members.count; i++) {

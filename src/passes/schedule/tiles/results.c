@@ -1,5 +1,6 @@
 #include "passes/schedule/tiles/results.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -65,7 +66,7 @@ static bool reads_only_own_element(const ResultBuilder *b, const Root *root, con
   ExprList reads = reads_of(root->value);
   EACH(read, reads) {
     if ((*read)->tensor->param == output->param &&
-        memcmp((*read)->args, root->index, sizeof(Expr *) * (size_t)root->tensor->rank))
+        memcmp((*read)->args, root->index, sizeof(Expr *) * (size_t)root->tensor->rank) != 0)
       return false;
   }
   return c->roots.count == 1 && b->consumers->roots.count == 1;
@@ -136,6 +137,7 @@ static Expr *stored_part(Merge *m, const char *name, Expr *value, bool is_per_ro
   const Tensor *tensor = m->root->tensor;
   Counter part = m->b->program->part;
   Expr *const *extents = is_per_row ? m->row_extents : tensor->extents;
+  assert(tensor->rank > 0);
   Buffer *buffer = buffer_of_parts(m->b, name, value->type, part.extent, tensor->rank, extents);
   Expr *index[MAX_AXES + 1] = {part.variable}, *read[MAX_AXES + 1] = {expr_axis(planner->pool, tensor->rank)};
   for (int d = 0; d < tensor->rank; d++) {

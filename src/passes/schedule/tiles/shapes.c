@@ -1,5 +1,6 @@
 #include "passes/schedule/tiles/shapes.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "passes/schedule/fuse/product_operands.h"
@@ -61,6 +62,7 @@ static Side side_of(Planner *planner, const Contraction *c, bool is_right, Workl
   Side side = {.extent = typical(planner, counter.extent)};
   ExprList operands = {0};
   EACH(product, c->products) expr_list_add_once(&operands, is_right ? product->right : product->left);
+  assert(operands.items);
   side.operands = operands.count;
   if (c->chain && !is_right) return side;
   Expr *elements = expr_mul(expr_mul(counter.extent, first->depth.extent),
