@@ -6,7 +6,7 @@ PYTEST = -m pytest -n $(shell nproc) --dist worksteal $(PYTEST_FLAGS)
 FUZZ_SEED ?= 0
 FUZZ_COUNT ?= 10000
 FUZZ_SECONDS ?= 1200
-EXAMPLE_FOLDERS = examples/kernels examples/engines examples/models examples/products examples/attention
+EXAMPLE_FOLDERS = examples/kernels examples/engines examples/models examples/products examples/attention examples/gradients
 PROGRAM_FOLDERS = $(EXAMPLE_FOLDERS) tests/cases
 BENCH_FLAGS ?= $(EXAMPLE_FOLDERS) --peers eager,compile,autotune,xla
 
