@@ -191,10 +191,10 @@ static double log_gamma(double x) { return lgamma_r(x, &(int){0}); }
 
 static double real_step(Op op, double a, double b) {
   static double (*const functions[OP_COUNT])(double) = {
-      [OP_ABS] = fabs,   [OP_EXP] = exp,     [OP_EXP2] = exp2, [OP_FAST_EXP2] = exp2, [OP_EXPM1] = expm1,      [OP_LOG] = log,
-      [OP_LOG2] = log2,  [OP_LOG1P] = log1p, [OP_SQRT] = sqrt, [OP_SIN] = sin,          [OP_COS] = cos,
-      [OP_TAN] = tan,    [OP_TANH] = tanh,   [OP_ERF] = erf,   [OP_CEIL] = ceil,        [OP_FLOOR] = floor,
-      [OP_ROUND] = rint, [OP_TRUNC] = trunc, [OP_ERFC] = erfc, [OP_LGAMMA] = log_gamma,
+      [OP_ABS] = fabs,    [OP_EXP] = exp,    [OP_EXP2] = exp2,   [OP_FAST_EXP2] = exp2, [OP_EXPM1] = expm1,
+      [OP_LOG] = log,     [OP_LOG2] = log2,  [OP_LOG1P] = log1p, [OP_SQRT] = sqrt,      [OP_SIN] = sin,
+      [OP_COS] = cos,     [OP_TAN] = tan,    [OP_TANH] = tanh,   [OP_ERF] = erf,        [OP_CEIL] = ceil,
+      [OP_FLOOR] = floor, [OP_ROUND] = rint, [OP_TRUNC] = trunc, [OP_ERFC] = erfc,      [OP_LGAMMA] = log_gamma,
   };
   switch (op) {
   case OP_ADD: return a + b;

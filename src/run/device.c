@@ -76,8 +76,9 @@ static sigset_t hold_signals(void) {
 static int identify(const Driver *driver, int *handle, int *capability) {
   int status, major, minor;
   if ((status = driver->init(0)) || (status = driver->get_device(handle, 0)) ||
-        (status = driver->get_attribute(&major, ATTRIBUTE_MAJOR, *handle)) ||
-        (status = driver->get_attribute(&minor, ATTRIBUTE_MINOR, *handle))) return status;
+      (status = driver->get_attribute(&major, ATTRIBUTE_MAJOR, *handle)) ||
+      (status = driver->get_attribute(&minor, ATTRIBUTE_MINOR, *handle)))
+    return status;
   *capability = 10 * major + minor;
   return 0;
 }

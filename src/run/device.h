@@ -11,7 +11,7 @@ typedef struct {
   Env env;
   const Driver *driver; // NULL for the emulator
   const char *name;
-  int arch; // of a GPU
+  int arch;           // of a GPU
   size_t cache_bytes; // of L2
   void *stream;
 } Device;

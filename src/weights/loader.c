@@ -78,7 +78,9 @@ static void print_binder(Text *out, const Fusion *fusion) {
 void print_weights_loader(Text *out, const Unit *unit) {
   const char *guard = header_guard(unit);
   text_printf(out, "\n%s#ifndef %s_LOADER\n#define %s_LOADER\n\n", weights_text, guard, guard);
-  text_line(out, "// _bind_weights points each tensor that is null at a copy on the device. Set the inputs and sizes first.\n");
+  text_line(
+      out,
+      "// _bind_weights points each tensor that is null at a copy on the device. Set the inputs and sizes first.\n");
   EACH(fusion, unit->fusions) print_binder(out, fusion);
   text_line(out, "#endif");
 }

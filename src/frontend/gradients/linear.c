@@ -35,9 +35,9 @@ Bounds bounds_in(Expr *condition, const Expr *variable) {
   if (!is_linear(expr_sub(test->args[0], test->args[1]), variable, &form)) return (Bounds){0};
   bool rises = expr_is(form.factor, 1);
   if (!rises && !expr_is(form.factor, -1)) return (Bounds){0};
-  Expr *root = !rises                                                            ? form.rest
+  Expr *root = !rises                                                                ? form.rest
                : test->args[0] == variable && !has_variable(test->args[1], variable) ? test->args[1]
-                                                                                 : fold_unary(OP_NEG, form.rest);
+                                                                                     : fold_unary(OP_NEG, form.rest);
   if (test->op == OP_EQ) return (Bounds){root, offset_by(root, 1)};
   bool is_strict = (test->op == OP_LT) != is_negated;
   return rises != is_negated ? (Bounds){NULL, offset_by(root, !is_strict)} : (Bounds){offset_by(root, is_strict), NULL};
