@@ -2,6 +2,8 @@
 #include "backend/backend.h"
 #include "backend/outline.h"
 
+#include <assert.h>
+
 enum { READABLE_SIZE = 80 }; // in operators and operands, which is about two lines
 
 static const char *plural(int count) { return count == 1 ? "" : "s"; }
@@ -121,6 +123,7 @@ static void draw_plan(Text *out, const Unit *unit, const Plan *plan, int *nodes)
     VEC(int) loops = {0};
     EACH(step, variant->steps) {
       if (step->kind == STEP_END) {
+        assert(loops.count);
         text_line(out, "  n%d -> n%d [style=dashed];", previous, loops.items[--loops.count]);
         continue;
       }

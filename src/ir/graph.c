@@ -4,7 +4,7 @@ void collect_definition(const Tensor *tensor, Map *seen, ExprList *found) {
   if (tensor->body) expr_collect(tensor->body, seen, found);
   if (tensor->counts_if) expr_collect(tensor->counts_if, seen, found);
   if (tensor->factor) expr_collect(tensor->factor, seen, found);
-  if (tensor->kind == TENSOR_RECURRENCE && tensor->next) {
+  if (tensor->kind == TENSOR_RECURRENCE && tensor->body && tensor->next) {
     Expr *axes[MAX_AXES];
     for (int d = 0; d < tensor->rank; d++) axes[d] = expr_axis(tensor->body->pool, d);
     expr_collect(expr_read(tensor->body->pool, tensor->next, 0, axes), seen, found);

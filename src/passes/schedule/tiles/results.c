@@ -137,7 +137,6 @@ static Expr *stored_part(Merge *m, const char *name, Expr *value, bool is_per_ro
   const Tensor *tensor = m->root->tensor;
   Counter part = m->b->program->part;
   Expr *const *extents = is_per_row ? m->row_extents : tensor->extents;
-  assert(tensor->rank > 0);
   Buffer *buffer = buffer_of_parts(m->b, name, value->type, part.extent, tensor->rank, extents);
   Expr *index[MAX_AXES + 1] = {part.variable}, *read[MAX_AXES + 1] = {expr_axis(planner->pool, tensor->rank)};
   for (int d = 0; d < tensor->rank; d++) {
@@ -161,6 +160,7 @@ static Expr *merged_parts(Merge *m, Combiner combiner, Expr *term, bool is_per_r
   Expr *index[MAX_AXES];
   for (int d = 0; d < source->rank; d++) {
     merger.extents[d] = is_per_row ? m->row_extents[d] : source->extents[d];
+    assert(merger.extents[d]);
     index[d] = expr_is(merger.extents[d], 1) ? number(planner, 0) : expr_axis(planner->pool, d);
   }
   merger.extents[source->rank] = m->b->program->part.extent;
