@@ -13,8 +13,10 @@ from harness.program import find_programs
 from harness.toolchain import ROOT
 from mk import operator_table
 
-# Each has samples whose shape or length depends on data, that need a decomposition, or that draw noise without a seed.
-PARTLY_REFUSED = r"""__getitem__|repeat_interleave|tensor_split|matrix_exp|linalg\.(matrix_norm|matrix_power|norm.*)
+# Each has samples whose shape or length depends on data, that need a decomposition, that draw noise without a seed, or
+# whose result PyTorch leaves open.
+PARTLY_REFUSED = r"""__getitem__|repeat_interleave|tensor_split|matrix_exp|mode
+|linalg\.(matrix_norm|matrix_power|norm.*)
 |special\.(hermite|laguerre|legendre)_.*|nn\.functional\.(one_hot|multi_head_attention_forward|scaled_dot_product_.*)"""
 SHARDS = 4
 

@@ -22,6 +22,7 @@ typedef struct {
   VEC(KernelParam) params;
   int max_threads;
   int min_blocks;   // per SM, to cap its registers; 0 for no cap
+  bool is_task;     // its code comes from a lowering of its own, not from regions
   int shared_bytes; // dynamic ones
   Block *body;
 } Kernel;

@@ -61,9 +61,10 @@ def is_promoted_further(value: Value) -> bool:
 
 def hides_narrow_arithmetic(value: Value) -> bool:
     """As `pairwise_distance` does, whose difference of bytes wraps."""
-    is_composite = isinstance(value.target, torch._ops.OpOverload) and value.target._can_decompose()
     takes_narrow = any(operand.dtype in NARROW_INTEGERS for operand in value.operands)
-    return is_composite and takes_narrow and value.dtype.is_floating_point
+    if not takes_narrow or not isinstance(value.target, torch._ops.OpOverload):
+        return False
+    return bool(value.dtype.is_floating_point and value.target._can_decompose())
 
 
 def place_in_source(value: Value) -> object:

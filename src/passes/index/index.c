@@ -204,6 +204,7 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   Block regions = {0};
   builder.facts = variant->facts;
   if (launch->task) {
+    kernel->is_task = true;
     lower_task(&builder, launch->task, &regions);
   } else {
     describe(kernel, step, launch);
