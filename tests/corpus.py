@@ -1,6 +1,8 @@
-"""The .fus programs that several tests run."""
+"""The programs that several tests run."""
 
 import os
+import runpy
+from types import SimpleNamespace
 
 from harness.program import find_programs
 from harness.toolchain import ROOT
@@ -15,3 +17,8 @@ EXAMPLES = CORE + ENGINES
 def sample(paths, step):
     """For the tests that take seconds for each program. `make test-all` takes every one."""
     return paths if os.environ.get("ALL_PROGRAMS") else paths[::step]
+
+
+def load_script(path):
+    """The definitions of an example's Python script, as attributes."""
+    return SimpleNamespace(**runpy.run_path(str(path)))

@@ -1,11 +1,11 @@
 """examples/gpt2 gives the logits of Hugging Face's GPT-2 on a tiny seeded checkpoint, and refuses a faulty one."""
 
-import importlib.util
 import json
 import shutil
 import subprocess
 
 import pytest
+from corpus import load_script
 
 from harness.toolchain import ROOT, default_fusec, run
 
@@ -15,10 +15,7 @@ SIZES = {"vocab_size": 101, "n_positions": 24, "n_embd": 48, "n_head": 3, "n_lay
 
 @pytest.fixture(scope="module")
 def compare():
-    spec = importlib.util.spec_from_file_location("compare_gpt2", EXAMPLE / "compare.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return load_script(EXAMPLE / "compare.py")
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,12 @@
 """The trainer in examples/gpt2 follows PyTorch on a tiny model, and refuses faulty files."""
 
-import importlib.util
 import json
 import subprocess
 
 import numpy
 import pytest
 import torch
-from corpus import sample
+from corpus import load_script, sample
 from transformers import GPT2LMHeadModel
 
 from harness.toolchain import ROOT, default_fusec, run
@@ -19,10 +18,7 @@ BATCH, STEPS = (2, 12), 10
 
 @pytest.fixture(scope="module")
 def compare():
-    spec = importlib.util.spec_from_file_location("compare_training", EXAMPLE / "compare_training.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return load_script(EXAMPLE / "compare_training.py")
 
 
 @pytest.fixture(scope="module", params=sample(["bf16", "f32"], 2))

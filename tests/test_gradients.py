@@ -1,11 +1,10 @@
 """`grad` gives PyTorch's gradients, in as few passes as a backward kernel that is derived by hand."""
 
-import itertools
-import json
 import os
 import re
 
 import pytest
+from compiling import bind, first_variant
 from corpus import sample
 
 from harness.fuzz.campaign import check_batch
@@ -41,14 +40,6 @@ def test_operator_samples():
     count, reasons = grad_opinfo.verdicts(names, samples=2, seed=0, order=1, ties=True)
     assert reasons == []
     assert count["right"] >= 25
-
-
-def first_variant(source):
-    return json.loads(source.with_suffix(".json").read_text())["fusions"][0]["variants"][0]
-
-
-def bind(**sizes):
-    return itertools.chain.from_iterable(("--bind", f"{name}={size}") for name, size in sizes.items())
 
 
 @pytest.mark.parametrize(

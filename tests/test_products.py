@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from compiling import bind
 
 SIZES = {"B": 4, "T": 32, "C": 64, "F": 48}
 DENSE = "x: bf16[B, T, C], w: bf16[F, C], b: bf16[F], r: bf16[B, T, F]"
@@ -16,8 +17,9 @@ def variants(run_fusec, tmp_path):
     def plan(body, *flags, params=DENSE, outputs="y: bf16", **sizes):
         (tmp_path / "model.fus").write_text(f"fusion f({params}) -> ({outputs}) {{\n{body}\n}}\n")
         bound = {name: value for name, value in (SIZES | sizes).items() if value and re.search(rf"\b{name}\b", params)}
-        binds = [word for name, value in bound.items() for word in ("--bind", f"{name}={value}")]
-        done = run_fusec("model.fus", "-o", "kernel.cu", "--schedule", "library=2", *binds, *flags, cwd=tmp_path)
+        done = run_fusec(
+            "model.fus", "-o", "kernel.cu", "--schedule", "library=2", *bind(**bound), *flags, cwd=tmp_path
+        )
         assert done.returncode == 0, done.stderr
         fusion = json.loads((tmp_path / "kernel.json").read_text())["fusions"][0]
         return [variant["launches"] for variant in fusion["variants"]]

@@ -5,16 +5,9 @@ import re
 import subprocess
 
 import pytest
+from compiling import bind, first_variant
 
 from harness.toolchain import ROOT
-
-
-def bind(**sizes):
-    return [word for name, value in sizes.items() for word in ("--bind", f"{name}={value}")]
-
-
-def first_variant(source):
-    return json.loads(source.with_suffix(".json").read_text())["fusions"][0]["variants"][0]
 
 
 def kernels(source):

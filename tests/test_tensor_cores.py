@@ -6,6 +6,7 @@ import re
 
 import pytest
 import torch
+from compiling import bind
 from corpus import TENSOR_CORES, sample
 from torch.nn import functional
 
@@ -17,10 +18,6 @@ from harness.torch_ops import DTYPES
 
 HOPPER = ("--arch", "sm_90a")
 HEADS = "q: bf16[B, T, 64], k: bf16[B, S, 64], v: bf16[B, S, 64]"
-
-
-def binds(values):
-    return [word for name, value in values.items() for word in ("--bind", f"{name}={value}")]
 
 
 @pytest.fixture
@@ -59,7 +56,7 @@ def plan(compiled):
         [path] = (ROOT / "examples").glob(f"*/{name}.fus")
         fusion = Program(path).fusions[0]
         values = {size: fusion.launches("bench")[-1][size] for size in fusion.sizes}
-        manifest = json.loads(compiled(name, *binds(values), *flags).with_suffix(".json").read_text())
+        manifest = json.loads(compiled(name, *bind(**values), *flags).with_suffix(".json").read_text())
         variant = manifest["fusions"][0]["variants"][0]
         return [launch.get("kernel", "library").removeprefix(f"{name}_") for launch in variant["launches"]], int(
             variant["workspace_bytes"]
@@ -126,7 +123,7 @@ def test_examples_keep_to_their_workspace(compiled, arch):
     fusions = [Program(path).fusions[0] for path in TENSOR_CORES]
     for fusion in (fusion for fusion in fusions if fusion.notes("workspace")):
         for values in fusion.launches("bench"):
-            source = compiled(fusion.name, "--arch", arch, *binds({size: values[size] for size in fusion.sizes}))
+            source = compiled(fusion.name, "--arch", arch, *bind(**{size: values[size] for size in fusion.sizes}))
             variants = json.loads(source.with_suffix(".json").read_text())["fusions"][0]["variants"]
             most = max(int(variant["workspace_bytes"]) for variant in variants)
             assert most <= fusion.evaluate(fusion.notes("workspace")[0], values), fusion.name
@@ -203,7 +200,7 @@ def test_nothing_past_a_length_reaches_the_result(call, arch, rows, length, end)
     want = functional.scaled_dot_product_attention(q.float(), k[:, :75].float(), v[:, :75].float())
     k[:, 75:] = v[:, 75:] = math.nan
     lengths = {"lengths": torch.tensor([75], dtype=torch.int32)} if "[" in length else {}
-    [y] = call(text, "--arch", arch, *binds({"B": 1, "T": rows}))(
+    [y] = call(text, "--arch", arch, *bind(B=1, T=rows))(
         {"B": 1, "T": rows, "S": 200, "length": 75}, q=q, k=k, v=v, **lengths
     )
     assert_near(y, want)
@@ -218,9 +215,7 @@ def test_hard_logits_give_what_pytorch_gives(call):
     bias[1], bias[2, :200] = torch.finfo(torch.float32).min, -1e30
     bias[3], bias[4], bias[5] = torch.arange(300) * 0.5, torch.arange(300) * 0.03, 1e4
     bias[6, 299] = math.nan
-    [y] = call(text, *HOPPER, *binds({"B": 1, "T": 40, "S": 300}))(
-        {"B": 1, "T": 40, "S": 300}, q=q, k=k, v=v, bias=bias
-    )
+    [y] = call(text, *HOPPER, *bind(B=1, T=40, S=300))({"B": 1, "T": 40, "S": 300}, q=q, k=k, v=v, bias=bias)
     assert_near(y, functional.scaled_dot_product_attention(q.float(), k.float(), v.float(), attn_mask=bias))
 
 
