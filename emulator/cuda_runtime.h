@@ -19,8 +19,8 @@
 
 #include "emulator_intrinsics.h"
 #include "emulator_launch.h"
-#include "emulator_mail.h"
 #include "emulator_memory.h"
+#include "emulator_remote_stores.h"
 #include "emulator_sync.h"
 #include "emulator_tensor_cores.h"
 

@@ -3,7 +3,7 @@
 // read before the wait shows, as does a slot that is filled again too early.
 #pragma once
 
-#include "emulator_mail.h"
+#include "emulator_remote_stores.h"
 
 namespace fusec_emulator {
 
@@ -58,7 +58,7 @@ inline void complete_phase(Barrier &barrier, int rank) {
   barrier.missing = barrier.arrivals;
   barrier.parity ^= 1;
   wake(*running, running->blocks[rank].threads, running->block_size,
-       [&](Thread &thread) { return thread.state == State::at_mailbox && thread.waits_at == &barrier; });
+       [&](Thread &thread) { return thread.state == State::at_mbarrier && thread.waits_at == &barrier; });
 }
 
 inline void arrive(char *address, int rank, int expected_bytes) {
@@ -83,7 +83,7 @@ inline void await_barrier(char *address, int parity) {
   Barrier &barrier = barrier_of(address, cluster_rank());
   // As on the hardware, a thread that sleeps through two phases waits on.
   while (barrier.parity == parity) {
-    running->current->state = State::at_mailbox;
+    running->current->state = State::at_mbarrier;
     running->current->waits_at = &barrier;
     yield(*running);
   }

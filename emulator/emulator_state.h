@@ -31,7 +31,7 @@ constexpr size_t stack_bytes = 256UL * 1024 + 320;
 constexpr int poison = 0xff;
 
 enum class Order { forward, reverse, shuffled };
-enum class State { runnable, converging, in_warp, at_block_barrier, at_cluster_barrier, at_mailbox, exited };
+enum class State { runnable, converging, in_warp, at_block_barrier, at_cluster_barrier, at_mbarrier, exited };
 enum class WarpOperation { sync, shuffle, ballot };
 
 // All zeros is an empty one.
@@ -86,7 +86,7 @@ struct Thread {
   State state;
   bool follows_predecessor;
   int arrivals, waits;  // at the cluster's barrier
-  const void *waits_at; // a mailbox, or a place in the code
+  const void *waits_at; // an mbarrier, or a place in the code
   // Of the warp operation that it is in.
   WarpOperation operation;
   unsigned mask;
@@ -109,9 +109,9 @@ struct Block {
   int rank;
   Thread *threads;
   int live, waiting;
-  int votes, verdict;  // of __syncthreads_count: so far, and at the last barrier
-  int barrier_line;    // where its threads wait
-  int boxes_with_mail; // in rounds that are not complete
+  int votes, verdict;    // of __syncthreads_count: so far, and at the last barrier
+  int barrier_line;      // where its threads wait
+  int pending_mbarriers; // in rounds that are not complete
   int at_named_barrier[16];
   Warp warps[max_threads / warp_size];
 };
@@ -191,9 +191,9 @@ template <class Predicate> void wake(Launch &launch, Thread *threads, int count,
   for (int i = 0; i < launch.block_size * launch.cluster_size; i++) counts[(int)launch.threads[i].state]++;
   fault(cudaErrorLaunchFailure,
         "deadlock: %d threads wait for lanes of their warp, %d at __syncthreads, %d at the cluster's barrier and %d "
-        "for mail",
+        "at an mbarrier",
         counts[(int)State::in_warp], counts[(int)State::at_block_barrier], counts[(int)State::at_cluster_barrier],
-        counts[(int)State::at_mailbox]);
+        counts[(int)State::at_mbarrier]);
 }
 
 // Makes the next runnable thread the current one.

@@ -123,7 +123,8 @@ inline void retire(Launch &launch, Thread &thread) {
   launch.live--;
   block.live--;
   warp.live &= ~(1U << thread.lane);
-  if (!block.live && block.boxes_with_mail) fault(cudaErrorIllegalAddress, "the block exits with mail on its way");
+  if (!block.live && block.pending_mbarriers)
+    fault(cudaErrorIllegalAddress, "the block exits with remote stores on their way");
   if (thread.arrivals > launch.phase) launch.arrived--;
   complete_cluster_barrier(launch);
   complete_block_barrier(launch, block);

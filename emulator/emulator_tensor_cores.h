@@ -116,9 +116,9 @@ inline void meet_at_barrier(int number, int threads, bool waits) {
   if (++arrived == threads) {
     arrived = 0;
     wake(*running, thread.block->threads, running->block_size,
-         [&](Thread &other) { return other.state == State::at_mailbox && other.waits_at == &arrived; });
+         [&](Thread &other) { return other.state == State::at_mbarrier && other.waits_at == &arrived; });
   } else if (waits) {
-    thread.state = State::at_mailbox;
+    thread.state = State::at_mbarrier;
     thread.waits_at = &arrived;
     yield(*running);
   }

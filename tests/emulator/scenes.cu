@@ -18,20 +18,20 @@ __global__ void warp_operations(int *out) {
 
 // Every thread gets the sum of the cluster's thread numbers, in each of four rounds.
 __global__ void cluster_sum(int *out) {
-  SHARED(long long[2], boxes);
-  SHARED(Letter<int>[2][32], of_warp);
-  open_mailboxes(boxes);
+  SHARED(long long[2], mbarriers);
+  SHARED(RemoteSlot<int>[2][32], of_warp);
+  init_mbarriers(mbarriers);
   int own = blockIdx.x * blockDim.x + threadIdx.x, sum = 0;
   for (int bit = 16; bit; bit /= 2) own += __shfl_xor_sync(~0u, own, bit);
-  await_mailboxes();
+  await_mbarrier_init();
   const int lane = threadIdx.x % 32, warps = cluster_size() * blockDim.x / 32;
   for (int round = 0; round < 4; round++) {
-    Letter<int> *const letters = of_warp[round % 2];
+    RemoteSlot<int> *const slots = of_warp[round % 2];
     if (lane < cluster_size())
-      send(letters[(cluster_rank() * blockDim.x + threadIdx.x) / 32], own + round, boxes[round % 2], lane);
-    expect_mail(boxes[round % 2], warps * sizeof(int));
-    await_mail(boxes[round % 2], round / 2);
-    for (int warp = 0; warp < warps; warp++) sum += letters[warp].value - round;
+      store_remote(slots[(cluster_rank() * blockDim.x + threadIdx.x) / 32], own + round, mbarriers[round % 2], lane);
+    expect_bytes(mbarriers[round % 2], warps * sizeof(int));
+    await_mbarrier(mbarriers[round % 2], round / 2);
+    for (int warp = 0; warp < warps; warp++) sum += slots[warp].value - round;
     __syncwarp();
   }
   out[blockIdx.x] = sum / 4;
@@ -78,7 +78,7 @@ __global__ void mixed_operations(int *out) {
 
 __global__ void outside_mask(int *out) { *out = __shfl_xor_sync(1, 1, 1); }
 __global__ void misaligned(int *out) { fusec_emulator::check_alignment(out + 1, 16); }
-__global__ void wait_only(int *) { await_mailboxes(); }
+__global__ void wait_only(int *) { await_mbarrier_init(); }
 __global__ void nothing(int *) {}
 
 __global__ void arrive_twice(int *) {
@@ -87,14 +87,14 @@ __global__ void arrive_twice(int *) {
 }
 
 template <bool Before, bool After, int Step = 1, int Bytes = 4> __global__ void remote_write(int *out) {
-  SHARED(long long[2], boxes);
-  SHARED(Letter<int>, letter);
-  open_mailboxes(boxes);
-  if (Before) await_mailboxes();
-  if (threadIdx.x == 0) send(letter, 7, boxes[0], cluster_rank() ^ Step);
-  expect_mail(boxes[0], Bytes);
-  if (After) await_mail(boxes[0], 0);
-  *out = letter.value;
+  SHARED(long long[2], mbarriers);
+  SHARED(RemoteSlot<int>, slot);
+  init_mbarriers(mbarriers);
+  if (Before) await_mbarrier_init();
+  if (threadIdx.x == 0) store_remote(slot, 7, mbarriers[0], cluster_rank() ^ Step);
+  expect_bytes(mbarriers[0], Bytes);
+  if (After) await_mbarrier(mbarriers[0], 0);
+  *out = slot.value;
 }
 
 __global__ void late_wait(int *out) {
@@ -153,8 +153,8 @@ const Scene scenes[] = {
     {"remote_before_start", remote_write<false, true>, 2, 1, 2},
     {"remote_after_exit", remote_write<true, false>, 2, 2, 2},
     {"remote_outside", remote_write<true, true, 2>, 2, 2, 2},
-    {"lost_mail", remote_write<true, true, 1, 8>, 2, 2, 2},
-    {"mail_without_cluster", remote_write<true, true, 0>, 1, 2},
+    {"lost_remote_store", remote_write<true, true, 1, 8>, 2, 2, 2},
+    {"remote_store_without_cluster", remote_write<true, true, 0>, 1, 2},
     {"late_wait", late_wait, 1, 1, 1, false, true},
     {"no_wait", nothing, 1, 1, 1, false, true},
     {"empty_grid", nothing, 0},

@@ -91,7 +91,7 @@ static int check_selection(Arena *arena) {
 }
 
 static int check_names(Arena *arena) {
-  static const char *const names[] = {"bf16", "SHARED", "Computed", "await_mail", "philox", "fmaf", "min"};
+  static const char *const names[] = {"bf16", "SHARED", "Computed", "await_mbarrier", "philox", "fmaf", "min"};
   Names taken = device_names(arena);
   int failures = name_is_taken(&taken, "x") + name_is_taken(&taken, "float") + name_is_taken(&taken, "T");
   for (int i = 0; i < COUNT_OF(names); i++)

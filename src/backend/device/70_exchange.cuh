@@ -1,13 +1,14 @@
 // Combines states across warps and blocks. The order is fixed, and every thread that takes part gets the same bits.
 
 // Before a barrier. `count` neighbouring threads take part: a power of two up to a warp, or whole warps.
-template <class State> __device__ __forceinline__ void post(State &state, void *shared, int count) {
+template <class State> __device__ __forceinline__ void reduce_in_warps(State &state, void *shared, int count) {
   state.merge_lanes(1, min(count, 32));
   if (count > 32 && threadIdx.x % 32 == 0) ((State *)shared)[threadIdx.x / 32] = state;
 }
 
 // After the barrier. `place` is this thread's among the `count`.
-template <class State> __device__ __forceinline__ void collect(State &state, void *shared, int count, int place) {
+template <class State>
+__device__ __forceinline__ void reduce_across_warps(State &state, void *shared, int count, int place) {
   if (count <= 32) return;
   const int warps = count / 32, lanes = warps <= 2 ? 2 : warps <= 4 ? 4 : warps <= 8 ? 8 : warps <= 16 ? 16 : 32;
   const int slot = threadIdx.x & (lanes - 1);
@@ -15,21 +16,22 @@ template <class State> __device__ __forceinline__ void collect(State &state, voi
   state.merge_lanes(1, lanes);
 }
 
-// Each warp mails its state to the first `receivers` blocks.
+// Each warp sends its state to the first `receivers` blocks.
 template <class State>
-__device__ __forceinline__ void post_to_cluster(State &state, void *shared, long long &box, int receivers) {
+__device__ __forceinline__ void send_warp_states(State &state, void *shared, long long &mbarrier, int receivers) {
   state.merge_lanes(1, 32);
   const int lane = threadIdx.x % 32, warps = blockDim.x / 32;
-  if (lane < receivers) send(((Letter<State> *)shared)[cluster_rank() * warps + threadIdx.x / 32], state, box, lane);
-  expect_mail(box, cluster_size() * warps * sizeof(Letter<State>));
+  if (lane < receivers)
+    store_remote(((RemoteSlot<State> *)shared)[cluster_rank() * warps + threadIdx.x / 32], state, mbarrier, lane);
+  expect_bytes(mbarrier, cluster_size() * warps * sizeof(RemoteSlot<State>));
 }
 
-template <class State> __device__ __forceinline__ void collect_from_cluster(State &state, void *shared) {
-  const Letter<State> *const letters = (Letter<State> *)shared;
+template <class State> __device__ __forceinline__ void reduce_across_cluster(State &state, void *shared) {
+  const RemoteSlot<State> *const slots = (RemoteSlot<State> *)shared;
   const int lane = threadIdx.x % 32, warps = cluster_size() * blockDim.x / 32;
-  state = lane < warps ? letters[lane].value : State();
+  state = lane < warps ? slots[lane].value : State();
 #pragma unroll 1
-  for (int warp = lane + 32; warp < warps; warp += 32) state.merge(letters[warp].value);
+  for (int warp = lane + 32; warp < warps; warp += 32) state.merge(slots[warp].value);
   state.merge_lanes(1, 32);
 }
 
@@ -147,10 +149,11 @@ __device__ __forceinline__ void scan_row(States &array, State &carry, void *shar
   if (warps > 1) __syncthreads();
 }
 
-// Mails the total of a block's scan to the whole cluster.
-template <class State> __device__ __forceinline__ void post_total(State total, void *shared, long long &box) {
-  if ((int)threadIdx.x < cluster_size()) send(((Letter<State> *)shared)[cluster_rank()], total, box, threadIdx.x);
-  expect_mail(box, cluster_size() * sizeof(Letter<State>));
+// Sends the total of a block's scan to the whole cluster.
+template <class State> __device__ __forceinline__ void broadcast_total(State total, void *shared, long long &mbarrier) {
+  if ((int)threadIdx.x < cluster_size())
+    store_remote(((RemoteSlot<State> *)shared)[cluster_rank()], total, mbarrier, threadIdx.x);
+  expect_bytes(mbarrier, cluster_size() * sizeof(RemoteSlot<State>));
 }
 
 // Puts the totals of the cluster's earlier blocks before each of `Count` running states.
@@ -158,7 +161,7 @@ template <int Count, class States> __device__ __forceinline__ void add_earlier_t
   auto *const states = flattened(array);
   using State = decltype(merged(*states, *states));
   const int lane = threadIdx.x % 32;
-  const State own = lane < cluster_rank() ? ((Letter<State> *)shared)[lane].value : State();
+  const State own = lane < cluster_rank() ? ((RemoteSlot<State> *)shared)[lane].value : State();
   const State before = state_in_lane(scan_lanes(own, 16, lane), 15, 32);
 #pragma unroll
   for (int i = 0; i < Count; i++) states[i] = merged(before, states[i]);

@@ -95,9 +95,9 @@ static Array shared_words(const char *name, int bytes) {
 
 static int most_warps(const Lowering *lowering) { return (lowering->region->max_threads + WARP - 1) / WARP; }
 
-void open_mailboxes(Lowering *lowering) {
-  lowering->mailboxes = declare_array(lowering, shared_words("mailboxes", 2 * WORD_BYTES), 0);
-  emit_call(lowering, CALL_OPEN_MAILBOXES, held_element(lowering, lowering->mailboxes, NULL), NULL);
+void init_mbarriers(Lowering *lowering) {
+  lowering->mbarriers = declare_array(lowering, shared_words("mbarriers", 2 * WORD_BYTES), 0);
+  emit_call(lowering, CALL_INIT_MBARRIERS, held_element(lowering, lowering->mbarriers, NULL), NULL);
 }
 
 // Whether one block of the cluster overwrites an element that the others read.
@@ -114,16 +114,17 @@ static bool shares_overwritten_load(Lowering *lowering) {
   return false;
 }
 
-// Gives the round's mailbox. Two suffice, since no block can get two rounds ahead of another.
-static Expr *start_mail_round(Lowering *lowering) {
+// Gives the round's mbarrier. Two suffice, since no block can get two rounds ahead of another.
+static Expr *start_cluster_round(Lowering *lowering) {
   assert(!lowering->scope->open);
-  if (!lowering->mail_rounds && shares_overwritten_load(lowering)) emit_call(lowering, CALL_FINISH_LOADS, NULL, NULL);
-  if (!lowering->mail_rounds) emit_call(lowering, CALL_AWAIT_MAILBOXES, NULL, NULL);
-  return held_element(lowering, lowering->mailboxes, constant(lowering, lowering->mail_rounds % 2));
+  if (!lowering->cluster_rounds && shares_overwritten_load(lowering))
+    emit_call(lowering, CALL_FINISH_LOADS, NULL, NULL);
+  if (!lowering->cluster_rounds) emit_call(lowering, CALL_AWAIT_MBARRIER_INIT, NULL, NULL);
+  return held_element(lowering, lowering->mbarriers, constant(lowering, lowering->cluster_rounds % 2));
 }
 
-static void end_mail_round(Lowering *lowering, Expr *mailbox) {
-  emit_call(lowering, CALL_AWAIT_MAIL, mailbox, constant(lowering, lowering->mail_rounds++ / 2 % 2), NULL);
+static void end_cluster_round(Lowering *lowering, Expr *mbarrier) {
+  emit_call(lowering, CALL_AWAIT_MBARRIER, mbarrier, constant(lowering, lowering->cluster_rounds++ / 2 % 2), NULL);
 }
 
 // Slots are free again once the exchange after theirs has had its barrier.
@@ -156,17 +157,17 @@ static void for_each_state(Lowering *lowering, const Held **states, const Held *
 
 // Once only the first block has work left, the others hand it their states and make room for the next cluster.
 static void merge_cluster(Lowering *lowering, const Held **states, const Held **slots, int count, const Team *team) {
-  Expr *mailbox = start_mail_round(lowering);
+  Expr *mbarrier = start_cluster_round(lowering);
   Expr *receivers = team->first_block_ends ? constant(lowering, 1) : lowering->region->cluster;
-  for_each_state(lowering, states, slots, count, CALL_POST_TO_CLUSTER, mailbox, receivers);
+  for_each_state(lowering, states, slots, count, CALL_SEND_WARP_STATES, mbarrier, receivers);
   if (team->first_block_ends) {
     Scope *before = enter_if(lowering, simplified(lowering, expr_with_int(OP_NE, team->block, 0)));
     emit(lowering, (Stmt){.kind = STMT_RETURN});
     lowering->scope = before;
     PUSH(lowering->arena, &before->holds, simplified(lowering, expr_with_int(OP_EQ, team->block, 0)));
   }
-  end_mail_round(lowering, mailbox);
-  for_each_state(lowering, states, slots, count, CALL_COLLECT_FROM_CLUSTER, NULL, NULL);
+  end_cluster_round(lowering, mbarrier);
+  for_each_state(lowering, states, slots, count, CALL_REDUCE_ACROSS_CLUSTER, NULL, NULL);
 }
 
 static void merge_rows(Lowering *lowering, const Held **states, int count, const Team *team) {
@@ -176,9 +177,9 @@ static void merge_rows(Lowering *lowering, const Held **states, int count, const
   if (team->spans_cluster) {
     merge_cluster(lowering, states, slots, count, team);
   } else {
-    for_each_state(lowering, states, slots, count, CALL_POST, team->count, NULL);
+    for_each_state(lowering, states, slots, count, CALL_REDUCE_IN_WARPS, team->count, NULL);
     emit_call(lowering, CALL_BARRIER, NULL, NULL);
-    for_each_state(lowering, states, slots, count, CALL_COLLECT, team->count, team->place);
+    for_each_state(lowering, states, slots, count, CALL_REDUCE_ACROSS_WARPS, team->count, team->place);
   }
   // The next turn of a loop writes the same slots.
   if (lowering->scope->open) emit_call(lowering, CALL_BARRIER, NULL, NULL);
@@ -308,9 +309,9 @@ static void fill_scan(Lowering *lowering, Expr *scan) {
 static void scan_cluster(Lowering *lowering, const Held *values, const Held *carry, int count) {
   const Held *totals =
       declare_array(lowering, shared_words("block_totals", LARGEST_CLUSTER * scan_slot_bytes(carry)), carry->loops);
-  Expr *mailbox = start_mail_round(lowering);
-  for_each_state(lowering, &carry, &totals, 1, CALL_POST_TOTAL, mailbox, NULL);
-  end_mail_round(lowering, mailbox);
+  Expr *mbarrier = start_cluster_round(lowering);
+  for_each_state(lowering, &carry, &totals, 1, CALL_BROADCAST_TOTAL, mbarrier, NULL);
+  end_cluster_round(lowering, mbarrier);
   Scope *before = enter_loops(lowering, carry->loops);
   emit_call(lowering, CALL_ADD_EARLIER_TOTALS, held_element(lowering, values, NULL), constant(lowering, count),
             held_element(lowering, totals, NULL), NULL);

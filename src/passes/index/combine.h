@@ -10,6 +10,6 @@ void finish_reductions(Lowering *lowering, const TaskList *tasks);
 void declare_carry(Lowering *lowering, Expr *scan);
 void emit_scan(Lowering *lowering, Expr *scan);
 // The first thing that a block of a cluster does.
-void open_mailboxes(Lowering *lowering);
+void init_mbarriers(Lowering *lowering);
 // What the tasks' states need after each turn of a loop over chunks.
 void end_turn(Lowering *lowering, const TaskList *tasks);

@@ -96,8 +96,8 @@ typedef struct {
   ExprList roots; // all that the region computes
   bool has_prefetched, has_reduced;
   bool has_wide_stores_left;    // that run along a reduced row
-  const struct Held *mailboxes; // in a cluster
-  int mail_rounds;              // so far
+  const struct Held *mbarriers; // in a cluster
+  int cluster_rounds;           // so far
   Array *store_buffer;          // shared memory in which warps exchange what they store, once one does
   Scope *scope;
 } Lowering;

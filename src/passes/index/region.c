@@ -81,7 +81,7 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   enter_block(lowering, into);
   place_thread(lowering, block);
 
-  if (region->cluster) open_mailboxes(lowering);
+  if (region->cluster) init_mbarriers(lowering);
   if (region->slot) enter_slot_turns(lowering);
   bool works_alone = threads_work_alone(lowering->region);
   if (works_alone) leave_if_outside(lowering);
@@ -121,7 +121,7 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   if (crossed.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);
   emit_tasks(lowering, &crossed);
   copy_rows(lowering, &writes, true);
-  if (region->cluster && !lowering->mail_rounds) emit_call(lowering, CALL_AWAIT_MAILBOXES, NULL, NULL);
+  if (region->cluster && !lowering->cluster_rounds) emit_call(lowering, CALL_AWAIT_MBARRIER_INIT, NULL, NULL);
   if (region->slot) end_slot_turn(lowering, !works_alone);
   hoist_and_narrow(builder, lowering->facts, into);
 }

@@ -60,9 +60,9 @@ static void reduce_row(const Writer *w, const RowReduction *reduction) {
                  .rank = 1,
                  .extents = {STATE_WORDS * w->threads / WARP}};
   Expr *shared = declare_array_of(w, slots), *threads = literal(w, w->threads);
-  write_call(w, CALL_POST, state, shared, threads, NULL);
+  write_call(w, CALL_REDUCE_IN_WARPS, state, shared, threads, NULL);
   write_call(w, CALL_BARRIER, NULL, NULL);
-  write_call(w, CALL_COLLECT, state, shared, threads, builder->thread, NULL);
+  write_call(w, CALL_REDUCE_ACROSS_WARPS, state, shared, threads, builder->thread, NULL);
   for (int field = 0; field < state_fields(tensor->combiner); field++)
     map_put(w->replaced, reduction->results[field], member_of(state, field, tensor->type, NULL));
 }
