@@ -1,7 +1,7 @@
 // Says which values of each digit a thread holds, in terms of its number, its block's, and loop variables.
 #include <string.h>
 
-#include "passes/index/params.h"
+#include "passes/index/writer.h"
 
 static Expr *local_variable(KernelBuilder *builder, const char *name, int loop) {
   return expr_local(builder->pool, builder->variables_made++, TYPE_INDEX, name, loop);
@@ -17,11 +17,8 @@ Expr *define(KernelBuilder *builder, const char *name, Expr *value, Expr *limit)
   return defined(builder, local_variable(builder, name, -1), value, limit);
 }
 
-// Only constant bounds: accesses were proved in range on the digits, and more would only slow the prover down.
-static void assume_below(Lowering *lowering, Expr *variable, Expr *limit) {
-  int64_t most = facts_interval(lowering->builder->facts, on_host(lowering->builder, limit)).high;
-  facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), variable));
-  if (most < INT32_MAX) facts_assume(lowering->facts, expr_with_int(OP_LT, variable, most));
+static void assume_in_range(Lowering *lowering, Expr *variable, Expr *limit) {
+  assume_below(&(Writer){lowering->builder, lowering->facts, NULL}, variable, limit);
 }
 
 // Digit `value / stride % count` of a number, or the rest of it for the last.
@@ -30,7 +27,7 @@ static Expr *coordinate(Lowering *lowering, const char *name, Expr *value, Expr 
   value = expr_div(value, stride);
   Expr *variable =
       define(lowering->builder, name, simplified(lowering, is_last ? value : expr_mod(value, count)), count);
-  assume_below(lowering, variable, count);
+  assume_in_range(lowering, variable, count);
   return variable;
 }
 
@@ -46,7 +43,7 @@ static Expr *add_loop(Lowering *lowering, const char *name, Loop loop) {
   }
   if (loop.is_tile) lowering->tile_loops |= 1ULL << number;
   // A state depends on its loop even if that has one turn.
-  assume_below(lowering, loop.variable, loop.is_over_steps ? expr_with_int(OP_MAX, loop.stop, 2) : loop.stop);
+  assume_in_range(lowering, loop.variable, loop.is_over_steps ? expr_with_int(OP_MAX, loop.stop, 2) : loop.stop);
   lowering->loops[number] = loop;
   return loop.variable;
 }
@@ -69,7 +66,7 @@ static void place_in_groups(Lowering *lowering, Expr *block) {
   across->block = coordinate(lowering, band_name(lowering, 1, "block"), turn, constant(lowering, 1), rows, false);
   Expr *place = simplified(lowering, expr_add(expr_mul(expr_div(turn, rows), group), expr_mod(block, group)));
   along->block = define(lowering->builder, band_name(lowering, 0, "block"), place, along->band.blocks);
-  assume_below(lowering, along->block, along->band.blocks);
+  assume_in_range(lowering, along->block, along->band.blocks);
 }
 
 // The blocks of a cluster are neighbours, and then those along the fastest band.
@@ -130,7 +127,7 @@ static void interleave_rows(Lowering *lowering) {
                          expr_with_int(OP_NE, expr_with_int(OP_MOD, column->band.tiles, warps), 0));
   row->thread = define(lowering->builder, "row", simplified(lowering, expr_select(helps, interleaved, row->thread)),
                        row->band.threads);
-  assume_below(lowering, row->thread, row->band.threads);
+  assume_in_range(lowering, row->thread, row->band.threads);
 }
 
 static Expr *chunks_of(Lowering *lowering, const Band *band) {
@@ -148,7 +145,7 @@ static void place_in_band(Lowering *lowering, Layout *layout, int b) {
     Expr *variable = local_variable(lowering->builder, band_name(lowering, b, "first"),
                                     place->chunk ? place->chunk->var->dimension : -1);
     first = defined(lowering->builder, variable, first, band->tiles);
-    assume_below(lowering, first, expr_add(expr_sub(covered, span), band->threads));
+    assume_in_range(lowering, first, expr_add(expr_sub(covered, span), band->threads));
   }
   place->first = first;
   Expr *further = place->repeat ? expr_mul(place->repeat, band->threads) : constant(lowering, 0);
@@ -196,7 +193,7 @@ static void cross(Lowering *lowering) {
 
 Expr *slot_variable(Lowering *lowering, const char *name) {
   Expr *variable = local_variable(lowering->builder, name, -1);
-  assume_below(lowering, variable, lowering->region->slot->extent);
+  assume_in_range(lowering, variable, lowering->region->slot->extent);
   return variable;
 }
 
@@ -223,7 +220,7 @@ void place_thread(Lowering *lowering, Expr *block) {
       facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), band->blocks));
   }
   name_role(lowering->builder, region->threads, "threads");
-  assume_below(lowering, lowering->builder->thread, region->threads);
+  assume_in_range(lowering, lowering->builder->thread, region->threads);
   facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), block));
   if (region->runs_backwards) {
     block = define(lowering->builder, "block_from_end",

@@ -1,57 +1,59 @@
 // The kernel in which a block selects the first values of a row.
-#include "passes/index/sort/writer.h"
+#include "passes/index/sort/entries.h"
 
 enum { MEMBER_STRETCH = FIRST_OWN_MEMBER, STATE_WORDS = 2 };
 
 // A block walks `length` indices in batches, so that each thread has several loads in flight.
 typedef struct {
-  Writer batch;
+  Block *outer, *body;
   Expr *first, *length;
   int held;
 } Batches;
 
-static Batches write_batches(const Writer *w, Expr *length) {
+static Batches open_batches(const SortWriter *w, Expr *length) {
   Batches batches = {.length = length, .held = w->step->held};
   int64_t longest = facts_interval(w->builder->facts, length).high;
   while (batches.held > 1 && (batches.held - 1L) * w->threads >= longest) batches.held--;
-  batches.batch =
-      write_loop(w, "first", literal(w, 0), length, literal(w, (int64_t)batches.held * w->threads), &batches.first);
+  batches.outer = open_strided_loop(w->out, "first", literal(w->out, 0), length,
+                                    literal(w->out, (int64_t)batches.held * w->threads), length, &batches.first);
+  batches.body = w->out->block;
   return batches;
 }
 
 typedef struct {
-  Writer body;
   Expr *turn, *index; // held inside the length
   Expr *is_inside;
 } Turn;
 
-static Turn write_batch_turns(const Batches *batches, const char *name) {
+static Turn open_batch_turns(const SortWriter *w, const Batches *batches, const char *name) {
   Turn at;
-  at.body = write_turns(&batches->batch, batches->held, batches->first, &at.turn, &at.index);
-  at.index = named_index(&at.body, "wanted", at.index, batches->length);
-  at.is_inside = simplify_expr(at.body.builder->facts, expr_less(at.index, batches->length));
-  at.index = clamped_index(&at.body, name, at.index, batches->length);
+  open_turns(w, batches->held, batches->first, &at.turn, &at.index);
+  at.index = named_index(w->out, "wanted", at.index, batches->length);
+  at.is_inside = simplify_expr(w->builder->facts, expr_less(at.index, batches->length));
+  at.index = clamped_index(w, name, at.index, batches->length);
   return at;
 }
 
-static void reduce_row(const Writer *w, const RowReduction *reduction) {
+static void reduce_row(const SortWriter *w, const RowReduction *reduction) {
   KernelBuilder *builder = w->builder;
   const Tensor *tensor = reduction->tensor;
   const char *name = tensor->node.name ? tensor->node.name : combiner_name(tensor->combiner);
-  Expr *state = declare_array_of(
-      w, (Array){.node.name = name, .kind = ARRAY_STATES, .type = tensor->type, .combiner = tensor->combiner});
-  Batches batches = write_batches(w, reduction->length);
-  Turn at = write_batch_turns(&batches, "element");
-  Expr *fields[3] = {0};
+  Expr *state = whole(w->out, add_declaration(w->out, (Array){.node.name = name,
+                                                              .kind = ARRAY_STATES,
+                                                              .type = tensor->type,
+                                                              .combiner = tensor->combiner}));
+  Batches batches = open_batches(w, reduction->length);
+  Turn at = open_batch_turns(w, &batches, "element");
+  Expr *fields[MAX_FIELDS] = {0};
   for (int field = 0; field < reduction->fields; field++) {
     // With a name it is loaded before the branch.
-    fields[field] = at_position(&at.body, reduction->elements[field], at.index);
+    fields[field] = at_position(w, reduction->elements[field], at.index);
     map_put(&builder->names, fields[field], (void *)state_field_name(tensor->combiner, field));
   }
-  Writer counted = write_if(&at.body, expr_and(at.is_inside, at_position(&at.body, reduction->counts, at.index)), NULL);
-  if (!reduction->merges && sums_exponentials(tensor->combiner))
-    write_call(&counted, CALL_RAISE, state, fields[0], NULL);
-  write_call(&counted, reduction->merges ? CALL_MERGE : CALL_ADD, state, fields[0], fields[1], NULL);
+  open_branch(w->out, expr_and(at.is_inside, at_position(w, reduction->counts, at.index)), NULL);
+  if (!reduction->merges && sums_exponentials(tensor->combiner)) add_call(w->out, CALL_RAISE, state, EXPRS(fields[0]));
+  add_call(w->out, reduction->merges ? CALL_MERGE : CALL_ADD, state, (ExprList){fields, reduction->fields, 0});
+  w->out->block = batches.outer;
 
   Array slots = {.node.name = arena_printf(builder->arena, "%s_of_warps", name),
                  .kind = ARRAY_VALUES,
@@ -59,57 +61,61 @@ static void reduce_row(const Writer *w, const RowReduction *reduction) {
                  .is_shared = true,
                  .rank = 1,
                  .extents = {STATE_WORDS * w->threads / WARP}};
-  Expr *shared = declare_array_of(w, slots), *threads = literal(w, w->threads);
-  write_call(w, CALL_REDUCE_IN_WARPS, state, shared, threads, NULL);
-  write_call(w, CALL_BARRIER, NULL, NULL);
-  write_call(w, CALL_REDUCE_ACROSS_WARPS, state, shared, threads, builder->thread, NULL);
+  Expr *shared = whole(w->out, add_declaration(w->out, slots)), *threads = literal(w->out, w->threads);
+  add_call(w->out, CALL_REDUCE_IN_WARPS, state, EXPRS(shared, threads));
+  add_call(w->out, CALL_BARRIER, NULL, NO_EXPRS);
+  add_call(w->out, CALL_REDUCE_ACROSS_WARPS, state, EXPRS(shared, threads, builder->thread));
   for (int field = 0; field < state_fields(tensor->combiner); field++)
     map_put(w->replaced, reduction->results[field], member_of(state, field, tensor->type, NULL));
 }
 
 // Leaves the first of `length` values on the shortlist, in order. The first pass over them only finds a limit.
-static void select_among(const Writer *w, Expr *shortlist, Expr *values, Expr *length, const char *name) {
+static void select_among(const SortWriter *w, Expr *shortlist, Expr *values, Expr *length, const char *name) {
   Expr *count = w->step->sort->count, *best = declare_entries(w, "best", 0);
-  write_method(w, best, "clear", NULL);
-  Batches batches = write_batches(w, length);
-  Turn at = write_batch_turns(&batches, name);
-  write_method(&at.body, best, "keep_earlier", at_position(&at.body, values, at.index), at.is_inside, NULL);
-  write_method(w, shortlist, "start", best, count, NULL);
+  add_method(w, best, "clear", NO_EXPRS);
+  Batches batches = open_batches(w, length);
+  Turn at = open_batch_turns(w, &batches, name);
+  add_method(w, best, "keep_earlier", EXPRS(at_position(w, values, at.index), at.is_inside));
+  w->out->block = batches.outer;
+  add_method(w, shortlist, "start", EXPRS(best, count));
 
-  batches = write_batches(w, length);
-  Expr *held = declare_entries(&batches.batch, "held", batches.held);
-  at = write_batch_turns(&batches, name);
-  write_method(&at.body, item_of(held, at.turn), "set", at_position(&at.body, values, at.index), at.index, at.is_inside,
-               NULL);
-  write_method(&batches.batch, shortlist, "offer", held, count, NULL);
-  write_method(w, shortlist, "keep_first", count, NULL);
+  batches = open_batches(w, length);
+  Expr *held = declare_entries(w, "held", batches.held);
+  at = open_batch_turns(w, &batches, name);
+  add_method(w, item_of(held, at.turn), "set", EXPRS(at_position(w, values, at.index), at.index, at.is_inside));
+  w->out->block = batches.body;
+  add_method(w, shortlist, "offer", EXPRS(held, count));
+  w->out->block = batches.outer;
+  add_method(w, shortlist, "keep_first", EXPRS(count));
 }
 
-static void select_in_stretches(const Writer *w, Expr *shortlist) {
+static void select_in_stretches(const SortWriter *w, Expr *shortlist) {
   const Sort *sort = w->step->sort;
-  write_method(w, shortlist, "open_stretches", sort->count, NULL);
+  add_method(w, shortlist, "open_stretches", EXPRS(sort->count));
   Batches batches =
-      write_batches(w, simplify_expr(w->builder->facts, expr_with_int(OP_MUL, sort->count, sort->stretch)));
-  Expr *held = declare_entries(&batches.batch, "held", batches.held);
-  Turn at = write_batch_turns(&batches, "candidate");
-  Expr *rank = named_index(w, "rank", expr_with_int(OP_FLOOR_DIV, at.index, sort->stretch), sort->count);
+      open_batches(w, simplify_expr(w->builder->facts, expr_with_int(OP_MUL, sort->count, sort->stretch)));
+  Expr *held = declare_entries(w, "held", batches.held);
+  Turn at = open_batch_turns(w, &batches, "candidate");
+  Expr *rank = named_index(w->out, "rank", expr_with_int(OP_FLOOR_DIV, at.index, sort->stretch), sort->count);
   Expr *stretch = index_member_of(w, shortlist, MEMBER_STRETCH, rank, "stretch", sort->stretches);
   Expr *position =
       expr_add(expr_with_int(OP_MUL, stretch, sort->stretch), expr_with_int(OP_MOD, at.index, sort->stretch));
-  position = named_index(w, "position", position, sort->length);
-  Expr *key = at_position(&at.body, sort->key, clamped_index(w, "loaded", position, sort->length));
+  position = named_index(w->out, "position", position, sort->length);
+  Expr *key = at_position(w, sort->key, clamped_index(w, "loaded", position, sort->length));
   Expr *is_inside = simplify_expr(w->builder->facts, expr_and(at.is_inside, expr_less(position, sort->length)));
-  write_method(&at.body, item_of(held, at.turn), "set", key, position, is_inside, NULL);
-  write_method(&batches.batch, shortlist, "offer", held, sort->count, NULL);
-  write_method(w, shortlist, "keep_first", sort->count, NULL);
+  add_method(w, item_of(held, at.turn), "set", EXPRS(key, position, is_inside));
+  w->out->block = batches.body;
+  add_method(w, shortlist, "offer", EXPRS(held, sort->count));
+  w->out->block = batches.outer;
+  add_method(w, shortlist, "keep_first", EXPRS(sort->count));
 }
 
 void lower_selection(KernelBuilder *builder, const Task *task, Block *into) {
   static const char *const members[] = {"entries[%s].value()", "entries[%s].position()", "stretches[%s]"};
   const SortStep *step = task->work;
   const Sort *sort = step->sort;
-  Writer w = start_kernel(builder, task, into, step);
-  w.row = named_index(&w, "row", builder->block, NULL);
+  SortWriter w = start_kernel(builder, task, into, step);
+  w.row = named_index(w.out, "row", builder->block, NULL);
   EACH(reduction, sort->reductions) reduce_row(&w, reduction);
   const char *type = arena_printf(builder->arena, "Shortlist<%s, %d, %d, %d>", entry_type(&w), w.threads, step->held,
                                   sort->stretch ? MOST_SELECTED : 1);
@@ -120,6 +126,6 @@ void lower_selection(KernelBuilder *builder, const Task *task, Block *into) {
   } else {
     select_among(&w, shortlist, sort->key, sort->length, "position");
   }
-  Writer each = write_loop(&w, "place", builder->thread, sort->count, literal(&w, w.threads), &place);
-  write_stores(&each, shortlist, place, place);
+  open_strided_loop(w.out, "place", builder->thread, sort->count, literal(w.out, w.threads), sort->count, &place);
+  write_stores(&w, shortlist, place, place);
 }

@@ -8,13 +8,13 @@ static Expr *tensor_map_of(TileWriter *w, const SharedTile *tile, int lines) {
   // The third dimension has the least stride that there is, so that any batch of matrices is one coordinate.
   Expr *origins =
       expr_is(tile->origin, 0)
-          ? literal(w, 1)
+          ? literal(w->out, 1)
           : expr_with_int(OP_FLOOR_DIV, expr_with_int(OP_ADD, scaled(buffer->elements, size), VECTOR_BYTES - 1),
                           VECTOR_BYTES);
   TensorMap map = {size,
                    lines,
                    {on_host(builder, tile->run->extent), on_host(builder, tile->line_count), on_host(builder, origins)},
-                   {on_host(builder, scaled(tile->line_stride, size)), literal(w, VECTOR_BYTES)}};
+                   {on_host(builder, scaled(tile->line_stride, size)), literal(w->out, VECTOR_BYTES)}};
   PUSH(w->arena, &builder->step->maps, map);
   Var name = {.kind = VAR_LOCAL, .name = arena_printf(w->arena, "%s_map", buffer->node.name), .dimension = -1};
   KernelParam param = {.variable = expr_variable(w->pool, TYPE_INDEX, name), .is_tensor_map = true};
@@ -28,16 +28,16 @@ static void copy_boxes(TileWriter *w, const SharedTile *tile, Expr *barrier) {
       size = type_bytes(tile->storage);
   Expr *map = tensor_map_of(w, tile, lines), *panel,
        *line = scaled(expr_with_int(OP_MOD, w->builder->block, receivers), lines);
-  Block *outer = open_unrolled(w, "panel", tile->bytes / PANEL_BYTES / tile->lines->tile, &panel);
+  Block *outer = open_unrolled(w->out, "panel", tile->bytes / PANEL_BYTES / tile->lines->tile, &panel);
   Map point = at_item(w);
   place_on_axis(w, &point, tile->run, scaled(panel, PANEL_BYTES / size));
   place_on_axis(w, &point, tile->lines, line);
   Expr *at = expr_add(tile_place(w, tile), scaled(expr_add(scaled(panel, tile->lines->tile), line), PANEL_BYTES));
-  add_call(w, CALL_COPY_BOX, NULL,
-           EXPRS(literal(w, receivers), at, map, map_get(&point, tile->run->variable),
+  add_call(w->out, CALL_COPY_BOX, NULL,
+           EXPRS(literal(w->out, receivers), at, map, map_get(&point, tile->run->variable),
                  map_get(&point, tile->lines->variable),
                  lowered(w, expr_with_int(OP_FLOOR_DIV, tile->origin, VECTOR_BYTES / size), &point), barrier));
-  w->block = outer;
+  w->out->block = outer;
 }
 
 // Whether no other block reads it: it then had better not push the results of this launch out of L2.
@@ -48,7 +48,7 @@ static bool is_streamed(const TileProgram *program, const SharedTile *tile) {
 static void copy_chunk(TileWriter *w, const SharedTile *tile, const Map *point, Expr *at) {
   Expr *condition, *load = under_zero_masks(tile->value, &condition), *fetch = lowered(w, load, point);
   Expr *is_inside = expr_and(is_before_end(w, point, tile->lines), is_before_end(w, point, tile->run));
-  add_call(w, is_streamed(w->program, tile) ? CALL_STREAM_CHUNK : CALL_COPY_CHUNK, NULL,
+  add_call(w->out, is_streamed(w->program, tile) ? CALL_STREAM_CHUNK : CALL_COPY_CHUNK, NULL,
            EXPRS(at, fetch->args[0], fetch->args[1],
                  expr_and(expr_and(is_inside, fetch->args[2]), lowered(w, condition, point))));
 }
@@ -68,7 +68,8 @@ static Map open_chunk(TileWriter *w, const Sharing *s, Expr *turn, Expr **first,
                         expr_with_int(OP_FLOOR_DIV, s->thread, s->across));
   Expr *chunk = expr_add(scaled(expr_with_int(OP_MOD, turn, s->turns_across), s->across),
                          expr_with_int(OP_MOD, s->thread, s->across));
-  open_branch(w, expr_and(expr_with_int(OP_LT, line, s->tile->lines->tile), expr_with_int(OP_LT, chunk, s->chunks)),
+  open_branch(w->out,
+              expr_and(expr_with_int(OP_LT, line, s->tile->lines->tile), expr_with_int(OP_LT, chunk, s->chunks)),
               "The tile ends before the threads do.");
   Map point = at_item(w);
   place_on_axis(w, &point, s->tile->lines, line);
@@ -82,17 +83,17 @@ static void compute_chunk(TileWriter *w, const Sharing *s, Expr *turn, const Wid
   Type type = type_computed_as(tile->storage);
   Expr *first, *at;
   Map point = open_chunk(w, s, turn, &first, &at);
-  Array *chunk = declare_registers(w, "chunk", ARRAY_VALUES, type, s->width, 0);
+  Array *chunk = declare_registers(w->out, "chunk", ARRAY_VALUES, type, s->width, 0);
   for (int i = 0; i < s->width; i++) {
     place_on_axis(w, &point, tile->run, expr_with_int(OP_ADD, first, i));
     Expr *value = lowered_in_run(w, tile->value, &point, loads, held, i);
     Expr *is_inside = simplify_expr(
         w->builder->facts, expr_and(is_before_end(w, &point, tile->lines), is_before_end(w, &point, tile->run)));
     bool is_zero_outside = value->op == OP_FETCH && value->args[2] == is_inside;
-    add_assignment(w, element_at(w, chunk, EXPRS(literal(w, i))),
-                   is_zero_outside ? value : expr_select(is_inside, value, expr_convert(literal(w, 0), type)));
+    add_assignment(w->out, element_at(w->out, chunk, EXPRS(literal(w->out, i))),
+                   is_zero_outside ? value : expr_select(is_inside, value, expr_convert(literal(w->out, 0), type)));
   }
-  add_call(w, CALL_STORE_CHUNK, whole(w, chunk), EXPRS(at))->storage = tile->storage;
+  add_call(w->out, CALL_STORE_CHUNK, whole(w->out, chunk), EXPRS(at))->storage = tile->storage;
 }
 
 // The wide loads of several turns are in flight together.
@@ -100,17 +101,17 @@ static void compute_chunks(TileWriter *w, const Sharing *s) {
   enum { MOST_IN_FLIGHT = 8 };
   int together = has_wide_load(s->tile->value) ? MOST_IN_FLIGHT : 1;
   while (s->turns % together) together--;
-  Expr *round, *i, *first, *at, *rounds = literal(w, s->turns / together);
-  open_counted_loop(w, "round", literal(w, 0), rounds, rounds, &round);
+  Expr *round, *i, *first, *at, *rounds = literal(w->out, s->turns / together);
+  open_counted_loop(w->out, "round", literal(w->out, 0), rounds, rounds, &round);
   WideLoads loads = declare_wide_loads(w, s->tile->value, &w->variables, s->width, together);
-  Block *body = w->block;
+  Block *body = w->out->block;
   if (loads.count) {
-    open_unrolled(w, "i", together, &i);
+    open_unrolled(w->out, "i", together, &i);
     Map point = open_chunk(w, s, expr_add(scaled(round, together), i), &first, &at);
     issue_wide_loads(w, &loads, &point, s->tile->run, i);
-    w->block = body;
+    w->out->block = body;
   }
-  open_unrolled(w, "i", together, &i);
+  open_unrolled(w->out, "i", together, &i);
   compute_chunk(w, s, expr_add(scaled(round, together), i), &loads, i);
 }
 
@@ -121,16 +122,16 @@ static void fill_by_threads(TileWriter *w, const SharedTile *tile, Expr *thread,
   s.down = threads / s.across;
   s.turns_across = (s.chunks + s.across - 1) / s.across;
   s.turns = (tile->lines->tile + s.down - 1) / s.down * s.turns_across;
-  Block *outer = w->block;
+  Block *outer = w->out->block;
   if (tile->fill == FILL_COMPUTED) {
     compute_chunks(w, &s);
   } else {
     Expr *turn, *first, *at;
-    open_unrolled(w, "i", s.turns, &turn);
+    open_unrolled(w->out, "i", s.turns, &turn);
     Map point = open_chunk(w, &s, turn, &first, &at);
     copy_chunk(w, tile, &point, at);
   }
-  w->block = outer;
+  w->out->block = outer;
 }
 
 void fill_tiles(TileWriter *w, RingKind ring, Expr *thread, int threads) {
@@ -139,19 +140,19 @@ void fill_tiles(TileWriter *w, RingKind ring, Expr *thread, int threads) {
   if (ring_has(program, ring, FILL_BOXES)) {
     int bytes = 0;
     EACH(tile, program->tiles) bytes += (*tile)->ring == ring && (*tile)->fill == FILL_BOXES ? (*tile)->bytes : 0;
-    Block *outer = open_branch(w, expr_with_int(OP_EQ, thread, 0), NULL);
-    add_call(w, CALL_EXPECT_BOXES, NULL, EXPRS(barrier, literal(w, bytes)));
+    Block *outer = open_branch(w->out, expr_with_int(OP_EQ, thread, 0), NULL);
+    add_call(w->out, CALL_EXPECT_BOXES, NULL, EXPRS(barrier, literal(w->out, bytes)));
     EACH(tile, program->tiles) {
       if ((*tile)->ring == ring && (*tile)->fill == FILL_BOXES) copy_boxes(w, *tile, barrier);
     }
-    w->block = outer;
+    w->out->block = outer;
   }
   for (int fill = FILL_CHUNKS; fill >= FILL_COMPUTED; fill--) {
     EACH(tile, program->tiles) {
       if ((*tile)->ring == ring && (*tile)->fill == (Fill)fill) fill_by_threads(w, *tile, thread, threads);
     }
     if (!w->shape->uses_warpgroups || !ring_has(program, ring, (Fill)fill)) continue;
-    if (fill == FILL_COMPUTED) add_call(w, CALL_FENCE_TILES, NULL, (ExprList){0});
-    add_call(w, fill == FILL_CHUNKS ? CALL_ARRIVE_AFTER_CHUNKS : CALL_ARRIVE, NULL, EXPRS(barrier));
+    if (fill == FILL_COMPUTED) add_call(w->out, CALL_FENCE_TILES, NULL, NO_EXPRS);
+    add_call(w->out, fill == FILL_CHUNKS ? CALL_ARRIVE_AFTER_CHUNKS : CALL_ARRIVE, NULL, EXPRS(barrier));
   }
 }

@@ -25,7 +25,7 @@ static Expr *column_of(const TileWriter *w, Element element) {
 Expr *fragment_element(const TileWriter *w, Array *array, Element element, int skipped) {
   Expr *place =
       expr_add(expr_add(scaled(element.n, 4), scaled(element.h, 2)), expr_with_int(OP_ADD, element.e, skipped / 2));
-  return element_at(w, array, EXPRS(element.m, place));
+  return element_at(w->out, array, EXPRS(element.m, place));
 }
 
 Map at_item(const TileWriter *w) { return map_copy(&w->variables); }
@@ -38,7 +38,7 @@ void place_on_axis(const TileWriter *w, Map *point, const TileAxis *axis, Expr *
 static Map at_row(TileWriter *w, Element element) {
   Map point = at_item(w);
   place_on_axis(w, &point, w->program->rows, row_of(w, element));
-  EACH(row, w->row_values) map_put(&point, row->value, element_at(w, row->array, EXPRS(element.m, element.h)));
+  EACH(row, w->row_values) map_put(&point, row->value, element_at(w->out, row->array, EXPRS(element.m, element.h)));
   return point;
 }
 
@@ -143,7 +143,7 @@ WideLoads declare_wide_loads(TileWriter *w, Expr *e, const Map *point, int count
     if ((*part)->op != OP_LOAD || load_width(*part) == 1 || count % load_width(*part) || map_get(point, *part))
       continue;
     const Buffer *buffer = buffer_of_load(*part);
-    Array *vectors = declare_registers(w, arena_printf(w->arena, "%s_in", buffer->node.name), ARRAY_LOADED,
+    Array *vectors = declare_registers(w->out, arena_printf(w->arena, "%s_in", buffer->node.name), ARRAY_LOADED,
                                        buffer->storage, turns, 0);
     vectors->length = count;
     PUSH(w->arena, &loads, (HeldValue){*part, vectors});
@@ -155,12 +155,12 @@ void issue_wide_loads(TileWriter *w, const WideLoads *loads, const Map *point, c
   EACH(load, *loads) {
     for (int i = 0; i < load->array->length; i += load_width(load->value)) {
       Map start = moved_along(point, axis, i);
-      Block *outer = open_branch(w, lowered(w, guard_of(w, load->value), &start), NULL);
-      add_call(w, CALL_LOAD, turn ? element_at(w, load->array, EXPRS(turn)) : whole(w, load->array),
-               EXPRS(literal(w, load_width(load->value)), literal(w, i),
+      Block *outer = open_branch(w->out, lowered(w, guard_of(w, load->value), &start), NULL);
+      add_call(w->out, CALL_LOAD, turn ? element_at(w->out, load->array, EXPRS(turn)) : whole(w->out, load->array),
+               EXPRS(literal(w->out, load_width(load->value)), literal(w->out, i),
                      pointer_to(w->builder, buffer_of_load(load->value), false),
                      lowered(w, load->value->args[0], &start)));
-      w->block = outer;
+      w->out->block = outer;
     }
   }
 }
@@ -169,7 +169,7 @@ Expr *lowered_in_run(TileWriter *w, Expr *e, const Map *point, const WideLoads *
   Map with_loads = map_copy(point);
   EACH(load, *loads)
   map_put(&with_loads, load->value,
-          element_at(w, load->array, turn ? EXPRS(turn, literal(w, place)) : EXPRS(literal(w, place))));
+          element_at(w->out, load->array, turn ? EXPRS(turn, literal(w->out, place)) : EXPRS(literal(w->out, place))));
   return lowered(w, e, &with_loads);
 }
 
@@ -189,7 +189,7 @@ static bool is_same_along_row(TileWriter *w, Expr *e, bool may_change_with_repea
   }
   if (!mentions(e, program->columns->variable)) return true;
   // A scale for a block of columns may be the same all along a tile.
-  Expr *local = bounded_index(w, "column", w->lane, literal(w, program->columns->tile));
+  Expr *local = bounded_index(w->out, "column", w->lane, literal(w->out, program->columns->tile));
   Map point = at_item(w);
   place_on_axis(w, &point, program->columns, local);
   return !program->columns->end && !mentions(lowered(w, e, &point), local);
@@ -205,13 +205,13 @@ void hoist_row_values(TileWriter *w, Expr *e, bool may_change_with_repeat) {
     return;
   }
   const char *name = e->op == OP_LOAD ? arena_printf(w->arena, "%s_of_row", buffer_of_load(e)->node.name) : "of_row";
-  Array *array = declare_registers(w, name, ARRAY_VALUES, e->type, w->shape->row_blocks, 2);
-  Element element = {.n = literal(w, 0), .e = literal(w, 0)};
-  Block *outer = open_unrolled(w, "m", w->shape->row_blocks, &element.m);
-  open_unrolled(w, "h", 2, &element.h);
+  Array *array = declare_registers(w->out, name, ARRAY_VALUES, e->type, w->shape->row_blocks, 2);
+  Element element = {.n = literal(w->out, 0), .e = literal(w->out, 0)};
+  Block *outer = open_unrolled(w->out, "m", w->shape->row_blocks, &element.m);
+  open_unrolled(w->out, "h", 2, &element.h);
   Map point = at_row(w, element);
-  place_on_axis(w, &point, w->program->columns, literal(w, 0));
-  add_assignment(w, element_at(w, array, EXPRS(element.m, element.h)), lowered(w, e, &point));
-  w->block = outer;
+  place_on_axis(w, &point, w->program->columns, literal(w->out, 0));
+  add_assignment(w->out, element_at(w->out, array, EXPRS(element.m, element.h)), lowered(w, e, &point));
+  w->out->block = outer;
   PUSH(w->arena, &w->row_values, (HeldValue){e, array});
 }

@@ -11,7 +11,7 @@ static Expr *ceiling(Expr *e, int64_t divisor) { return expr_ceil_div(e, expr_in
 static Expr *most_positions(TileWriter *w, const TileAxis *axis) {
   int64_t most = facts_interval(w->builder->facts, axis->extent).high;
   if (!fits_32_bits(w->builder, axis->extent)) return expr_with_int(OP_ADD, axis->extent, 1);
-  return literal(w, (most < GUARDED ? most : GUARDED) + 1);
+  return literal(w->out, (most < GUARDED ? most : GUARDED) + 1);
 }
 
 static Expr *most_tiles(TileWriter *w, const TileAxis *axis) {
@@ -25,38 +25,39 @@ static Type position_type(TileWriter *w, const TileAxis *axis) {
 
 static ExprList group_operands(TileWriter *w, Expr *tile) {
   const AxisGroups *groups = w->program->groups;
-  Expr *operands[] = {literal(w, groups->axis->tile), pointer_to(w->builder, groups->ends, false), groups->count,
+  Expr *operands[] = {literal(w->out, groups->axis->tile), pointer_to(w->builder, groups->ends, false), groups->count,
                       groups->axis->extent, tile};
   return (ExprList){arena_copy(w->arena, operands, sizeof operands), COUNT_OF(operands) - !tile, 0};
 }
 
 static Expr *index_in(TileWriter *w, const char *name, Expr *element, Expr *limit) {
-  return bounded_index(w, name, expr_convert(element, TYPE_INDEX), limit);
+  return bounded_index(w->out, name, expr_convert(element, TYPE_INDEX), limit);
 }
 
 // Takes the fastest digit off `rest`. With a count of 0 there are no items to take it from.
 static Expr *take_digit(TileWriter *w, const char *name, Expr **rest, Expr *count, Expr *limit, bool is_last) {
-  if (expr_is(on_host(w->builder, count), 1)) return literal(w, 0);
+  if (expr_is(on_host(w->builder, count), 1)) return literal(w->out, 0);
   count = expr_with_int(OP_MAX, count, 1);
-  Expr *digit = bounded_index(w, name, is_last ? *rest : expr_mod(*rest, count), limit);
-  *rest = is_last ? literal(w, 0) : bounded_index(w, "rest", expr_div(*rest, count), w->program->items);
+  Expr *digit = bounded_index(w->out, name, is_last ? *rest : expr_mod(*rest, count), limit);
+  *rest = is_last ? literal(w->out, 0) : bounded_index(w->out, "rest", expr_div(*rest, count), w->program->items);
   return digit;
 }
 
 // Gives the member, and leaves the other index in `rest`. `later` is how many sections follow.
 static Expr *take_member(TileWriter *w, Expr **rest, Expr *members, Expr *others, Expr **later) {
-  *later = literal(w, 0);
+  *later = literal(w->out, 0);
   Expr *section = on_host(w->builder, w->program->section), *items = w->program->items;
   if (section == on_host(w->builder, members)) return take_digit(w, "member", rest, members, members, false);
   Expr *span = expr_with_int(OP_MAX, expr_mul(section, others), 1);
-  Expr *first = bounded_index(w, "first_member", expr_mul(expr_div(*rest, span), section), members);
+  Expr *first = bounded_index(w->out, "first_member", expr_mul(expr_div(*rest, span), section), members);
   *later = expr_sub(expr_div(expr_with_int(OP_SUB, members, 1), section), expr_div(*rest, span));
-  Expr *within = bounded_index(w, "in_section", expr_mod(*rest, span), items);
+  Expr *within = bounded_index(w->out, "in_section", expr_mod(*rest, span), items);
   Expr *size = expr_with_int(
       OP_MAX,
-      bounded_index(w, "members", expr_min(section, expr_sub(members, first)), expr_with_int(OP_ADD, members, 1)), 1);
-  *rest = bounded_index(w, "rest", expr_div(within, size), others);
-  return bounded_index(w, "member", expr_add(first, expr_mod(within, size)), members);
+      bounded_index(w->out, "members", expr_min(section, expr_sub(members, first)), expr_with_int(OP_ADD, members, 1)),
+      1);
+  *rest = bounded_index(w->out, "rest", expr_div(within, size), others);
+  return bounded_index(w->out, "member", expr_add(first, expr_mod(within, size)), members);
 }
 
 static void place_batch(TileWriter *w, Expr *batch) {
@@ -70,22 +71,22 @@ static void place_batch(TileWriter *w, Expr *batch) {
 
 static void place_group(TileWriter *w, Expr *tile) {
   const AxisGroups *groups = w->program->groups;
-  Array *place = declare_registers(w, "place", ARRAY_VALUES, position_type(w, groups->axis), 3, 0);
-  add_call(w, CALL_FIND_GROUP, whole(w, place), group_operands(w, tile));
+  Array *place = declare_registers(w->out, "place", ARRAY_VALUES, position_type(w, groups->axis), 3, 0);
+  add_call(w->out, CALL_FIND_GROUP, whole(w->out, place), group_operands(w, tile));
   Expr *variables[] = {groups->variable, groups->axis->first, groups->axis->end};
   for (int i = 0; i < COUNT_OF(variables); i++) {
     Expr *limit = i ? most_positions(w, groups->axis) : expr_with_int(OP_ADD, groups->count, 1);
     map_put(&w->variables, variables[i],
-            index_in(w, variables[i]->var->name, element_at(w, place, EXPRS(literal(w, i))), limit));
+            index_in(w, variables[i]->var->name, element_at(w->out, place, EXPRS(literal(w->out, i))), limit));
   }
 }
 
 static Expr *tiles_along(TileWriter *w, const TileAxis *axis, int together) {
-  return axis->number ? on_host(w->builder, ceiling(axis->extent, (int64_t)axis->tile * together)) : literal(w, 1);
+  return axis->number ? on_host(w->builder, ceiling(axis->extent, (int64_t)axis->tile * together)) : literal(w->out, 1);
 }
 
 static Expr *batches_of(const TileWriter *w) {
-  Expr *batches = literal(w, 1);
+  Expr *batches = literal(w->out, 1);
   EACH(batch, w->program->batch) batches = expr_mul(batches, batch->extent);
   return batches;
 }
@@ -118,10 +119,10 @@ static void place_item(TileWriter *w, Expr *item, Expr *group_tiles) {
   }
   row = expr_add(scaled(row, cluster), expr_with_int(OP_MOD, w->builder->block, cluster));
   if (program->rows->number)
-    map_put(&w->variables, program->rows->number, bounded_index(w, "row_tile", row, most_tiles(w, program->rows)));
+    map_put(&w->variables, program->rows->number, bounded_index(w->out, "row_tile", row, most_tiles(w, program->rows)));
   if (program->columns->number)
     map_put(&w->variables, program->columns->number,
-            bounded_index(w, "column_tile", column, most_tiles(w, program->columns)));
+            bounded_index(w->out, "column_tile", column, most_tiles(w, program->columns)));
   map_put(&w->variables, program->part.variable, part);
   place_batch(w, batch);
 }
@@ -133,33 +134,36 @@ static Span span_of_rows(TileWriter *w, Span span, bool is_inner) {
   Expr *limit = most_positions(w, program->walk);
   Map point = at_item(w);
   if (!mentions(span.low, rows->variable) && !mentions(span.high, rows->variable))
-    return (Span){bounded_index(w, "low", lowered(w, span.low, &point), limit),
-                  bounded_index(w, "high", lowered(w, span.high, &point), limit)};
+    return (Span){bounded_index(w->out, "low", lowered(w, span.low, &point), limit),
+                  bounded_index(w->out, "high", lowered(w, span.high, &point), limit)};
   Type type = position_type(w, program->walk);
-  Array *least = declare_registers(w, is_inner ? "whole_end" : "live_start", ARRAY_VALUES, type, 0, 0);
-  Array *greatest = declare_registers(w, is_inner ? "whole_start" : "live_end", ARRAY_VALUES, type, 0, 0);
-  add_assignment(w, whole(w, least), expr_convert(program->walk->extent, type));
-  add_assignment(w, whole(w, greatest), expr_integer(w->pool, type, 0));
+  Array *least = declare_registers(w->out, is_inner ? "whole_end" : "live_start", ARRAY_VALUES, type, 0, 0);
+  Array *greatest = declare_registers(w->out, is_inner ? "whole_start" : "live_end", ARRAY_VALUES, type, 0, 0);
+  add_assignment(w->out, whole(w->out, least), expr_convert(program->walk->extent, type));
+  add_assignment(w->out, whole(w->out, greatest), expr_integer(w->pool, type, 0));
   // The inner span is that of a warp's own rows.
   Expr *turn, *sixteenth = expr_with_int(OP_MOD, w->lane, 16);
-  Block *outer = open_unrolled(w, "i", is_inner ? w->shape->row_blocks : (rows->tile + WARP - 1) / WARP, &turn);
-  Expr *own =
-      expr_add(expr_sub(row_of(w, (Element){.m = turn, .h = literal(w, 0)}), expr_with_int(OP_FLOOR_DIV, w->lane, 4)),
-               sixteenth);
+  Block *outer = open_unrolled(w->out, "i", is_inner ? w->shape->row_blocks : (rows->tile + WARP - 1) / WARP, &turn);
+  Expr *own = expr_add(
+      expr_sub(row_of(w, (Element){.m = turn, .h = literal(w->out, 0)}), expr_with_int(OP_FLOOR_DIV, w->lane, 4)),
+      sixteenth);
   place_on_axis(w, &point, rows,
                 is_inner ? own : expr_with_int(OP_MOD, expr_add(scaled(turn, WARP), w->lane), rows->tile));
   Expr *row = map_get(&point, rows->variable);
   if (rows->end)
-    map_put(&point, rows->variable,
-            bounded_index(w, "row", expr_min(row, expr_with_int(OP_SUB, rows->extent, 1)), most_positions(w, rows)));
-  add_assignment(w, whole(w, least),
-                 expr_min(whole(w, least), expr_convert(lowered(w, is_inner ? span.high : span.low, &point), type)));
-  add_assignment(w, whole(w, greatest),
-                 expr_max(whole(w, greatest), expr_convert(lowered(w, is_inner ? span.low : span.high, &point), type)));
-  w->block = outer;
-  add_call(w, CALL_SPAN_WARP, whole(w, least), EXPRS(whole(w, greatest)));
-  Expr *low = index_in(w, "low", whole(w, is_inner ? greatest : least), limit);
-  return (Span){low, index_in(w, "high", whole(w, is_inner ? least : greatest), limit)};
+    map_put(
+        &point, rows->variable,
+        bounded_index(w->out, "row", expr_min(row, expr_with_int(OP_SUB, rows->extent, 1)), most_positions(w, rows)));
+  add_assignment(
+      w->out, whole(w->out, least),
+      expr_min(whole(w->out, least), expr_convert(lowered(w, is_inner ? span.high : span.low, &point), type)));
+  add_assignment(
+      w->out, whole(w->out, greatest),
+      expr_max(whole(w->out, greatest), expr_convert(lowered(w, is_inner ? span.low : span.high, &point), type)));
+  w->out->block = outer;
+  add_call(w->out, CALL_SPAN_WARP, whole(w->out, least), EXPRS(whole(w->out, greatest)));
+  Expr *low = index_in(w, "low", whole(w->out, is_inner ? greatest : least), limit);
+  return (Span){low, index_in(w, "high", whole(w->out, is_inner ? least : greatest), limit)};
 }
 
 static void bound_steps(TileWriter *w) {
@@ -171,18 +175,18 @@ static void bound_steps(TileWriter *w) {
        *limit = most_tiles(w, walk);
   if (program->groups)
     end = expr_select(expr_less(map_get(&w->variables, program->groups->variable), program->groups->count), end,
-                      literal(w, 0));
+                      literal(w->out, 0));
   if (!expr_is(program->part.extent, 1)) {
     Expr *steps = expr_with_int(OP_MAX, expr_sub(end, first), 0);
-    Expr *each =
-        bounded_index(w, "steps_in_part", expr_ceil_div(steps, expr_with_int(OP_MAX, program->part.extent, 1)), limit);
+    Expr *each = bounded_index(w->out, "steps_in_part",
+                               expr_ceil_div(steps, expr_with_int(OP_MAX, program->part.extent, 1)), limit);
     first = bounded_index(
-        w, "first_step", expr_min(expr_add(first, expr_mul(map_get(&w->variables, program->part.variable), each)), end),
-        limit);
+        w->out, "first_step",
+        expr_min(expr_add(first, expr_mul(map_get(&w->variables, program->part.variable), each)), end), limit);
     end = expr_min(end, expr_add(first, each));
   }
-  w->first_step = bounded_index(w, "first_step", first, limit);
-  w->end_step = bounded_index(w, "end_step", end, limit);
+  w->first_step = bounded_index(w->out, "first_step", first, limit);
+  w->end_step = bounded_index(w->out, "end_step", end, limit);
   w->most_steps = limit;
 }
 
@@ -208,28 +212,32 @@ Block *open_items(TileWriter *w) {
   Expr *items = program->items, *group_tiles = NULL, *item = expr_with_int(OP_FLOOR_DIV, builder->block, cluster);
   Expr *most_items = expr_with_int(OP_ADD, items, 1);
   if (program->groups) {
-    Array *count = declare_registers(w, "tiles_of_groups", ARRAY_VALUES, position_type(w, program->groups->axis), 0, 0);
-    add_call(w, CALL_COUNT_GROUP_TILES, whole(w, count), group_operands(w, NULL));
-    group_tiles = index_in(w, "group_tiles", whole(w, count), most_items);
+    Array *count =
+        declare_registers(w->out, "tiles_of_groups", ARRAY_VALUES, position_type(w, program->groups->axis), 0, 0);
+    add_call(w->out, CALL_COUNT_GROUP_TILES, whole(w->out, count), group_operands(w, NULL));
+    group_tiles = index_in(w, "group_tiles", whole(w->out, count), most_items);
     Expr *others =
         expr_mul(expr_mul(tiles_along(w, program->rows, 1), tiles_along(w, program->columns, 1)), batches_of(w));
-    items = bounded_index(w, "items", expr_mul(group_tiles, others), most_items);
+    items = bounded_index(w->out, "items", expr_mul(group_tiles, others), most_items);
   }
-  Block *outer = w->block;
+  Block *outer = w->out->block;
   Expr *teams = expr_with_int(OP_MAX, on_host(builder, expr_with_int(OP_FLOOR_DIV, builder->step->blocks, cluster)), 1),
        *round;
   if (program->is_persistent && on_host(builder, teams) != items) {
-    Expr *place = bounded_index(w, "place", item, teams), *mirrored = expr_sub(expr_with_int(OP_SUB, teams, 1), place);
-    Expr *full = bounded_index(w, "full_rounds", expr_div(items, teams), most_items);
+    Expr *place = bounded_index(w->out, "place", item, teams),
+         *mirrored = expr_sub(expr_with_int(OP_SUB, teams, 1), place);
+    Expr *full = bounded_index(w->out, "full_rounds", expr_div(items, teams), most_items);
     Expr *last = expr_select(expr_with_int(OP_EQ, expr_with_int(OP_MOD, full, 2), 0), place, mirrored);
-    Expr *rounds = expr_add(full, expr_select(expr_less(last, expr_mod(items, teams)), literal(w, 1), literal(w, 0)));
-    open_counted_loop(w, "round", literal(w, 0), bounded_index(w, "rounds", rounds, most_items), most_items, &round);
+    Expr *rounds =
+        expr_add(full, expr_select(expr_less(last, expr_mod(items, teams)), literal(w->out, 1), literal(w->out, 0)));
+    open_counted_loop(w->out, "round", literal(w->out, 0), bounded_index(w->out, "rounds", rounds, most_items),
+                      most_items, &round);
     item = expr_add(expr_mul(round, teams),
                     expr_select(expr_with_int(OP_EQ, expr_with_int(OP_MOD, round, 2), 0), place, mirrored));
   } else if (program->groups) {
-    open_branch(w, expr_less(item, items), "There are blocks for the most tiles that the groups could have.");
+    open_branch(w->out, expr_less(item, items), "There are blocks for the most tiles that the groups could have.");
   }
-  place_item(w, bounded_index(w, "item", item, program->items), group_tiles);
+  place_item(w, bounded_index(w->out, "item", item, program->items), group_tiles);
   bound_steps(w);
   return outer;
 }

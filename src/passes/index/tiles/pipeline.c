@@ -7,8 +7,6 @@
 #include "passes/index/tiles/writer.h"
 #include "target/tensor_cores.h"
 
-static const ExprList NO_OPERANDS = {0};
-
 // Those of the rings that a thread goes round.
 typedef struct {
   Array *turns[RING_COUNT], *slots[RING_COUNT];
@@ -19,10 +17,10 @@ static bool is_chain(const TileWriter *w) { return w->program->scores.count; }
 
 static Block *open_repeats(TileWriter *w) {
   Counter repeat = w->program->repeat;
-  Expr *variable = literal(w, 0);
+  Expr *variable = literal(w->out, 0);
   Block *outer = expr_is(repeat.extent, 1)
-                     ? w->block
-                     : open_counted_loop(w, "repeat", variable, repeat.extent, repeat.extent, &variable);
+                     ? w->out->block
+                     : open_counted_loop(w->out, "repeat", variable, repeat.extent, repeat.extent, &variable);
   map_put(&w->variables, repeat.variable, variable);
   return outer;
 }
@@ -37,7 +35,7 @@ static Expr *next_step(TileWriter *w, Expr *step) {
 
 static Block *open_steps(TileWriter *w) {
   Expr *step, *first = w->program->step_marks ? next_step(w, w->first_step) : w->first_step;
-  Block *outer = open_counted_loop(w, "step", first, w->end_step, w->most_steps, &step);
+  Block *outer = open_counted_loop(w->out, "step", first, w->end_step, w->most_steps, &step);
   map_put(&w->variables, w->program->walk->number, step);
   // The body then moves the step.
   if (w->program->step_marks) outer->statements.items[outer->statements.count - 1].operands.count--;
@@ -46,8 +44,8 @@ static Block *open_steps(TileWriter *w) {
 
 static void close_steps(TileWriter *w, Block *outer) {
   Expr *step = map_get(&w->variables, w->program->walk->number);
-  if (w->program->step_marks) add_assignment(w, step, next_step(w, expr_with_int(OP_ADD, step, 1)));
-  w->block = outer;
+  if (w->program->step_marks) add_assignment(w->out, step, next_step(w, expr_with_int(OP_ADD, step, 1)));
+  w->out->block = outer;
 }
 
 // Gives whether a step needs no mask, as `whole_steps` does.
@@ -75,30 +73,30 @@ static void walk_in_warps(TileWriter *w, Expr *is_whole) {
   const TileProgram *program = w->program;
   int slots = program->rings[RING_SUMS].slots, threads = multiplying_threads(w->shape);
   Expr *ahead;
-  Block *outer = open_counted_loop(w, "ahead", w->first_step, expr_with_int(OP_ADD, w->end_step, slots - 1),
+  Block *outer = open_counted_loop(w->out, "ahead", w->first_step, expr_with_int(OP_ADD, w->end_step, slots - 1),
                                    w->most_steps, &ahead),
-        *body = w->block;
-  add_call(w, CALL_AWAIT_CHUNKS, NULL, EXPRS(literal(w, slots - 2)));
-  add_call(w, CALL_BARRIER, NULL, NO_OPERANDS);
-  open_branch(w, expr_less(ahead, w->end_step), "Fill the slot that the last step has left.");
+        *body = w->out->block;
+  add_call(w->out, CALL_AWAIT_CHUNKS, NULL, EXPRS(literal(w->out, slots - 2)));
+  add_call(w->out, CALL_BARRIER, NULL, NO_EXPRS);
+  open_branch(w->out, expr_less(ahead, w->end_step), "Fill the slot that the last step has left.");
   use_slot(w, ahead, slots);
   for (RingKind ring = RING_SCORES; ring < RING_COUNT; ring++) fill_tiles(w, ring, w->thread, threads);
-  w->block = body;
-  add_call(w, CALL_COMMIT_CHUNKS, NULL, NO_OPERANDS);
+  w->out->block = body;
+  add_call(w->out, CALL_COMMIT_CHUNKS, NULL, NO_EXPRS);
 
   Expr *step = expr_with_int(OP_SUB, ahead, slots - 1);
-  open_branch(w, expr_at_most(w->first_step, step), "Multiply the oldest step.");
-  use_slot(w, bounded_index(w, "step", step, w->most_steps), slots);
+  open_branch(w->out, expr_at_most(w->first_step, step), "Multiply the oldest step.");
+  use_slot(w, bounded_index(w->out, "step", step, w->most_steps), slots);
   if (is_chain(w)) multiply_scores(w);
   multiply_sums(w, is_chain(w) ? compute_terms(w, at_step(w, is_whole)) : NULL);
   if (program->folds_each_step) fold_sums(w);
-  w->block = outer;
+  w->out->block = outer;
 }
 
 static void lower_in_warps(TileWriter *w) {
   const TileProgram *program = w->program;
   open_items(w);
-  w->slots[RING_RESIDENT] = literal(w, 0);
+  w->slots[RING_RESIDENT] = literal(w->out, 0);
   fill_tiles(w, RING_RESIDENT, w->thread, multiplying_threads(w->shape));
   Expr *is_whole = start_item(w);
   int row_values = w->row_values.count;
@@ -106,15 +104,15 @@ static void lower_in_warps(TileWriter *w) {
   hoist_row_values(w, program->fold, true);
   walk_in_warps(w, is_whole);
   if (program->fold && !program->folds_each_step) fold_sums(w);
-  if (w->block != item) add_call(w, CALL_BARRIER, NULL, NO_OPERANDS);
-  w->block = item;
+  if (w->out->block != item) add_call(w->out, CALL_BARRIER, NULL, NO_EXPRS);
+  w->out->block = item;
   w->row_values.count = row_values;
   store_results(w);
 }
 
 static Array *declare_counter(TileWriter *w, const char *name, int value) {
-  Array *counter = declare_registers(w, name, ARRAY_VALUES, TYPE_I32, 0, 0);
-  add_assignment(w, whole(w, counter), expr_integer(w->pool, TYPE_I32, value));
+  Array *counter = declare_registers(w->out, name, ARRAY_VALUES, TYPE_I32, 0, 0);
+  add_assignment(w->out, whole(w->out, counter), expr_integer(w->pool, TYPE_I32, value));
   return counter;
 }
 
@@ -132,31 +130,33 @@ static Rings declare_turns(TileWriter *w) {
 
 static void await_slot(TileWriter *w, Rings *rings, RingKind kind, Call call) {
   const Ring *ring = &w->program->rings[kind];
-  Array *slot = rings->slots[kind] = declare_registers(w, ring_name(w, kind, "slot"), ARRAY_VALUES, TYPE_I32, 0, 0);
-  add_call(w, call, whole(w, slot),
-           EXPRS(literal(w, ring->slots), literal(w, ring->barriers), whole(w, rings->turns[kind])));
-  w->slots[kind] = ring->slots == 1
-                       ? literal(w, 0)
-                       : bounded_index(w, "slot", expr_convert(whole(w, slot), TYPE_INDEX), literal(w, ring->slots));
+  Array *slot = rings->slots[kind] =
+      declare_registers(w->out, ring_name(w, kind, "slot"), ARRAY_VALUES, TYPE_I32, 0, 0);
+  add_call(w->out, call, whole(w->out, slot),
+           EXPRS(literal(w->out, ring->slots), literal(w->out, ring->barriers), whole(w->out, rings->turns[kind])));
+  w->slots[kind] = ring->slots == 1 ? literal(w->out, 0)
+                                    : bounded_index(w->out, "slot", expr_convert(whole(w->out, slot), TYPE_INDEX),
+                                                    literal(w->out, ring->slots));
 }
 
 static void fill_ring(TileWriter *w, Rings *rings, RingKind ring, Expr *thread) {
   if (!w->program->rings[ring].slots) return;
-  Block *outer = w->block;
+  Block *outer = w->out->block;
   // Nothing would wait for the other warps, and one that fell two turns behind would misread the parity.
   if (threads_fill(w->program) && !ring_has(w->program, ring, FILL_CHUNKS) &&
       !ring_has(w->program, ring, FILL_COMPUTED))
-    open_branch(w, expr_with_int(OP_EQ, w->builder->warp, w->shape->row_warps), NULL);
+    open_branch(w->out, expr_with_int(OP_EQ, w->builder->warp, w->shape->row_warps), NULL);
   await_slot(w, rings, ring, CALL_AWAIT_DRAINED);
   fill_tiles(w, ring, thread, WARPGROUP);
-  w->block = outer;
+  w->out->block = outer;
 }
 
 static void fill_rings(TileWriter *w) {
   const TileProgram *program = w->program;
-  Expr *thread = bounded_index(w, "filler", expr_with_int(OP_MOD, w->thread, WARPGROUP), literal(w, WARPGROUP));
+  Expr *thread =
+      bounded_index(w->out, "filler", expr_with_int(OP_MOD, w->thread, WARPGROUP), literal(w->out, WARPGROUP));
   if (!threads_fill(program))
-    open_branch(w, expr_with_int(OP_EQ, w->builder->warp, w->shape->row_warps),
+    open_branch(w->out, expr_with_int(OP_EQ, w->builder->warp, w->shape->row_warps),
                 "One warp is enough to start the copy engine.");
   Rings rings = declare_turns(w);
   Block *outer = open_items(w);
@@ -168,8 +168,8 @@ static void fill_rings(TileWriter *w) {
       if (program->rings[ring].first_needed == stage) fill_ring(w, &rings, ring, thread);
   close_steps(w, outer);
   if (!threads_fill(program)) return;
-  add_call(w, CALL_COMMIT_CHUNKS, NULL, NO_OPERANDS);
-  add_call(w, CALL_AWAIT_CHUNKS, NULL, EXPRS(literal(w, 0)));
+  add_call(w->out, CALL_COMMIT_CHUNKS, NULL, NO_EXPRS);
+  add_call(w->out, CALL_AWAIT_CHUNKS, NULL, EXPRS(literal(w->out, 0)));
 }
 
 // Whether threads copy a tile of this ring that the tensor cores read.
@@ -184,25 +184,26 @@ static void await_rings(TileWriter *w, Rings *rings, RingKind stage) {
   for (RingKind ring = 0; ring < RING_COUNT; ring++) {
     if (!w->program->rings[ring].slots || w->program->rings[ring].first_needed != stage) continue;
     await_slot(w, rings, ring, CALL_AWAIT_FILLED);
-    if (has_copied_operand(w->program, ring)) add_call(w, CALL_FENCE_TILES, NULL, NO_OPERANDS);
+    if (has_copied_operand(w->program, ring)) add_call(w->out, CALL_FENCE_TILES, NULL, NO_EXPRS);
   }
 }
 
 static void release(TileWriter *w, Array *slot, RingKind kind) {
   const Ring *ring = &w->program->rings[kind];
   if (ring->slots)
-    add_call(w, CALL_RELEASE_SLOT, whole(w, slot), EXPRS(literal(w, ring->barriers), literal(w, w->shape->cluster)));
+    add_call(w->out, CALL_RELEASE_SLOT, whole(w->out, slot),
+             EXPRS(literal(w->out, ring->barriers), literal(w->out, w->shape->cluster)));
 }
 
 static void finish_products(TileWriter *w) {
-  add_call(w, CALL_AWAIT_PRODUCTS, NULL, EXPRS(literal(w, 0)));
+  add_call(w->out, CALL_AWAIT_PRODUCTS, NULL, EXPRS(literal(w->out, 0)));
   pin_all(w, w->sums, w->program->sums.count);
 }
 
 static void call_with_turn(TileWriter *w, Call call) {
   int groups = w->shape->row_warps / 4;
   Expr *group = expr_with_int(OP_ADD, expr_with_int(OP_FLOOR_DIV, w->row_warp, 4), call == CALL_GIVE_TURN);
-  if (is_chain(w) && groups > 1) add_call(w, call, NULL, EXPRS(expr_with_int(OP_MOD, group, groups)));
+  if (is_chain(w) && groups > 1) add_call(w->out, call, NULL, EXPRS(expr_with_int(OP_MOD, group, groups)));
 }
 
 // The second product of one step runs on into the first of the next, in one turn.
@@ -222,16 +223,16 @@ static void drain_chained_step(TileWriter *w, Rings *rings, Expr *is_whole) {
   pin_all(w, w->sums, 1);
   call_with_turn(w, CALL_AWAIT_TURN);
   multiply_sums(w, words);
-  add_assignment(w, whole(w, rings->held), whole(w, rings->slots[RING_SUMS]));
+  add_assignment(w->out, whole(w->out, rings->held), whole(w->out, rings->slots[RING_SUMS]));
 }
 
 static void drain_step(TileWriter *w, Rings *rings) {
   await_rings(w, rings, RING_SUMS);
   multiply_sums(w, NULL);
   if (rings->held) {
-    add_call(w, CALL_AWAIT_PRODUCTS, NULL, EXPRS(literal(w, 1)));
+    add_call(w->out, CALL_AWAIT_PRODUCTS, NULL, EXPRS(literal(w->out, 1)));
     release(w, rings->held, RING_SUMS);
-    add_assignment(w, whole(w, rings->held), whole(w, rings->slots[RING_SUMS]));
+    add_assignment(w->out, whole(w->out, rings->held), whole(w->out, rings->slots[RING_SUMS]));
     return;
   }
   finish_products(w);
@@ -242,11 +243,11 @@ static void drain_step(TileWriter *w, Rings *rings) {
 static void drain_rings(TileWriter *w) {
   const TileProgram *program = w->program;
   Rings rings = declare_turns(w);
-  Block *role = w->block;
+  Block *role = w->out->block;
   if (is_chain(w)) {
-    open_branch(w, expr_at_most(literal(w, w->shape->row_warps - 4), w->row_warp), NULL);
+    open_branch(w->out, expr_at_most(literal(w->out, w->shape->row_warps - 4), w->row_warp), NULL);
     call_with_turn(w, CALL_GIVE_TURN);
-    w->block = role;
+    w->out->block = role;
   }
   open_items(w);
   Expr *is_whole = start_item(w);
@@ -270,13 +271,13 @@ static void drain_rings(TileWriter *w) {
     release(w, rings.held, RING_SUMS);
   }
   if (program->fold && !program->folds_each_step) fold_sums(w);
-  w->block = item;
+  w->out->block = item;
   w->row_values.count = row_values;
   release(w, rings.slots[RING_RESIDENT], RING_RESIDENT);
   store_results(w);
-  w->block = role;
+  w->out->block = role;
   if (!is_chain(w)) return;
-  open_branch(w, expr_with_int(OP_LT, w->row_warp, 4), NULL);
+  open_branch(w->out, expr_with_int(OP_LT, w->row_warp, 4), NULL);
   call_with_turn(w, CALL_AWAIT_TURN);
 }
 
@@ -288,35 +289,38 @@ static void lower_in_warpgroups(TileWriter *w) {
     int fillers = ring_has(program, kind, FILL_BOXES) +
                   WARPGROUP * (ring_has(program, kind, FILL_CHUNKS) + ring_has(program, kind, FILL_COMPUTED));
     if (ring->slots)
-      add_call(w, CALL_OPEN_RING, NULL,
-               EXPRS(literal(w, ring->slots), literal(w, ring->barriers), literal(w, fillers),
-                     literal(w, (int64_t)shape->row_warps * shape->cluster)));
+      add_call(w->out, CALL_OPEN_RING, NULL,
+               EXPRS(literal(w->out, ring->slots), literal(w->out, ring->barriers), literal(w->out, fillers),
+                     literal(w->out, (int64_t)shape->row_warps * shape->cluster)));
   }
-  add_call(w, shape->cluster > 1 ? CALL_MEET_CLUSTER : CALL_BARRIER, NULL, NO_OPERANDS);
+  add_call(w->out, shape->cluster > 1 ? CALL_MEET_CLUSTER : CALL_BARRIER, NULL, NO_EXPRS);
   int of_fillers, of_others = register_budget(shape, threads_fill(program), &of_fillers);
-  Block *outer = open_branch(w, expr_at_most(literal(w, shape->row_warps), w->builder->warp),
+  Block *outer = open_branch(w->out, expr_at_most(literal(w->out, shape->row_warps), w->builder->warp),
                              "The last warpgroup fills the rings.");
-  if (of_fillers) add_call(w, CALL_SET_REGISTERS, NULL, EXPRS(literal(w, of_fillers), expr_bool(w->pool, false)));
+  if (of_fillers)
+    add_call(w->out, CALL_SET_REGISTERS, NULL, EXPRS(literal(w->out, of_fillers), expr_bool(w->pool, false)));
   fill_rings(w);
-  w->block = outer;
-  open_else(w, "The others multiply.");
-  if (of_fillers) add_call(w, CALL_SET_REGISTERS, NULL, EXPRS(literal(w, of_others), expr_bool(w->pool, true)));
+  w->out->block = outer;
+  open_else(w->out, "The others multiply.");
+  if (of_fillers)
+    add_call(w->out, CALL_SET_REGISTERS, NULL, EXPRS(literal(w->out, of_others), expr_bool(w->pool, true)));
   drain_rings(w);
-  w->block = outer;
+  w->out->block = outer;
   if (shape->cluster > 1)
-    add_call(w, CALL_MEET_CLUSTER, NULL, NO_OPERANDS)->comment = "The other block still signals this one.";
+    add_call(w->out, CALL_MEET_CLUSTER, NULL, NO_EXPRS)->comment = "The other block still signals this one.";
 }
 
 void lower_tile_program(KernelBuilder *builder, const TileProgram *program, Block *into) {
   const TileShape *shape = &program->shape;
   builder->facts = facts_copy(builder->facts);
-  TileWriter w = {builder, program, shape, builder->pool, builder->arena, into, .variables = {.arena = builder->arena}};
-  facts_assume(builder->facts, expr_at_most(literal(&w, 0), builder->block));
-  w.thread = bounded_index(&w, "thread", builder->thread, builder->step->threads);
-  w.lane = bounded_index(&w, "lane", expr_with_int(OP_MOD, w.thread, WARP), literal(&w, WARP));
+  Writer out = {builder, builder->facts, into};
+  TileWriter w = {&out, builder, program, shape, builder->pool, builder->arena, .variables = {.arena = builder->arena}};
+  facts_assume(builder->facts, expr_at_most(literal(w.out, 0), builder->block));
+  w.thread = bounded_index(w.out, "thread", builder->thread, builder->step->threads);
+  w.lane = bounded_index(w.out, "lane", expr_with_int(OP_MOD, w.thread, WARP), literal(w.out, WARP));
   Expr *warp = multiplying_threads(shape) == WARP
-                   ? literal(&w, 0)
-                   : bounded_index(&w, "warp", builder->warp, literal(&w, multiplying_threads(shape) / WARP));
+                   ? literal(w.out, 0)
+                   : bounded_index(w.out, "warp", builder->warp, literal(w.out, multiplying_threads(shape) / WARP));
   w.row_warp = simplify_expr(builder->facts, expr_with_int(OP_FLOOR_DIV, warp, shape->column_warps));
   w.column_warp = simplify_expr(builder->facts, expr_with_int(OP_MOD, warp, shape->column_warps));
   (shape->uses_warpgroups ? lower_in_warpgroups : lower_in_warps)(&w);

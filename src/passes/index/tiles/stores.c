@@ -11,33 +11,33 @@ static Expr *is_inside(TileWriter *w, const Map *point) {
 }
 
 static void store_one(TileWriter *w, Buffer *buffer, Expr *offset, Expr *value, Expr *condition) {
-  Block *outer = open_branch(w, condition, NULL);
-  add_call(w, CALL_STORE_ONE, NULL, EXPRS(pointer_to(w->builder, buffer, true), offset, value));
-  w->block = outer;
+  Block *outer = open_branch(w->out, condition, NULL);
+  add_call(w->out, CALL_STORE_ONE, NULL, EXPRS(pointer_to(w->builder, buffer, true), offset, value));
+  w->out->block = outer;
 }
 
 static Array *values_of_row(TileWriter *w, Expr *value, const char *name, Element element) {
-  Array *values = declare_registers(w, name, ARRAY_VALUES, value->type, columns_of_warp(w) / 4, 0);
-  Block *outer = open_unrolled(w, "n", columns_of_warp(w) / 8, &element.n);
+  Array *values = declare_registers(w->out, name, ARRAY_VALUES, value->type, columns_of_warp(w) / 4, 0);
+  Block *outer = open_unrolled(w->out, "n", columns_of_warp(w) / 8, &element.n);
   Map points[2];
   Expr *pair[2];
   for (int e = 0; e < 2; e++) {
-    element.e = literal(w, e);
+    element.e = literal(w->out, e);
     points[e] = at_sum(w, element);
   }
   lower_pair(w, value, points, w->program->columns, pair);
   for (int e = 0; e < 2; e++)
-    add_assignment(w, element_at(w, values, EXPRS(expr_with_int(OP_ADD, scaled(element.n, 2), e))), pair[e]);
-  w->block = outer;
+    add_assignment(w->out, element_at(w->out, values, EXPRS(expr_with_int(OP_ADD, scaled(element.n, 2), e))), pair[e]);
+  w->out->block = outer;
   return values;
 }
 
 // A row's values are all computed first, so that their loads need not wait for the stores.
 static void store_row(TileWriter *w, const TileStore *store, Array *values, Element element) {
   Expr *i, *pointer = pointer_to(w->builder, store->buffer, true);
-  Block *outer = open_unrolled(w, "i", columns_of_warp(w) / 4 / store->width, &i);
+  Block *outer = open_unrolled(w->out, "i", columns_of_warp(w) / 4 / store->width, &i);
   element.n = store->width == 1 ? expr_with_int(OP_FLOOR_DIV, i, 2) : i;
-  element.e = store->width == 1 ? expr_with_int(OP_MOD, i, 2) : literal(w, 0);
+  element.e = store->width == 1 ? expr_with_int(OP_MOD, i, 2) : literal(w->out, 0);
   Map point = at_sum(w, element);
   if (store->width == 8)
     place_on_axis(
@@ -45,18 +45,18 @@ static void store_row(TileWriter *w, const TileStore *store, Array *values, Elem
         expr_add(first_column_of_warp(w), expr_add(scaled(i, 32), scaled(expr_with_int(OP_MOD, w->lane, 4), 8))));
   Expr *offset = lowered(w, store->offset, &point), *wanted = is_inside(w, &point);
   if (store->width == 8) {
-    add_call(w, CALL_STORE_ACROSS_QUAD, whole(w, values), EXPRS(pointer, offset, wanted, scaled(i, 8)));
+    add_call(w->out, CALL_STORE_ACROSS_QUAD, whole(w->out, values), EXPRS(pointer, offset, wanted, scaled(i, 8)));
   } else if (store->width == 2) {
-    open_branch(w, wanted, NULL);
-    add_call(w, CALL_STORE, whole(w, values), EXPRS(literal(w, 2), scaled(i, 2), pointer, offset));
+    open_branch(w->out, wanted, NULL);
+    add_call(w->out, CALL_STORE, whole(w->out, values), EXPRS(literal(w->out, 2), scaled(i, 2), pointer, offset));
   } else {
-    store_one(w, store->buffer, offset, element_at(w, values, EXPRS(i)), wanted);
+    store_one(w, store->buffer, offset, element_at(w->out, values, EXPRS(i)), wanted);
   }
-  w->block = outer;
+  w->out->block = outer;
 }
 
 static void store_of_row(TileWriter *w, const TileStore *store, Element element) {
-  element.n = element.e = literal(w, 0);
+  element.n = element.e = literal(w->out, 0);
   Map point = at_sum(w, element);
   Expr *is_first = expr_with_int(OP_EQ, map_get(&point, w->program->columns->variable), 0);
   store_one(w, store->buffer, lowered(w, store->offset, &point), lowered(w, store->value, &point),
@@ -66,8 +66,8 @@ static void store_of_row(TileWriter *w, const TileStore *store, Element element)
 static void store_rows(TileWriter *w) {
   const TileProgram *program = w->program;
   Element element = {0};
-  Block *outer = open_unrolled(w, "m", w->shape->row_blocks, &element.m);
-  open_unrolled(w, "h", 2, &element.h);
+  Block *outer = open_unrolled(w->out, "m", w->shape->row_blocks, &element.m);
+  open_unrolled(w->out, "h", 2, &element.h);
   EACH(store, program->stores) {
     if (store->is_per_row)
       store_of_row(w, store, element);
@@ -76,19 +76,19 @@ static void store_rows(TileWriter *w) {
                 values_of_row(w, store->value, arena_printf(w->arena, "%s_out", store->buffer->node.name), element),
                 element);
   }
-  w->block = outer;
+  w->out->block = outer;
 }
 
 // Opens the loops over a thread's rows, or over its columns.
 static Block *open_side(TileWriter *w, bool is_columns, Element *element) {
-  Block *outer = is_columns ? open_unrolled(w, "n", columns_of_warp(w) / 8, &element->n)
-                            : open_unrolled(w, "m", w->shape->row_blocks, &element->m);
-  open_unrolled(w, is_columns ? "e" : "h", 2, is_columns ? &element->e : &element->h);
+  Block *outer = is_columns ? open_unrolled(w->out, "n", columns_of_warp(w) / 8, &element->n)
+                            : open_unrolled(w->out, "m", w->shape->row_blocks, &element->m);
+  open_unrolled(w->out, is_columns ? "e" : "h", 2, is_columns ? &element->e : &element->h);
   return outer;
 }
 
 static Array *declare_state(TileWriter *w, Combiner combiner, Type type) {
-  Array *state = declare_registers(w, combiner_name(combiner), ARRAY_STATES, type, 0, 0);
+  Array *state = declare_registers(w->out, combiner_name(combiner), ARRAY_STATES, type, 0, 0);
   state->combiner = combiner;
   return state;
 }
@@ -113,11 +113,12 @@ static Array *reduce_terms(TileWriter *w, const TilePartial *partial, Element el
   Block *outer = open_side(w, along_columns, &element);
   Map point = at_sum(w, element);
   Expr *counts = is_before_end(w, &point, partial->along);
-  add_call(w, CALL_ADD, whole(w, state),
+  add_call(w->out, CALL_ADD, whole(w->out, state),
            EXPRS(expr_select(counts, lowered(w, term, &point), neutral_of(w->pool, state->combiner, state->type))));
-  w->block = outer;
-  add_call(w, CALL_MERGE_LANES, whole(w, state),
-           along_columns ? EXPRS(literal(w, 1), literal(w, 4)) : EXPRS(literal(w, 4), literal(w, 8)));
+  w->out->block = outer;
+  add_call(w->out, CALL_MERGE_LANES, whole(w->out, state),
+           along_columns ? EXPRS(literal(w->out, 1), literal(w->out, 4))
+                         : EXPRS(literal(w->out, 4), literal(w->out, 8)));
   return state;
 }
 
@@ -129,7 +130,7 @@ static void reduce_partial(TileWriter *w, const TilePartial *partial, Element el
   fields[0] = field_of(w, reduce_terms(w, partial, element, declare_state(w, first, term->type), term), 0);
   if (combiner == COMBINE_SOFTMAX) {
     Array *state = declare_state(w, combiner, term->type);
-    add_call(w, CALL_RAISE, whole(w, state), EXPRS(fields[0]));
+    add_call(w->out, CALL_RAISE, whole(w->out, state), EXPRS(fields[0]));
     fields[1] = field_of(w, reduce_terms(w, partial, element, state, term), 1);
   } else if (finds_position(combiner)) {
     Expr *positions = expr_mul(w->program->rows->extent, w->program->columns->extent);
@@ -147,7 +148,7 @@ static void reduce_partial(TileWriter *w, const TilePartial *partial, Element el
 
 static void store_partial(TileWriter *w, const TilePartial *partial) {
   bool along_columns = partial->along == w->program->columns;
-  Expr *zero = literal(w, 0), *fields[MAX_FIELDS];
+  Expr *zero = literal(w->out, 0), *fields[MAX_FIELDS];
   Element element = {zero, zero, zero, zero};
   Block *outer = open_side(w, !along_columns, &element);
   reduce_partial(w, partial, element, fields);
@@ -160,31 +161,31 @@ static void store_partial(TileWriter *w, const TilePartial *partial) {
   Expr *is_first = expr_with_int(OP_EQ, expr_with_int(along_columns ? OP_MOD : OP_FLOOR_DIV, w->lane, 4), 0);
   // The last block of a cluster may lie past the rows.
   Expr *has_tile = expr_less(scaled(tile, partial->along->tile), partial->along->extent);
-  open_branch(w,
+  open_branch(w->out,
               expr_and(expr_and(is_first, has_tile),
                        is_before_end(w, &point, along_columns ? w->program->rows : w->program->columns)),
               NULL);
   for (int field = 0; field < state_fields(partial->combiner); field++)
-    add_call(w, CALL_STORE_ONE, NULL,
+    add_call(w->out, CALL_STORE_ONE, NULL,
              EXPRS(pointer_to(w->builder, partial->states[field], true), lowered(w, partial->offset, &point),
                    fields[field]));
-  w->block = outer;
+  w->out->block = outer;
 }
 
 static void prefetch_rows(TileWriter *w, Expr *load) {
   const Buffer *buffer = buffer_of_load(load);
   int line = PANEL_BYTES / type_bytes(buffer->storage);
-  Element element = {.n = literal(w, 0), .e = literal(w, 0)};
+  Element element = {.n = literal(w->out, 0), .e = literal(w->out, 0)};
   Expr *i;
   Block *outer = open_side(w, false, &element);
-  open_unrolled(w, "i", (columns_of_warp(w) + 4 * line - 1) / (4 * line), &i);
+  open_unrolled(w->out, "i", (columns_of_warp(w) + 4 * line - 1) / (4 * line), &i);
   Map point = at_sum(w, element);
   Expr *column = scaled(expr_add(scaled(i, 4), expr_with_int(OP_MOD, w->lane, 4)), line);
   place_on_axis(w, &point, w->program->columns, expr_add(first_column_of_warp(w), column));
   Expr *fetch = lowered(w, load, &point);
-  open_branch(w, expr_and(expr_with_int(OP_LT, column, columns_of_warp(w)), fetch->args[2]), NULL);
-  add_call(w, CALL_PREFETCH, NULL, EXPRS(fetch->args[0], fetch->args[1]));
-  w->block = outer;
+  open_branch(w->out, expr_and(expr_with_int(OP_LT, column, columns_of_warp(w)), fetch->args[2]), NULL);
+  add_call(w->out, CALL_PREFETCH, NULL, EXPRS(fetch->args[0], fetch->args[1]));
+  w->out->block = outer;
 }
 
 void prefetch_for_results(TileWriter *w) {

@@ -31,7 +31,7 @@ static void lower_term(const Terms *t, Expr *term, Element element, Expr *outsid
   TileWriter *w = t->w;
   Map points[2];
   for (int e = 0; e < 2; e++) {
-    element.e = literal(w, e);
+    element.e = literal(w->out, e);
     points[e] = at_score(w, element);
     if (t->weights) map_put(&points[e], w->program->weighing.weight, fragment_element(w, t->weights, element, 0));
   }
@@ -41,9 +41,9 @@ static void lower_term(const Terms *t, Expr *term, Element element, Expr *outsid
 }
 
 static Block *open_pairs(TileWriter *w, Element *element) {
-  Block *outer = open_unrolled(w, "m", w->shape->row_blocks, &element->m);
-  open_unrolled(w, "h", 2, &element->h);
-  open_unrolled(w, "n", w->shape->step / 8, &element->n);
+  Block *outer = open_unrolled(w->out, "m", w->shape->row_blocks, &element->m);
+  open_unrolled(w->out, "h", 2, &element->h);
+  open_unrolled(w->out, "n", w->shape->step / 8, &element->n);
   return outer;
 }
 
@@ -54,10 +54,10 @@ static void compute_logits(Terms *t) {
   Block *outer = open_pairs(w, &element);
   lower_term(t, w->program->weighing.logit, element, expr_real(w->pool, TYPE_F32, -INFINITY), values);
   for (int e = 0; e < 2; e++) {
-    element.e = literal(w, e);
-    add_assignment(w, fragment_element(w, t->weights, element, 0), values[e]);
+    element.e = literal(w->out, e);
+    add_assignment(w->out, fragment_element(w, t->weights, element, 0), values[e]);
   }
-  w->block = outer;
+  w->out->block = outer;
 }
 
 // What a term gives where it must not count. The weight is 0 there already.
@@ -78,28 +78,28 @@ static void accumulate(Terms *t) {
     const RowState *state = &program->states.items[i];
     lower_term(t, state->term, element, neutral(t, state->term, state->combiner), values);
     for (int e = 0; e < 2; e++)
-      add_call(w, CALL_ADD, element_at(w, w->states[i], EXPRS(element.m, element.h)), EXPRS(values[e]));
+      add_call(w->out, CALL_ADD, element_at(w->out, w->states[i], EXPRS(element.m, element.h)), EXPRS(values[e]));
   }
   lower_term(t, product->computed, element, neutral(t, product->computed, COMBINE_SUM), values);
-  add_assignment(w, element_at(w, t->words, EXPRS(element.m, expr_add(scaled(element.n, 2), element.h))),
+  add_assignment(w->out, element_at(w->out, t->words, EXPRS(element.m, expr_add(scaled(element.n, 2), element.h))),
                  packed_pair(product->storage, values[0], values[1]));
-  w->block = outer;
+  w->out->block = outer;
 }
 
 static void with_and_without_masks(Terms *t, Expr *is_whole, void (*write)(Terms *t)) {
   TileWriter *w = t->w;
-  Block *outer = w->block;
+  Block *outer = w->out->block;
   if (!expr_is(is_whole, false)) {
-    open_branch(w, is_whole, "No mask reaches this step.");
+    open_branch(w->out, is_whole, "No mask reaches this step.");
     t->is_masked = false;
     write(t);
-    w->block = outer;
+    w->out->block = outer;
   }
   if (expr_is(is_whole, true)) return;
-  if (!expr_is(is_whole, false)) open_else(w, "A mask may.");
+  if (!expr_is(is_whole, false)) open_else(w->out, "A mask may.");
   t->is_masked = true;
   write(t);
-  w->block = outer;
+  w->out->block = outer;
 }
 
 static bool are_only_weights(const TileProgram *program) {
@@ -113,34 +113,36 @@ static Expr *binary_scale(const TileWriter *w) {
 }
 
 static Expr *declare_repairs(TileWriter *w) {
-  return whole(w, declare_registers(w, "repairs", ARRAY_VALUES, TYPE_F32, w->shape->row_blocks, 2));
+  return whole(w->out, declare_registers(w->out, "repairs", ARRAY_VALUES, TYPE_F32, w->shape->row_blocks, 2));
 }
 
 static void repair(TileWriter *w, Expr *repairs) {
   const TileProgram *program = w->program;
   for (int i = 0; i < program->states.count; i++)
-    if (program->states.items[i].is_weighted) add_call(w, CALL_REPAIR, whole(w, w->states[i]), EXPRS(repairs));
-  if (program->sums.items[0].is_weighted) add_call(w, CALL_REPAIR, whole(w, w->sums[0]), EXPRS(repairs));
+    if (program->states.items[i].is_weighted)
+      add_call(w->out, CALL_REPAIR, whole(w->out, w->states[i]), EXPRS(repairs));
+  if (program->sums.items[0].is_weighted) add_call(w->out, CALL_REPAIR, whole(w->out, w->sums[0]), EXPRS(repairs));
 }
 
 static void compute_weights(Terms *t, Expr *is_whole) {
   TileWriter *w = t->w;
-  t->weights = declare_registers(w, "weights", ARRAY_VALUES, TYPE_F32, w->shape->row_blocks, w->shape->step / 2);
+  t->weights = declare_registers(w->out, "weights", ARRAY_VALUES, TYPE_F32, w->shape->row_blocks, w->shape->step / 2);
   with_and_without_masks(t, is_whole, compute_logits);
   Expr *repairs = declare_repairs(w),
-       *is_raised = whole(w, declare_registers(w, "is_raised", ARRAY_VALUES, TYPE_BOOL, 0, 0));
-  add_call(w, CALL_FOLLOW_PEAKS, is_raised,
-           EXPRS(whole(w, t->weights), whole(w, w->bases), whole(w, w->peaks), repairs, binary_scale(w)));
-  Block *outer = open_branch(w, is_raised, NULL);
+       *is_raised = whole(w->out, declare_registers(w->out, "is_raised", ARRAY_VALUES, TYPE_BOOL, 0, 0));
+  add_call(
+      w->out, CALL_FOLLOW_PEAKS, is_raised,
+      EXPRS(whole(w->out, t->weights), whole(w->out, w->bases), whole(w->out, w->peaks), repairs, binary_scale(w)));
+  Block *outer = open_branch(w->out, is_raised, NULL);
   repair(w, repairs);
-  w->block = outer;
-  add_call(w, CALL_WEIGH, whole(w, t->weights), EXPRS(whole(w, w->bases), binary_scale(w)));
+  w->out->block = outer;
+  add_call(w->out, CALL_WEIGH, whole(w->out, t->weights), EXPRS(whole(w->out, w->bases), binary_scale(w)));
 }
 
 Array *compute_terms(TileWriter *w, Expr *is_whole) {
   const TileProgram *program = w->program;
-  Terms t = {w,
-             .words = declare_registers(w, "left", ARRAY_VALUES, TYPE_I32, w->shape->row_blocks, w->shape->step / 4)};
+  Terms t = {
+      w, .words = declare_registers(w->out, "left", ARRAY_VALUES, TYPE_I32, w->shape->row_blocks, w->shape->step / 4)};
   if (program->weighing.logit) {
     compute_weights(&t, is_whole);
     if (are_only_weights(program)) is_whole = expr_bool(w->pool, true);
@@ -152,13 +154,15 @@ Array *compute_terms(TileWriter *w, Expr *is_whole) {
 void finish_terms(TileWriter *w) {
   if (w->peaks) {
     Expr *repairs = declare_repairs(w);
-    add_call(w, CALL_RAISE_BASES, whole(w, w->bases), EXPRS(whole(w, w->peaks), repairs, binary_scale(w)));
+    add_call(w->out, CALL_RAISE_BASES, whole(w->out, w->bases),
+             EXPRS(whole(w->out, w->peaks), repairs, binary_scale(w)));
     repair(w, repairs);
   }
   Expr *m, *h;
-  Block *outer = open_unrolled(w, "m", w->shape->row_blocks, &m);
-  open_unrolled(w, "h", 2, &h);
+  Block *outer = open_unrolled(w->out, "m", w->shape->row_blocks, &m);
+  open_unrolled(w->out, "h", 2, &h);
   for (int i = 0; i < w->program->states.count; i++)
-    add_call(w, CALL_MERGE_LANES, element_at(w, w->states[i], EXPRS(m, h)), EXPRS(literal(w, 1), literal(w, 4)));
-  w->block = outer;
+    add_call(w->out, CALL_MERGE_LANES, element_at(w->out, w->states[i], EXPRS(m, h)),
+             EXPRS(literal(w->out, 1), literal(w->out, 4)));
+  w->out->block = outer;
 }

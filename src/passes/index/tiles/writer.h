@@ -1,8 +1,8 @@
-// The state of turning a tile program into a kernel, and the means to add statements to it.
+// The state of turning a tile program into a kernel.
 #pragma once
 
 #include "ir/tiles.h"
-#include "passes/index/params.h"
+#include "passes/index/writer.h"
 
 enum { MOST_TILE_PRODUCTS = 4 };
 
@@ -15,12 +15,12 @@ typedef struct {
 typedef VEC(HeldValue) WideLoads;
 
 typedef struct {
+  Writer *out;
   KernelBuilder *builder;
   const TileProgram *program;
   const TileShape *shape;
   Pool *pool;
   Arena *arena;
-  Block *block;  // where statements go
   Map variables; // a variable of the program -> its value here
   Expr *thread, *lane, *row_warp, *column_warp;
   Expr *first_step, *end_step, *most_steps; // of the item's walk; the last is on the host
@@ -34,28 +34,6 @@ typedef struct {
   Expr *m, *h; // which fragment of 16 rows, and which of its two rows there
   Expr *n, *e; // which 8 columns, and which of its two there
 } Element;
-
-#define EXPRS(...) ((ExprList){(Expr *[]){__VA_ARGS__}, (int)(sizeof((Expr *[]){__VA_ARGS__}) / sizeof(Expr *)), 0})
-
-static inline Expr *literal(const TileWriter *w, int64_t value) { return expr_index(w->pool, value); }
-static inline Expr *scaled(Expr *e, int64_t factor) { return expr_with_int(OP_MUL, e, factor); }
-
-// A name for an index from 0 to below `limit`, which is on the host.
-Expr *bounded_index(TileWriter *w, const char *name, Expr *value, Expr *limit);
-// These make the new body the current block, and give the one to go back to.
-Block *open_counted_loop(TileWriter *w, const char *name, Expr *start, Expr *stop, Expr *limit, Expr **variable);
-// With one turn there is no loop, and the variable is 0.
-Block *open_unrolled(TileWriter *w, const char *name, int count, Expr **variable);
-// What a branch with a comment computes stays inside it.
-Block *open_branch(TileWriter *w, Expr *condition, const char *comment);
-Block *open_else(TileWriter *w, const char *comment);
-
-// `rows` and `columns` are 0 for a dimension that it lacks.
-Array *declare_registers(TileWriter *w, const char *name, ArrayKind kind, Type type, int rows, int columns);
-Expr *whole(const TileWriter *w, Array *array);
-Expr *element_at(const TileWriter *w, Array *array, ExprList indices);
-Stmt *add_call(TileWriter *w, Call call, Expr *target, ExprList operands);
-void add_assignment(TileWriter *w, Expr *target, Expr *value);
 
 // fragments.c: where a thread's elements lie, and the program's expressions there.
 
