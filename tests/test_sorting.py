@@ -120,6 +120,18 @@ def test_long_runs_are_summed_with_the_same_bits_in_any_order(kernels, monkeypat
     assert all(torch.equal(bits(result), bits(results[0])) for result in results)
 
 
+@pytest.mark.parametrize(("targets", "slots"), [(1, 70), (512, 100), (1500, 9000), (2**18 + 1, 300)])
+def test_each_run_keeps_the_order_of_its_indices(kernels, targets, slots):
+    """One bucket, one that is full, many over several tiles, and too many targets for buckets."""
+    torch.manual_seed(0)
+    ids = (torch.rand(slots) ** 3 * (targets + 2)).long() - 1
+    ids[-2:] = torch.tensor([targets, targets - 1])
+    inside = (ids >= 0) & (ids < targets)
+    values = torch.arange(slots).float()
+    expected = torch.full((targets,), -1.0).scatter_reduce(0, ids[inside], values[inside], "amax")
+    assert torch.equal(kernels.store(torch.full((targets,), -1.0), ids, values), expected)
+
+
 @pytest.mark.parametrize("order", ORDERS)
 def test_the_last_writer_wins_a_scatter(kernels, order, monkeypatch):
     monkeypatch.setenv("FUSEC_EMULATOR_ORDER", order)

@@ -13,6 +13,9 @@ typedef enum {
   TASK_SELECT,
   TASK_COUNT_KEYS,
   TASK_FIND_RUNS, // a RunSearch
+  // Buckets each.
+  TASK_FILL_BUCKETS,
+  TASK_RUNS_OF_BUCKETS,
 } TaskKind;
 
 // What the sorts' tasks can do: select so many results from a row of 2 ** 38, and sort all of a row of 2 ** 30.

@@ -228,6 +228,47 @@ template <class Entry> struct DigitCounts {
   }
 };
 
+// The sum of `value` in the block's threads before this one. `warp_totals` is in shared memory.
+template <int Warps> __device__ __forceinline__ int sum_before(int value, int (&warp_totals)[Warps]) {
+  int sum = value;
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    const int earlier = __shfl_up_sync(~0u, sum, distance);
+    sum += (int)threadIdx.x % 32 >= distance ? earlier : 0;
+  }
+  __syncthreads();
+  if (threadIdx.x % 32 == 31) warp_totals[threadIdx.x / 32] = sum;
+  __syncthreads();
+#pragma unroll
+  for (int warp = 0; warp < Warps; warp++) sum += warp < (int)threadIdx.x / 32 ? warp_totals[warp] : 0;
+  return sum - value;
+}
+
+// The lanes whose digit has the same value as this lane's in one bit.
+__device__ __forceinline__ unsigned lanes_that_agree(int digit, int bit) {
+  unsigned lanes;
+#ifdef FUSEC_EMULATOR
+  lanes = __ballot_sync(~0u, digit & bit);
+  if (!(digit & bit)) lanes = ~lanes;
+#else
+  // The compiler would test the bit twice.
+  asm volatile("{ .reg .pred p; and.b32 %0, %1, %2; setp.ne.u32 p, %0, 0; vote.sync.ballot.b32 %0, p, -1;"
+               "  @!p not.b32 %0, %0; }"
+               : "=r"(lanes)
+               : "r"(digit), "r"(bit));
+#endif
+  return lanes;
+}
+
+// The lanes in `equals` share a counter in shared memory, and take its next values in order. For whole warps.
+__device__ __forceinline__ int take_places(int &counter, unsigned equals, bool takes) {
+  const int next = counter, before = __popc(equals & ((1U << threadIdx.x % 32) - 1));
+  __syncwarp();
+  if (takes && !before) counter = next + __popc(equals);
+  __syncwarp();
+  return next + before;
+}
+
 // One tile of one pass of a radix sort, by 256 threads: as many as a digit has values. The entries lie in two halves of
 // the workspace, and each pass moves them to the other.
 //
@@ -246,21 +287,6 @@ template <class Entry, int Held> struct RadixTile {
   int ticket, row, count, pass;
   Entry *target;
 
-  // The sum of `value` in the threads before this one.
-  __device__ __forceinline__ int sum_before(int value) {
-    int sum = value;
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const int earlier = __shfl_up_sync(~0u, sum, distance);
-      sum += (int)threadIdx.x % 32 >= distance ? earlier : 0;
-    }
-    __syncthreads();
-    if (threadIdx.x % 32 == 31) warp_totals[threadIdx.x / 32] = sum;
-    __syncthreads();
-#pragma unroll
-    for (int warp = 0; warp < warps; warp++) sum += warp < (int)threadIdx.x / 32 ? warp_totals[warp] : 0;
-    return sum - value;
-  }
   // A bit for each digit in which the row's keys differ.
   __device__ __forceinline__ unsigned differing_digits(const DigitCounts<Entry> *row_counts, int parts) {
     for (int i = threadIdx.x; i < parts * passes; i += threads)
@@ -275,24 +301,8 @@ template <class Entry, int Held> struct RadixTile {
   __device__ __forceinline__ int rank_in_warp(int digit) {
     unsigned equals = ~0u;
 #pragma unroll
-    for (int bit = 1; bit < 256; bit *= 2) {
-#ifdef FUSEC_EMULATOR
-      const unsigned votes = __ballot_sync(~0u, digit & bit);
-      equals &= digit & bit ? votes : ~votes;
-#else
-      // The compiler would test the bit twice.
-      asm volatile("{ .reg .pred p; .reg .b32 v; and.b32 v, %1, %2; setp.ne.u32 p, v, 0; vote.sync.ballot.b32 v, p, -1;"
-                   "  @!p not.b32 v, v; and.b32 %0, %0, v; }"
-                   : "+r"(equals)
-                   : "r"(digit), "r"(bit));
-#endif
-    }
-    int &counter = starts[threadIdx.x / 32][digit];
-    const int met = counter, before = __popc(equals & ((1U << threadIdx.x % 32) - 1));
-    __syncwarp();
-    if (!before) counter = met + __popc(equals);
-    __syncwarp();
-    return met + before;
+    for (int bit = 1; bit < 256; bit *= 2) equals &= lanes_that_agree(digit, bit);
+    return take_places(starts[threadIdx.x / 32][digit], equals, true);
   }
   // Where the entries of the `tiles` before this one end. `word` is this tile's.
   static __device__ __forceinline__ int look_back(const volatile int *word, int tiles) {
@@ -335,7 +345,7 @@ template <class Entry, int Held> struct RadixTile {
     if (!tile) {
 #pragma unroll 16
       for (int part = 0; part < parts; part++) before += row_counts[part].counts[own_pass][thread];
-      before = sum_before(before);
+      before = sum_before(before, warp_totals);
     }
     Entry held[Held];
     unsigned ranks[Held / 2] = {}; // two in each, to spare registers
@@ -354,7 +364,7 @@ template <class Entry, int Held> struct RadixTile {
     for (int i = 0; i < warps; i++) total += counts[i] = starts[i][thread];
     volatile int *const word = progress + 1 + 256LL * ticket + thread;
     *word = tile ? ~total : before + total + 1;
-    const int first = sum_before(total);
+    const int first = sum_before(total, warp_totals);
 #pragma unroll
     for (int i = 0, start = first; i < warps; start += counts[i++]) starts[i][thread] = start;
     __syncthreads();

@@ -40,6 +40,8 @@ void lower_task(KernelBuilder *builder, const Task *task, Block *into) {
   case TASK_SELECT: lower_selection(builder, task, into); break;
   case TASK_COUNT_KEYS: lower_key_counts(builder, task, into); break;
   case TASK_FIND_RUNS: lower_run_search(builder, task, into); break;
+  case TASK_FILL_BUCKETS: lower_bucket_filling(builder, task, into); break;
+  case TASK_RUNS_OF_BUCKETS: lower_runs_of_buckets(builder, task, into); break;
   case TASK_TILES: lower_tile_program(builder, task->work, into); break;
   }
   hoist_and_narrow(builder, builder->facts, into);

@@ -10,3 +10,5 @@ void lower_radix_pass(KernelBuilder *builder, const Task *task, Block *into);
 void lower_key_counts(KernelBuilder *builder, const Task *task, Block *into);
 void lower_run_search(KernelBuilder *builder, const Task *task, Block *into);
 void lower_selection(KernelBuilder *builder, const Task *task, Block *into);
+void lower_bucket_filling(KernelBuilder *builder, const Task *task, Block *into);
+void lower_runs_of_buckets(KernelBuilder *builder, const Task *task, Block *into);

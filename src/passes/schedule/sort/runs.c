@@ -6,9 +6,12 @@
 enum { SEARCHING_THREADS = 256, COUNTING_THREADS = 512, COUNTED_AT_ONCE = 8 };
 
 struct SortedKeys {
-  Tensor *sort;
-  Tensor *bounds[2]; // by `RunSearch.by_key`; NULL until they are needed
-  Tensor *counts;    // likewise
+  Sort *sort;
+  // Each is NULL until it is needed.
+  Tensor *keys, *order; // the sort's tensor, or what the buckets give
+  Tensor *pairs;        // with buckets: the start and the end of each key's run
+  Tensor *bounds[2];    // otherwise, by `RunSearch.by_key`
+  Tensor *counts;
 };
 
 // The keys as one number.
@@ -71,9 +74,8 @@ Runs runs_of(Planner *planner, const Update *update) {
   runs.sorted = map_get(&planner->sorts, identity);
   if (!runs.sorted) {
     runs.sorted = NEW(planner->arena, SortedKeys);
-    runs.sorted->sort = add_tensor(planner, sort);
+    runs.sorted->sort = sort_without_tasks(planner, add_tensor(planner, sort));
     map_put(&planner->sorts, identity, runs.sorted);
-    sort_of(planner, runs.sorted->sort);
   }
   map_put(&planner->sorts, update, arena_copy(planner->arena, &runs, sizeof runs));
   return runs;
@@ -89,19 +91,36 @@ static Expr *in_row(Planner *planner, const Runs *runs, Tensor *tensor, int fiel
   return expr_convert(expr_read(planner->pool, tensor, field, indices), TYPE_INDEX);
 }
 
+// Plans the tasks that bring equal keys together, the first time.
+static SortedKeys *sorted_keys(Planner *planner, const Runs *runs) {
+  SortedKeys *sorted = runs->sorted;
+  if (sorted->keys) return sorted;
+  if (fits_in_buckets(planner, sorted->sort, runs->keys)) {
+    Buckets buckets = plan_buckets(planner, sorted->sort, runs->keys);
+    sorted->keys = tensor_in(planner, buckets.sorted);
+    sorted->order = tensor_in(planner, buckets.order);
+    sorted->pairs = tensor_in(planner, buckets.bounds);
+  } else {
+    if (sorted->sort->row) plan_whole_rows(planner, sorted->sort);
+    sorted->keys = sorted->order = sorted->sort->tensor;
+  }
+  return sorted;
+}
+
 Expr *key_at(Planner *planner, const Runs *runs, Expr *position) {
-  return in_row(planner, runs, runs->sorted->sort, 0, position);
+  return in_row(planner, runs, sorted_keys(planner, runs)->keys, 0, position);
 }
 
 Expr *at_sorted_slot(Planner *planner, const Runs *runs, Expr *e, Expr *position) {
   Expr *indices[MAX_RANK];
   for (int axis = 0; axis < runs->update->rank; axis++) indices[axis] = expr_axis(planner->pool, axis);
-  locate_slot(runs->update, in_row(planner, runs, runs->sorted->sort, 1, position), indices);
+  Tensor *order = sorted_keys(planner, runs)->order;
+  locate_slot(runs->update, in_row(planner, runs, order, order->kind == TENSOR_SORT, position), indices);
   return at_indices(e, runs->update->rank, indices);
 }
 
 static Tensor *bounds_of(Planner *planner, const Runs *runs, bool by_key) {
-  Tensor **bounds = &runs->sorted->bounds[by_key], *sort = runs->sorted->sort;
+  Tensor **bounds = &runs->sorted->bounds[by_key], *sort = runs->sorted->sort->tensor;
   if (*bounds) return *bounds;
   RunSearch search = {.keys = buffer_holding(planner, sort, 0), .length = runs->slots, .by_key = by_key};
   search.queries =
@@ -123,20 +142,24 @@ static Tensor *bounds_of(Planner *planner, const Runs *runs, bool by_key) {
   return *bounds = tensor_in(planner, search.bounds);
 }
 
-static Run run_from(Planner *planner, const Runs *runs, bool by_key, Expr *index) {
-  Tensor *bounds = bounds_of(planner, runs, by_key);
+static Run run_from(Planner *planner, const Runs *runs, Tensor *bounds, Expr *index) {
   Expr *start = in_row(planner, runs, bounds, 0, index);
   return (Run){start, in_row(planner, runs, bounds, 0, expr_with_int(OP_ADD, index, 1))};
 }
 
-Run run_of_key(Planner *planner, const Runs *runs, Expr *key) { return run_from(planner, runs, true, key); }
+Run run_of_key(Planner *planner, const Runs *runs, Expr *key) {
+  Tensor *pairs = sorted_keys(planner, runs)->pairs;
+  return run_from(planner, runs, pairs ? pairs : bounds_of(planner, runs, true),
+                  pairs ? expr_with_int(OP_MUL, key, 2) : key);
+}
 
 Run run_around(Planner *planner, const Runs *runs, Expr *position) {
-  return run_from(planner, runs, false, expr_with_int(OP_MUL, position, 2));
+  if (sorted_keys(planner, runs)->pairs) return run_of_key(planner, runs, key_at(planner, runs, position));
+  return run_from(planner, runs, bounds_of(planner, runs, false), expr_with_int(OP_MUL, position, 2));
 }
 
 static Tensor *counts_of(Planner *planner, const Runs *runs) {
-  const Sort *sort = sort_of(planner, runs->sorted->sort);
+  const Sort *sort = runs->sorted->sort;
   SortStep step = {.sort = sort, .entry = entry_format(sort, 8), .held = COUNTED_AT_ONCE};
   Sink zeros = {.rank = sort->tensor->rank,
                 .value = expr_integer(planner->pool, TYPE_I32, 0),
@@ -163,7 +186,7 @@ static Tensor *counts_of(Planner *planner, const Runs *runs) {
 }
 
 Expr *count_of_key(Planner *planner, const Runs *runs, Expr *key) {
-  if (runs->sorted->sort->type != TYPE_I32) {
+  if (runs->sorted->sort->tensor->type != TYPE_I32) {
     Run run = run_of_key(planner, runs, key);
     return expr_sub(run.end, run.start);
   }

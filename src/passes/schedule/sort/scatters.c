@@ -22,7 +22,10 @@ enum {
   PIECE = 32,
   GROUP = 64,
   MOST_UNCUT_SLOTS = 128,
-  AT_ONCE = 4, // values that a thread loads before it combines any
+  // What a thread loads before it combines any. Few threads take pieces and groups, so each must have more on the way.
+  SLOTS_AT_ONCE = 4,
+  AT_ONCE_IN_PIECES = 8,
+  AT_ONCE_IN_GROUPS = 16,
   WIDE_ROW = 16,
 };
 
@@ -93,7 +96,7 @@ static Expr *sorted_value(const Scatter *scatter, Expr *position) {
 typedef struct {
   Tensor *items; // NULL for the update's values, in sorted order
   Expr *condition, *start, *end;
-  int step;
+  int step, at_once;
 } Span;
 
 // For each of `extent` indices, one thread combines a span.
@@ -106,7 +109,7 @@ static Expr *combined_span(const Scatter *scatter, Expr *extent, Span span) {
   total.kind = TENSOR_REDUCE;
   total.combiner = combiner_of(scatter->updated);
   total.extents[total.rank + total.inner_rank++] = on_sizes(planner, past);
-  for (int64_t i = 0; i < AT_ONCE; i++) {
+  for (int64_t i = 0; i < span.at_once; i++) {
     // Past the end the first item is loaded again, which costs no traffic and no branch.
     Expr *index = expr_with_int(OP_ADD, link, i * span.step), *is_inside = expr_less(index, span.end);
     index = i ? expr_select(is_inside, index, link) : link;
@@ -115,7 +118,7 @@ static Expr *combined_span(const Scatter *scatter, Expr *extent, Span span) {
     total.body = i ? combined(scatter->updated, total.body, item) : item;
   }
   Tensor *added = add_tensor(planner, total);
-  Expr *next = expr_with_int(OP_ADD, link, (int64_t)AT_ONCE * span.step);
+  Expr *next = expr_with_int(OP_ADD, link, (int64_t)span.at_once * span.step);
   Expr *links[] = {expr_select(expr_and(span.condition, expr_less(span.start, span.end)), span.start, past),
                    expr_select(expr_less(next, span.end), next, past)};
   map_put(&planner->links, added, arena_copy(planner->arena, links, sizeof links));
@@ -152,13 +155,14 @@ static Tensor *totals_of_long_runs(const Scatter *scatter) {
   Expr *start = expr_add(origin, expr_with_int(OP_MOD, run.start, PIECE));
   Expr *stop =
       expr_select(expr_less(expr_with_int(OP_ADD, piece, 1), end), expr_with_int(OP_ADD, start, PIECE), run.end);
-  Tensor *items = stored_spans(scatter, "pieces", (Span){NULL, is_piece, start, stop, 1});
+  Tensor *items = stored_spans(scatter, "pieces", (Span){NULL, is_piece, start, stop, 1, AT_ONCE_IN_PIECES});
   Expr *leads_group = expr_with_int(OP_EQ, expr_with_int(OP_MOD, expr_sub(piece, first), GROUP), 0);
   stop = expr_min(expr_with_int(OP_ADD, piece, GROUP), end);
-  items = stored_spans(scatter, "groups", (Span){items, expr_and(is_piece, leads_group), piece, stop, 1});
+  items = stored_spans(scatter, "groups",
+                       (Span){items, expr_and(is_piece, leads_group), piece, stop, 1, AT_ONCE_IN_GROUPS});
   if (is_known(planner, expr_with_int(OP_LT, runs->slots, (int64_t)(GROUP + 1) * PIECE))) return items;
   return stored_spans(scatter, "totals",
-                      (Span){items, expr_and(is_piece, expr_equal(piece, first)), piece, end, GROUP});
+                      (Span){items, expr_and(is_piece, expr_equal(piece, first)), piece, end, GROUP, SLOTS_AT_ONCE});
 }
 
 // Whether every slot adds the same value, so that only their number matters.
@@ -182,7 +186,7 @@ static Expr *after_run(const Scatter *scatter, Expr *extent, Run run, Expr *cond
   Expr *length = expr_sub(run.end, run.start);
   if (updated->update->collision == COLLISION_LAST) return sorted_value(scatter, expr_with_int(OP_SUB, run.end, 1));
   if (only_counts(updated)) return after_counting(updated, length, old);
-  Span whole = {NULL, condition, run.start, run.end, 1};
+  Span whole = {NULL, condition, run.start, run.end, 1, SLOTS_AT_ONCE};
   if (expr_is(scatter->cuts_runs, false)) return combined(updated, old, combined_span(scatter, extent, whole));
   Expr *is_long = expr_and(scatter->cuts_runs, expr_at_most(number(planner, PIECE), length));
   // A short run reads out of range, and so loads nothing.
@@ -220,8 +224,7 @@ void sort_indices(Planner *planner, const Update *update) {
 
 static Scatter scatter_of(Planner *planner, const Tensor *updated, bool is_dense) {
   Runs runs = runs_of(planner, updated->update);
-  // A run below two pieces is combined alike either way.
-  int most_uncut = planner->options->batch_invariant ? 2 * PIECE - 1 : MOST_UNCUT_SLOTS;
+  int most_uncut = planner->options->batch_invariant ? PIECE - 1 : MOST_UNCUT_SLOTS;
   Expr *cuts_runs = on_sizes(planner, expr_less(number(planner, most_uncut), runs.slots));
   return (Scatter){planner, updated, runs, is_dense, expr_axis(planner->pool, runs.along), cuts_runs};
 }

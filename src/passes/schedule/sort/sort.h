@@ -66,8 +66,19 @@ typedef struct {
   bool by_key;            // a bound for each key that there may be, and not two for each that there is
 } RunSearch;
 
+// The work of both tasks that group a scatter's indices through buckets. The step's `parts` are the buckets.
+typedef struct {
+  SortStep step;
+  Expr *keys;
+  Buffer *sorted, *order; // as a sort gives them, but the runs come in no useful order
+  Buffer *bounds;         // where each key's run starts, and ends
+} Buckets;
+
 // sorts.c
 
+// Plans only how the keys are loaded.
+Sort *sort_without_tasks(Planner *planner, Tensor *tensor);
+void plan_whole_rows(Planner *planner, Sort *sort);
 // Plans the tasks, the first time.
 Sort *sort_of(Planner *planner, Tensor *tensor);
 // Has the tasks store `value` at `target` where `condition` holds. These are over the sort's variables.
@@ -82,6 +93,8 @@ Sink *add_sort_task(Planner *planner, Task task, SortStep step, const char *reas
 void add_finisher(Planner *planner, Sort *sort, Task task, SortStep step, const char *reason);
 // How many blocks share a row, if each of their threads takes `held` elements at a time.
 Expr *parts_of_row(Planner *planner, const Sort *sort, int threads, int held);
+// The least power of two from `length` on, but at most `most`.
+Expr *power_of_two_from(Planner *planner, Expr *length, int most);
 // The narrowest type for the integers from 0 to `largest`.
 Type storage_up_to(Planner *planner, Expr *largest);
 // Entries are wider than `bytes` if their keys take 64 bits.
@@ -90,6 +103,11 @@ EntryFormat entry_format(const Sort *sort, int bytes);
 Expr *along_last_axis(Planner *planner, const Tensor *sort);
 // An expression over the tensor's axes, with `position` in place of the last two.
 Expr *key_at_variables(const Sort *sort, Expr *body);
+
+// buckets.c: for a sort whose keys are the integers up to `keys`, and which need only bring equal ones together.
+
+bool fits_in_buckets(Planner *planner, const Sort *sort, Expr *keys);
+Buckets plan_buckets(Planner *planner, const Sort *sort, Expr *keys);
 
 // selection.c
 

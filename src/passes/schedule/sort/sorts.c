@@ -93,7 +93,7 @@ static Expr *or_none(Planner *planner, Expr *condition, Expr *count) {
   return on_sizes(planner, expr_select(condition, count, number(planner, 0)));
 }
 
-static Expr *padded_width(Planner *planner, Expr *length, int most) {
+Expr *power_of_two_from(Planner *planner, Expr *length, int most) {
   Expr *width = number(planner, most);
   for (int shorter = most / 2; shorter; shorter /= 2)
     width = expr_select(expr_with_int(OP_LE, length, shorter), number(planner, shorter), width);
@@ -106,7 +106,7 @@ static void plan_short_rows(Planner *planner, Sort *sort, Expr *runs, const char
   SortStep step = {.sort = sort, .rows = rows, .entry = short_entry(sort)};
   int tile = longest_short_row(sort);
   step.held = held_of(step.entry);
-  step.width = padded_width(planner, sort->length, tile);
+  step.width = power_of_two_from(planner, sort->length, tile);
   int64_t widest = facts_interval(planner->variant.facts, sort->length).high;
   while (!sort->loads_across && tile / 2 >= widest && tile / 2 >= FEWEST_THREADS * step.held) tile /= 2;
   Expr *height = expr_div(number(planner, tile), step.width);
@@ -173,7 +173,7 @@ static void plan_radix_passes(Planner *planner, Sort *sort, Expr *runs, const ch
   }
 }
 
-static void plan_whole_rows(Planner *planner, Sort *sort) {
+void plan_whole_rows(Planner *planner, Sort *sort) {
   Expr *is_short = on_sizes(planner, expr_with_int(OP_LE, sort->length, longest_short_row(sort)));
   const char *reason = arena_printf(planner->arena, "%s is sorted", describe_tensor(planner, sort->tensor));
   Expr *has_results = expr_less(number(planner, 0), sort->count);
@@ -251,14 +251,18 @@ static Sort *new_sort(Planner *planner, Tensor *tensor) {
   return sort;
 }
 
+Sort *sort_without_tasks(Planner *planner, Tensor *tensor) {
+  Sort *sort = new_sort(planner, tensor);
+  map_put(&planner->sorts, tensor, sort);
+  if (sort->row) plan_keys(planner, sort);
+  return sort;
+}
+
 Sort *sort_of(Planner *planner, Tensor *tensor) {
   Sort *sort = map_get(&planner->sorts, tensor);
   if (sort) return sort;
-  sort = new_sort(planner, tensor);
-  map_put(&planner->sorts, tensor, sort);
-  if (!sort->row) return sort;
-  plan_keys(planner, sort);
-  (sort->selects ? plan_selection : plan_whole_rows)(planner, sort);
+  sort = sort_without_tasks(planner, tensor);
+  if (sort->row) (sort->selects ? plan_selection : plan_whole_rows)(planner, sort);
   return sort;
 }
 
