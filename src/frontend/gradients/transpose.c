@@ -337,18 +337,6 @@ static Expr *sum_in_stages(Context *c, Domain domain, int first, int first_run, 
   return reduced(c, COMBINE_SUM, &domain, first, e);
 }
 
-// Each element tests all the windows that it lies in. A byte that says what won a window is cheaper to store than to
-// find that often.
-static void store_bytes_in(Context *c, Expr *mask, int depth) {
-  ExprList parts = depth ? expr_parts(mask) : (ExprList){0};
-  EACH(part, parts) {
-    Tensor *tensor = (*part)->op == OP_READ ? behind_views(c, *part)->tensor : NULL;
-    if (!tensor || tensor->kind != TENSOR_MAP) continue;
-    if (tensor->body->op == OP_EQ) store_bytes_in(c, tensor->body, depth - 1);
-    if (tensor->body->op == OP_CONVERT && tensor->body->storage == TYPE_U8) tensor->cut = CUT_ALWAYS;
-  }
-}
-
 // Sums over the unknowns that are left, and puts the tensor's axes in place of the targets.
 static Term summed(System *s, Expr *read, const Shape *targets) {
   Shape shape = tensor_shape(read->tensor);
@@ -381,7 +369,7 @@ static Term summed(System *s, Expr *read, const Shape *targets) {
     Term *term = axes_in(*condition) >> shape.rank ? &each : &total;
     *term = masked(*term, *condition);
   }
-  if (s->has_overlaps) store_bytes_in(c, each.mask, 2);
+  if (s->has_overlaps) each.mask = with_winners_stored(c, each.mask);
   total.value = sum_in_stages(c, domain, shape.rank, first_run, dense(each));
   if (expr_is(copies, 1)) return total;
   total.value = times(total.value, convert(copies, total.value->type));
