@@ -1,7 +1,7 @@
 // The kernels that group a scatter's indices by key, through buckets.
-#include "passes/index/sort/writer.h"
+#include "passes/index/sort/entries.h"
 
-static Expr *declare_helper(const Writer *w, const char *name, const char *helper) {
+static Expr *declare_helper(const SortWriter *w, const char *name, const char *helper) {
   const char *type = arena_printf(w->builder->arena, "%s<%d, %d>", helper, w->threads, w->step->held);
   name_role(w->builder, w->step->parts, "buckets");
   return declare_shared_object(w, name, type, NULL);
@@ -10,24 +10,26 @@ static Expr *declare_helper(const Writer *w, const char *name, const char *helpe
 void lower_bucket_filling(KernelBuilder *builder, const Task *task, Block *into) {
   const SortStep *step = &((const Buckets *)task->work)->step;
   const Sort *sort = step->sort;
-  Writer w = start_kernel(builder, task, into, step);
-  w.row = literal(&w, 0);
+  SortWriter w = start_kernel(builder, task, into, step);
+  w.row = literal(w.out, 0);
   Expr *tile = declare_helper(&w, "tile", "BucketTile"), *turn, *slot;
-  Writer each = write_turns(&w, step->held, literal(&w, 0), &turn, &slot);
-  slot = named_index(&w, "slot", slot, NULL);
-  Expr *wanted = expr_add(expr_with_int(OP_MUL, builder->block, (int64_t)w.threads * step->held), slot);
-  Expr *key = at_position(&each, sort->key, clamped_index(&w, "position", wanted, sort->length));
-  write_method(&each, tile, "put", slot, key, NULL);
-  write_method(&w, tile, "store", pointer_to(builder, step->entries, true), pointer_to(builder, step->counts, true),
-               sort->length, step->parts, NULL);
+  Block *outer = open_turns(&w, step->held, literal(w.out, 0), &turn, &slot);
+  slot = named_index(w.out, "slot", slot, NULL);
+  Expr *wanted = expr_add(scaled(builder->block, (int64_t)w.threads * step->held), slot);
+  Expr *key = at_position(&w, sort->key, clamped_index(&w, "position", wanted, sort->length));
+  add_method(&w, tile, "put", EXPRS(slot, key));
+  w.out->block = outer;
+  Expr *entries = pointer_to(builder, step->entries, true), *starts = pointer_to(builder, step->counts, true);
+  add_method(&w, tile, "store", EXPRS(entries, starts, sort->length, step->parts));
 }
 
 void lower_runs_of_buckets(KernelBuilder *builder, const Task *task, Block *into) {
   const Buckets *buckets = task->work;
   const SortStep *step = &buckets->step;
-  Writer w = start_kernel(builder, task, into, step);
-  write_method(&w, declare_helper(&w, "bucket", "BucketRuns"), "store", pointer_to(builder, buckets->sorted, true),
-               pointer_to(builder, buckets->order, true), pointer_to(builder, buckets->bounds, true),
-               pointer_to(builder, step->entries, false), pointer_to(builder, step->counts, false), step->sort->length,
-               buckets->keys, NULL);
+  SortWriter w = start_kernel(builder, task, into, step);
+  Expr *bucket = declare_helper(&w, "bucket", "BucketRuns");
+  Expr *sorted = pointer_to(builder, buckets->sorted, true), *order = pointer_to(builder, buckets->order, true);
+  Expr *bounds = pointer_to(builder, buckets->bounds, true), *entries = pointer_to(builder, step->entries, false);
+  Expr *starts = pointer_to(builder, step->counts, false);
+  add_method(&w, bucket, "store", EXPRS(sorted, order, bounds, entries, starts, step->sort->length, buckets->keys));
 }
