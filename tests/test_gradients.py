@@ -122,6 +122,7 @@ def test_attention_stores_no_scores(run_fusec, tmp_path, attended):
         ("y, = grad(v * 2, v, 1.0)", "must be a tensor or None"),
         ("y, = grad((v, v), v, v)", "one gradient for each output: 2, not 1"),
         ("y = grad(v.sum(), ())", "at least one input"),
+        ("h = v.logsumexp(0); y, = grad(grad(h * h, v)[0].sum(), h)", "by a tensor that the first has gone through"),
         ("y, = grad(v.max(0), v)", "take .values or .indices"),
         ("y, = grad(v.sum(), v, is_grads_batched=True)", "call 'grad' in a loop"),
         (

@@ -41,12 +41,13 @@ def gradient_statements(draft: Draft, choose: random.Random) -> tuple[list[str],
     # The reference copies in some places where PyTorch gives the same tensor, so those are not asked for.
     computed = [s.name for s in draft.statements if s.effect == Effect.ROUNDS and not re.search(r"float|\$|;", s.text)]
     inputs = choose.sample(inputs, min(len(inputs), 3))
-    inputs += [name for name in computed[:-1] if name in floats and choose.random() < 0.1][:1]
+    between = [name for name in computed[:-1] if name in floats and choose.random() < 0.1][:1]
     lines, names = [], outputs
     for order in range(1, 3 if choose.random() < 0.2 else 2):
         given = [f"weights({name}, {choose.choice([3, 5, 7])})" for name in names]
-        results = [f"g{order}_{name}" for name in inputs]
-        lines.append(f"{', '.join(results)}, = grad({listed(names)}, {listed(inputs)}, {listed(given)})")
+        wanted = inputs + between if order == 1 else inputs  # the language has no second derivative by those
+        results = [f"g{order}_{name}" for name in wanted]
+        lines.append(f"{', '.join(results)}, = grad({listed(names)}, {listed(wanted)}, {listed(given)})")
         names = results
     return lines, names
 

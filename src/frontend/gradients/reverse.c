@@ -149,6 +149,8 @@ static void visit(Sweep *sweep, Tensor *tensor) {
   Term fields[MAX_FIELDS];
   for (int field = 0; field < MAX_FIELDS; field++) fields[field] = summed_field(sweep, tensor, field);
   if (!tensor_depends(sweep, tensor) || is_idle_shift(sweep, tensor)) return;
+  PUSH(c->arena, &sweep->passed, tensor);
+  PUSH(c->arena, passages_through(c, tensor), (Passage){pool_next_id(c->pool), 0});
   Note note = note_of(c, tensor);
   if (note.surrogate) {
     if (note.route == BY_ROUNDING)
@@ -200,7 +202,30 @@ static void find_open_states(Sweep *sweep, TensorList inputs) {
   }
 }
 
+// The slope of `y = logsumexp(x)` may be written with `y` or without it. So once a gradient has gone through `y`, its
+// own derivative by `y` is an accident of that choice, here as in PyTorch.
+static void refuse_passed_inputs(Context *c, SeedList outputs, TensorList inputs) {
+  PassageList passages = {0};
+  EACH(input, inputs) EACH(passage, *passages_through(c, *input)) PUSH(c->arena, &passages, *passage);
+  Map seen = {.arena = c->arena};
+  TensorList pending = {0};
+  if (passages.count) EACH(output, outputs) PUSH(c->arena, &pending, output->tensor);
+  while (pending.count) {
+    Tensor *tensor = pending.items[--pending.count];
+    if (map_get(&seen, tensor) || note_of(c, tensor).route == DETACHED) continue;
+    map_put(&seen, tensor, tensor);
+    EACH(passage, passages) {
+      if (tensor->node.id > passage->first && tensor->node.id < passage->end)
+        fail(c, "there is no second derivative by a tensor that the first has gone through; take it by what that "
+                "tensor is computed from, or give the earlier 'grad' create_graph=False");
+    }
+    TensorList operands = operands_of_tensor(tensor, &(Map){.arena = c->arena});
+    EACH(operand, operands) PUSH(c->arena, &pending, *operand);
+  }
+}
+
 ExprList gradients_of(Context *c, SeedList outputs, TensorList inputs) {
+  refuse_passed_inputs(c, outputs, inputs);
   Sweep sweep = {.c = c, .dependent.arena = c->arena, .open_states.arena = c->arena, .terms.arena = c->arena};
   EACH(input, inputs) map_put(&sweep.dependent, *input, *input);
   find_open_states(&sweep, inputs);
@@ -209,5 +234,9 @@ ExprList gradients_of(Context *c, SeedList outputs, TensorList inputs) {
   sweep_back(&sweep, first, outputs);
   ExprList gradients = {0};
   EACH(input, inputs) PUSH(c->arena, &gradients, total_gradient(&sweep, *input, 0));
+  EACH(tensor, sweep.passed) {
+    PassageList *passages = passages_through(c, *tensor);
+    passages->items[passages->count - 1].end = pool_next_id(c->pool);
+  }
   return gradients;
 }

@@ -15,10 +15,11 @@ typedef struct {
   int last_forward_id;  // later tensors are gradients
   int stage;            // the number of products and loops that have been passed
   Map outputs;
-  Map dependent;   // the tensors that depend on one of the inputs
-  Map open_states; // of a loop around the call, whose earlier steps may depend on an input
-  Map active;      // whether an expression reads one of those, once that is known
-  Map terms;       // Tensor -> a TermList for each of its fields
+  TensorList passed; // those whose definitions it has gone through
+  Map dependent;     // the tensors that depend on one of the inputs
+  Map open_states;   // of a loop around the call, whose earlier steps may depend on an input
+  Map active;        // whether an expression reads one of those, once that is known
+  Map terms;         // Tensor -> a TermList for each of its fields
 } Sweep;
 
 // reverse.c

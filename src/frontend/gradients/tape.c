@@ -10,8 +10,9 @@
 
 typedef struct Tape {
   bool differentiates;
-  Map notes; // Tensor -> Note
-  Map held;  // the tensors that objects have held
+  Map notes;    // Tensor -> Note
+  Map held;     // the tensors that objects have held
+  Map passages; // Tensor -> PassageList
 } Tape;
 
 // A long chain of operators is a deep tree, so this keeps a stack of its own.
@@ -38,7 +39,7 @@ static bool calls_grad(Context *c, const Ast *root) {
 static Tape *tape_of(Context *c) {
   if (c->tape) return c->tape;
   c->tape = NEW(c->arena, Tape);
-  c->tape->notes = c->tape->held = (Map){.arena = c->arena};
+  c->tape->notes = c->tape->held = c->tape->passages = (Map){.arena = c->arena};
   const char *name = c->graph->name;
   c->tape->differentiates = name && (is_requested(c->library->options->backward, name) ||
                                      calls_grad(c, map_get(&c->library->fusions_by_name, name)));
@@ -46,6 +47,12 @@ static Tape *tape_of(Context *c) {
 }
 
 bool differentiates(Context *c) { return tape_of(c)->differentiates; }
+
+PassageList *passages_through(Context *c, const Tensor *tensor) {
+  Map *passages = &tape_of(c)->passages;
+  if (!map_get(passages, tensor)) map_put(passages, tensor, NEW(c->arena, PassageList));
+  return map_get(passages, tensor);
+}
 
 Note note_of(Context *c, const Tensor *tensor) {
   const Note *note = map_get(&tape_of(c)->notes, tensor);

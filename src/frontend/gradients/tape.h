@@ -26,10 +26,18 @@ typedef struct {
   Tensor *surrogate;
 } Note;
 
+// A call of `grad` has gone through a tensor's definition, and then made the tensors with these ids.
+typedef struct {
+  int first, end;
+} Passage;
+
+typedef VEC(Passage) PassageList;
+
 // Whether the fusion may call `grad`. If not, nothing here changes its graph.
 bool differentiates(Context *c);
 Note note_of(Context *c, const Tensor *tensor);
 void set_note(Context *c, const Tensor *tensor, Note note);
+PassageList *passages_through(Context *c, const Tensor *tensor);
 
 // A snapshot with the same elements, in a tensor of its own.
 const Value *separate_copy(Context *c, const Value *value);
