@@ -1,6 +1,7 @@
 """`for` over a range whose length is known only at launch."""
 
 import pytest
+from compiling import first_variant
 
 from harness.program import find_programs
 from harness.toolchain import ROOT
@@ -43,3 +44,20 @@ def test_refusal(run_fusec, tmp_path, body, message):
     done = run_fusec("model.fus", "-o", "kernel.cu", cwd=tmp_path)
     assert done.returncode == 1 and done.stderr.startswith("model.fus:1:") and message in done.stderr, done.stderr
     assert not (tmp_path / "kernel.cu").exists()
+
+
+@pytest.mark.parametrize(
+    ("mask", "is_stored"),
+    [
+        ("arange(T) <= arange(T)[:, None]", False),
+        ("~((arange(T) > arange(T)[:, None]) | (lengths[:, None, None] <= arange(T)))", False),
+        ("sin(arange(T) * arange(T)[:, None]) > -0.5", True),
+    ],
+)
+def test_repeated_launches_compute_a_cheap_mask_again(compiled, mask, is_stored):
+    source = compiled(f"""fusion f(x: f32[2, 512, 512], lengths: i64[2]) -> (x) {{
+      T = 512
+      mask = {mask}
+      for layer in rolled(range(3)) {{ x = where(mask, x * 2, x) }}
+    }}""")
+    assert (int(first_variant(source)["workspace_bytes"]) >= 512 * 512) == is_stored

@@ -13,6 +13,9 @@
 #include "passes/graph_rewrite.h"
 #include "passes/schedule/fuse/sinks.h"
 #include "passes/schedule/loops/nesting.h"
+#include "target/instructions.h"
+
+enum { MOST_RECOMPUTED = 32 }; // instructions for each element, in every step
 
 typedef VEC(Output) OutputList;
 
@@ -71,12 +74,33 @@ static bool is_free_to_read(const Tensor *tensor) {
          (tensor->body->on_host || (tensor->body->op == OP_READ && state_fields(tensor->body->tensor->combiner) == 1));
 }
 
+static bool is_broadcast_along(const Tensor *tensor, Expr *read) {
+  for (int d = 0; d < tensor->rank; d++)
+    if (!expr_is(tensor->extents[d], 1) && !(axes_in(read) >> d & 1)) return true;
+  return false;
+}
+
+// Whether a few instructions make it of indices and of smaller tensors, as they do a mask. A kernel can turn such a
+// formula into bounds, where a stored one would have to be loaded.
+static bool is_cheap_formula(const Splitter *s, const Tensor *tensor, int *budget) {
+  if (tensor->kind != TENSOR_MAP || tensor->leaves_loop || map_get(&s->held, tensor)) return false;
+  ExprList parts = expr_parts(tensor->body);
+  EACH(part, parts) {
+    Expr *e = *part;
+    if (e->on_host || e->op == OP_VAR || e->type == TYPE_INDEX) continue;
+    if ((*budget -= instructions_of(e->op)) < 0) return false;
+    if (e->op == OP_READ && !is_broadcast_along(tensor, e) && !is_cheap_formula(s, e->tensor, budget)) return false;
+  }
+  return true;
+}
+
 // Has what the steps read, and none of them changes, written once before them.
 static void add_invariant(Splitter *s, Tensor *tensor, OutputList *outputs, Map *seen) {
   if (map_get(seen, tensor) || map_get(&s->held, tensor) || tensor->kind == TENSOR_INPUT) return;
   map_put(seen, tensor, tensor);
   // A parameter holds one field. A reduction that has several, and that a step reads directly, is done in each step.
-  if (is_free_to_read(tensor) || state_fields(tensor->combiner) > 1) {
+  if (is_free_to_read(tensor) || is_cheap_formula(s, tensor, &(int){MOST_RECOMPUTED}) ||
+      state_fields(tensor->combiner) > 1) {
     TensorList operands = operands_of_tensor(tensor, &(Map){.arena = s->arena});
     EACH(operand, operands) add_invariant(s, *operand, outputs, seen);
   } else {
