@@ -55,6 +55,12 @@ static int number_of(const TileProgram *program, const SharedTile *tile) {
 
 static void print_products(Text *out, const TileProgram *program, const TileProducts *products) {
   EACH(product, *products) {
+    if (product->direct[0]) {
+      text_line(out, "%s = (%s) @ (%s), over %s, from registers in runs of %d", expr_string(product->results[0]),
+                expr_string(product->direct[0]->whole), expr_string(product->direct[1]->whole),
+                expr_string(product->depth->variable), program->shape.run);
+      continue;
+    }
     const char *left = product->left ? arena_printf(out->arena, "tile %d", number_of(program, product->left))
                                      : arena_printf(out->arena, "(%s)", expr_string(product->computed));
     for (int i = 0; i < product->count; i++)

@@ -14,7 +14,7 @@
 
 #include "ir/schedule.h"
 
-enum { SECTOR_BYTES = 32, PANEL_BYTES = 128, DEPTH_BYTES = 32, WARPGROUP = 128, MOST_JOINED = 4 };
+enum { SECTOR_BYTES = 32, PANEL_BYTES = 128, DEPTH_BYTES = 32, WARPGROUP = 128, QUAD = 4, MOST_JOINED = 4 };
 
 // A variable that runs from 0 to below its extent.
 typedef struct {
@@ -60,6 +60,19 @@ typedef struct {
   RingKind first_needed;
 } Ring;
 
+// Neighbours in memory, which one instruction loads.
+typedef struct {
+  Type storage;
+  ExprList elements;
+} RunLoad;
+
+// An operand that needs no tile: each thread loads and computes a run of its elements along the walk.
+typedef struct {
+  Expr *whole;
+  ExprList values; // at each place of the run
+  VEC(RunLoad) loads;
+} DirectOperand;
+
 // Products of one left operand with several tiles that lie side by side are one instruction.
 typedef struct {
   Type storage;
@@ -68,6 +81,7 @@ typedef struct {
   Expr *computed; // in place of `left`
   int count;
   SharedTile *rights[MOST_JOINED];
+  DirectOperand *direct[2];   // the left and the right, in place of all those
   Expr *results[MOST_JOINED]; // variables
   bool is_weighted;           // its terms hold the weight as a factor, so it is repaired when the peak rises
 } TileProduct;
@@ -125,6 +139,8 @@ typedef struct {
   int columns, step;
   int parts;       // of the walk, which a later kernel merges
   int cluster;     // blocks with neighbouring rows that share their right tiles
+  int run;         // 0, or how long a thread's runs of direct operands are
+  int walk_warps;  // with those, so many warps take the steps in turn
   bool is_swapped; // the rows are the product's columns
 } TileShape;
 
@@ -134,6 +150,7 @@ typedef struct {
   CounterList batch;
   Counter repeat; // the walk is made this many times
   Counter part;
+  Expr *run;          // the variable of direct operands: which run of the walk
   AxisGroups *groups; // or NULL
 
   // The order of the items, fastest first: a section's members, then the other index, then the sections.
@@ -160,7 +177,10 @@ typedef struct {
 } TileProgram;
 
 static inline int rows_of(const TileShape *shape) { return 16 * shape->row_warps * shape->row_blocks; }
-static inline int multiplying_threads(const TileShape *shape) { return WARP * shape->row_warps * shape->column_warps; }
+static inline int multiplying_threads(const TileShape *shape) {
+  return WARP * (shape->run ? shape->walk_warps : shape->row_warps * shape->column_warps);
+}
+static inline int sum_bytes_of_warp(const TileShape *shape) { return rows_of(shape) * shape->columns * 4; }
 static inline int round_up(int count, int multiple) { return (count + multiple - 1) / multiple * multiple; }
 // Whether a line of this operand's tile holds one depth, and not one row or column.
 static inline bool is_transposed(const SharedTile *tile, const TileProduct *product) {

@@ -24,6 +24,9 @@ static const double WARPGROUP_SHARE = 0.87, // of the peak, under the power limi
                     FILLER_CLOCKS = 4, CHUNK_INSTRUCTIONS = 8,
                     COMPUTED_INSTRUCTIONS = 12; // for 16 bytes that are copied, and an element that is not
 
+// Of direct operands: a warp's wait for memory under load, and the share of their slots that the schedulers fill.
+static const double MEMORY_LATENCY = 1500, ISSUE_SHARE = 0.8, MMA_CLOCKS = 4, SUM_CLOCKS = 8;
+
 enum { OTHER_REGISTERS = 30, BARRIER_BYTES = 1024, KIB = 1024 };
 
 static const Rates *rates_of(Gpu gpu) { return gpu.arch >= 90 && gpu.arch < 110 ? &HOPPER : &AMPERE; }
@@ -131,8 +134,60 @@ static double flops_of(const Workload *work) {
          (work->columns.extent * work->products + work->score_depth);
 }
 
+static int direct_blocks(const Side *rows, const Side *columns, int products, const TileShape *shape) {
+  int runs = shape->step / (QUAD * shape->run), threads = multiplying_threads(shape);
+  int registers =
+      round_up(OTHER_REGISTERS + shape->row_blocks * (2 * runs * rows->run_words + products * shape->columns / 2) +
+                   shape->columns / 8 * columns->run_words,
+               8);
+  int shared = products * shape->walk_warps * sum_bytes_of_warp(shape);
+  if (registers > 168 || shared > shared_budget(shape)) return 0;
+  // Each of an SM's four schedulers has a quarter of the registers, for whole warps.
+  int warps = 4 * (REGISTERS_PER_SM / 4 / WARP / registers);
+  return (int)fmin(fmin(warps, 48) * WARP / threads, fmin(16, shared_budget(shape) / shared));
+}
+
+int direct_blocks_per_sm(const Workload *work, const TileShape *shape) {
+  return direct_blocks(shape->is_swapped ? &work->columns : &work->rows,
+                       shape->is_swapped ? &work->rows : &work->columns, work->products, shape);
+}
+
+// A warp waits for its loads, and then multiplies. The other warps of its SM fill that wait, if there are enough.
+static double direct_clocks(Gpu gpu, const Workload *work, const TileShape *shape) {
+  double together = direct_blocks(&work->rows, &work->columns, work->products, shape);
+  if (!together) return INFINITY;
+  double rows = rows_of(shape), columns = fmin(shape->columns, work->columns.extent),
+         runs = (double)shape->step / (QUAD * shape->run);
+  double blocks = work->batches * ceil(work->rows.extent / rows) * ceil(work->columns.extent / shape->columns);
+  double turns = ceil(blocks / gpu.sms), steps = work->depth / shape->step;
+  // Those of one warp's step. L1 takes a clock for each line that an instruction touches.
+  double lines = runs * (rows * work->rows.run_loads + columns * work->columns.run_loads);
+  double products = rows / 16 * shape->columns / 8 * shape->step / 16 * work->products;
+  double instructions =
+      shape->step * (rows * work->rows.instructions + shape->columns * work->columns.instructions) / WARP +
+      runs * (rows * work->rows.run_loads + shape->columns * work->columns.run_loads) / 4 + products +
+      OTHER_REGISTERS / 2.0;
+  double bytes = shape->step * rows * work->rows.stored_bytes,
+         shared = shape->step * columns * work->columns.stored_bytes;
+  // L1 keeps a small right operand for the blocks that follow.
+  double from_l2 = bytes + shared / (shared * steps <= 128 * KIB ? turns : 1);
+  double busiest = fmax(fmax(instructions * WARP / LANES / ISSUE_SHARE, products * MMA_CLOCKS / 2),
+                        fmax(lines, fmax(from_l2 / L2_BYTES, bytes / MISSED_BYTES)));
+  double finish = ITEM + SUM_CLOCKS * shape->walk_warps * products / (shape->step / 16.0) +
+                  rows * shape->columns / WARP * work->final_instructions;
+  double alone = ceil(steps / shape->walk_warps) * (MEMORY_LATENCY + 2 * instructions) + finish;
+  double busy = turns * steps * busiest, waiting = ceil(turns / together) * alone;
+  return fmax(busy, waiting) + fmin(busy, waiting) / 4;
+}
+
+// Of two shapes that memory holds back alike, the one with time to spare comes nearer.
+static double with_memory(double clocks, double memory) { return fmax(clocks, memory) + fmin(clocks, memory) / 16; }
+
 double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *shape) {
   const Rates *rates = rates_of(gpu);
+  if (shape->run)
+    return (with_memory(direct_clocks(gpu, work, shape), operand_bytes(work) / rates->bytes_from_memory) + LAUNCH) /
+           rates->megahertz;
   int rows = rows_of(shape), registers = registers_needed(work, shape), threads = multiplying_threads(shape);
   double slot = left_bytes(work, shape) + right_bytes(work, shape), resident = 2.0 * rows * work->score_depth;
   double slots = floor((shared_budget(shape) - resident) / slot);
@@ -160,8 +215,7 @@ double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *sh
                   (work->scores ? CHAINED_ITEM : ITEM);
   double clocks = turns * (steps * step_clocks(rates, work, shape, l2_bytes, warps) + finish / fmin(together, turns));
 
-  // Of two shapes that memory holds back alike, the one with time to spare comes nearer.
-  clocks = fmax(clocks, memory) + fmin(clocks, memory) / 16 + LAUNCH;
+  clocks = with_memory(clocks, memory) + LAUNCH;
   double parts = shape->parts * work->batches * work->rows.extent * work->columns.extent * 2 * sizeof(float);
   if (shape->parts > 1) clocks += MERGE + parts / rates->bytes_from_memory;
   return clocks / rates->megahertz;
@@ -180,7 +234,5 @@ double library_microseconds(Gpu gpu, const Workload *work, double extra_bytes) {
          memory = operand_bytes(&plain) / (rates->bytes_from_memory * LIBRARY_MEMORY_SHARE);
   // It cannot start before the kernel ahead of it ends, and splits a product of few rows in a second launch.
   double launches = work->products * (memory > clocks ? 2.5 : 1) + (extra_bytes > 0);
-  return (fmax(clocks, memory) + fmin(clocks, memory) / 16 + extra_bytes / rates->bytes_from_memory +
-          launches * LAUNCH) /
-         rates->megahertz;
+  return (with_memory(clocks, memory) + extra_bytes / rates->bytes_from_memory + launches * LAUNCH) / rates->megahertz;
 }

@@ -13,9 +13,10 @@ typedef struct {
   double extent;
   int operands;
   double stored_bytes;
-  int instructions;   // 0 where the operands are only copied
-  bool is_transposed; // its elements are contiguous along the side, not along the depth
-  bool is_scattered;  // no two elements of a tile share a sector
+  int instructions;         // 0 where the operands are only copied
+  bool is_transposed;       // its elements are contiguous along the side, not along the depth
+  int run_loads, run_words; // the instructions and the registers that a run of direct operands takes
+  bool is_scattered;        // no two elements of a tile share a sector
 } Side;
 
 // A tile program's work, in numbers.
@@ -26,6 +27,7 @@ typedef struct {
   double groups; // 0 for none
   bool groups_are_columns;
   bool copies_boxes, copies_chunks; // what the operands' alignment allows
+  int run;                          // how long those of direct operands would be; 0 where there can be none
   bool folds;
   bool has_diagonal;                    // a mask ends each row's walk elsewhere
   bool has_unknown_rows;                // so its tiles overhang by half, on average
@@ -39,6 +41,8 @@ typedef struct {
 int shared_budget(const TileShape *shape);
 // What each thread that multiplies gets, and each that fills; the second is 0 where the block cannot trade registers.
 int register_budget(const TileShape *shape, bool threads_fill, int *of_fillers);
+// How many blocks with direct operands the registers of an SM hold. The work is not swapped.
+int direct_blocks_per_sm(const Workload *work, const TileShape *shape);
 // INFINITY where the shape does not fit.
 double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *shape);
 // Of a kernel that only moves these bytes.

@@ -105,6 +105,58 @@ __device__ __forceinline__ void multiply_in_warp(Computed<T> (&sums)[Blocks][Cou
   }
 }
 
+// Loads a vector past L1. L2 fetches all of the 256 bytes around it, which the neighbouring warps need.
+template <class T, int Length> __device__ __forceinline__ void load_once(Vector<T, Length> &vector, const T *address) {
+#ifdef FUSEC_EMULATOR
+  load<Length>(vector, 0, address);
+#else
+  asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(vector.words[0]), "=r"(vector.words[1]), "=r"(vector.words[2]), "=r"(vector.words[3])
+               : "l"(address));
+#endif
+}
+
+// Adds the products of a thread's rows and columns, each of which it has as pairs along the depth.
+template <class T, int Blocks, int Count, int Pairs>
+__device__ __forceinline__ void multiply_runs(float (&sums)[Blocks][Count], const int (&left)[2 * Blocks][Pairs],
+                                              const int (&right)[Count / 4][Pairs]) {
+#pragma unroll
+  for (int i = 0; i < Pairs; i += 2) {
+#pragma unroll
+    for (int m = 0; m < Blocks; m++) {
+      const int words[] = {left[2 * m][i], left[2 * m + 1][i], left[2 * m][i + 1], left[2 * m + 1][i + 1]};
+#pragma unroll
+      for (int n = 0; n < Count / 4; n++) mma<T>(&sums[m][4 * n], words, &right[n][i]);
+    }
+  }
+}
+
+// Where a lane keeps four of a warp's sums. The lanes lie side by side, so they meet no bank twice.
+template <int Count> __device__ __forceinline__ float *shared_sums(int at, int warp, int first) {
+  return (float *)tile_memory(at + (warp * Count + first) * 128 + threadIdx.x % 32 * 16);
+}
+
+template <int Blocks, int Count>
+__device__ __forceinline__ void share_sums(float (&sums)[Blocks][Count], int at, int warp) {
+#pragma unroll
+  for (int i = 0; i < Blocks * Count; i += 4)
+    store<4>(shared_sums<Blocks * Count>(at, warp, i), sums[i / Count], i % Count);
+}
+
+template <int Warps, int Blocks, int Count>
+__device__ __forceinline__ void add_shared_sums(float (&sums)[Blocks][Count], int at) {
+#pragma unroll
+  for (int i = 0; i < Blocks * Count; i += 4) {
+#pragma unroll
+    for (int warp = 1; warp < Warps; warp++) {
+      Vector<float, 4> others = {};
+      load<4>(others, 0, shared_sums<Blocks * Count>(at, warp, i));
+#pragma unroll
+      for (int e = 0; e < 4; e++) sums[i / Count][i % Count + e] += others[e];
+    }
+  }
+}
+
 // A row's weights are 2 ** (scale * (logit - base)). The base is raised to the row's peak only once that is 8 bits
 // above it, which few steps see. What was summed before must then be multiplied by the row's repair.
 template <int Blocks>

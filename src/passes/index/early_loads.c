@@ -108,7 +108,8 @@ static bool may_return(const Stmt *statement) {
 static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out) {
   for (const Stmt *each = statements; each < statements + count; each++) {
     if (each->kind != STMT_IF && may_return(each)) return;
-    if (each->kind == STMT_CALL && (each->call == CALL_LOAD || each->call == CALL_LOAD_EVICT_FIRST))
+    if (each->kind == STMT_CALL &&
+        (each->call == CALL_LOAD || each->call == CALL_LOAD_ONCE || each->call == CALL_LOAD_EVICT_FIRST))
       add_prefetch(slicer, each, out);
     if (each->kind == STMT_FOR) slice_loop(slicer, each, out);
     if (each->kind != STMT_IF) continue;

@@ -132,12 +132,27 @@ static bool is_staged_pair(Format format, const Expr *low, const Expr *high) {
          expr_is(low->args[1], 0) && expr_is(high->args[1], 1);
 }
 
+// NULL unless they are one word of a loaded vector.
+static Expr *loaded_pair(Format format, const Expr *low, const Expr *high) {
+  if (low->op != OP_ELEMENT || high->op != OP_ELEMENT || low->node != high->node ||
+      array_of(low)->kind != ARRAY_LOADED || array_of(low)->type != format.storage)
+    return NULL;
+  int last = low->count - 1;
+  Expr *place = low->args[last];
+  if (!expr_is_const(place) || place->integer % 2 || !expr_is(high->args[last], place->integer + 1)) return NULL;
+  for (int i = 0; i < last; i++)
+    if (low->args[i] != high->args[i]) return NULL;
+  Expr *operands[] = {expr_element(low->pool, array_of(low), last, low->args), word(low, place->integer / 2)};
+  return expr_helper(CALL_PAIR_OF_VECTOR, TYPE_I32, TYPE_I32, COUNT_OF(operands), operands);
+}
+
 // NULL where packed instructions save nothing.
 static Expr *cheaper_pair(Format format, Expr *low, Expr *high) {
   enum { NEGATIVE_ZERO = 0x8000 };
   if (is_small_integer(format, low) && is_small_integer(format, high))
     return integer_pair(format, low->args[0], high->args[0]);
   if (is_staged_pair(format, low, high)) return expr_helper(CALL_STAGED, TYPE_I32, TYPE_I32, 1, low->args);
+  if (loaded_pair(format, low, high)) return loaded_pair(format, low, high);
   if (low->op != high->op || (low->op != OP_MUL && low->op != OP_FMA)) return NULL;
   Expr *operands[3] = {[2] = both_halves(low, NEGATIVE_ZERO)};
   bool saves = false;

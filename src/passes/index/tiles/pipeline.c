@@ -4,7 +4,7 @@
 // wgmma, one more warpgroup does nothing but fill the rings, and may be an item ahead of those that drain them.
 #include "passes/index/tiles/pipeline.h"
 
-#include "passes/index/tiles/writer.h"
+#include "passes/index/tiles/direct.h"
 #include "target/tensor_cores.h"
 
 // Those of the rings that a thread goes round.
@@ -318,10 +318,10 @@ void lower_tile_program(KernelBuilder *builder, const TileProgram *program, Bloc
   facts_assume(builder->facts, expr_at_most(literal(w.out, 0), builder->block));
   w.thread = bounded_index(w.out, "thread", builder->thread, builder->step->threads);
   w.lane = bounded_index(w.out, "lane", expr_with_int(OP_MOD, w.thread, WARP), literal(w.out, WARP));
-  Expr *warp = multiplying_threads(shape) == WARP
+  Expr *warp = shape->row_warps * shape->column_warps == 1
                    ? literal(w.out, 0)
                    : bounded_index(w.out, "warp", builder->warp, literal(w.out, multiplying_threads(shape) / WARP));
   w.row_warp = simplify_expr(builder->facts, expr_with_int(OP_FLOOR_DIV, warp, shape->column_warps));
   w.column_warp = simplify_expr(builder->facts, expr_with_int(OP_MOD, warp, shape->column_warps));
-  (shape->uses_warpgroups ? lower_in_warpgroups : lower_in_warps)(&w);
+  (shape->run ? lower_directly : shape->uses_warpgroups ? lower_in_warpgroups : lower_in_warps)(&w);
 }

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "passes/schedule/tiles/chains.h"
+#include "passes/schedule/tiles/direct.h"
 #include "passes/schedule/tiles/live_table.h"
 #include "passes/schedule/tiles/masks.h"
 #include "passes/schedule/tiles/results.h"
@@ -13,7 +14,6 @@ enum {
   SECTION_TILES = 16,
   CHEAP_COLUMN = 6,       // instructions
   LONE_WARPS_PER_SM = 16, // items, for a walk that is split among blocks of one warp
-  SHORTEST_PART = 64,
   LONG_WALK = 1024,
   INVARIANT_PARTS = 16,
   BRIEF_MICROSECONDS = 150,
@@ -181,6 +181,24 @@ static Expr *with_columns_stored(Builder *b, Expr *e) {
   return expr_rebuild(e, e->count, args);
 }
 
+static DirectOperand *direct_side(Builder *b, const Factors *factors, int side) {
+  TileProgram *program = b->program;
+  Expr *value =
+      operand(b, b->tiles.facts, side == program->shape.is_swapped ? factors->left : factors->right, factors->storage);
+  EACH(earlier, program->sums) {
+    if (earlier->direct[side]->whole == value) return earlier->direct[side];
+  }
+  return direct_operand(b->planner, b->tiles.facts, value, factors->depth, program->shape.run);
+}
+
+static void add_direct_product(Builder *b, const Factors *factors) {
+  TileProgram *program = b->program;
+  TileProduct product = {factors->storage, program->columns, program->walk, .count = 1, .results = {factors->result}};
+  for (int side = 0; side < 2; side++) product.direct[side] = direct_side(b, factors, side);
+  program->run = run_number(b->planner);
+  PUSH(b->planner->arena, &program->sums, product);
+}
+
 static void add_product(Builder *b, const Factors *factors) {
   TileProgram *program = b->program;
   Type storage = factors->storage;
@@ -280,7 +298,7 @@ static Expr *parts_of_walk(const Builder *b, Expr *items) {
   const TileProgram *program = b->program;
   if (!b->c->chain || !b->c->chain->has_few_rows || b->c->roots.items[0].tensor != b->c->source->tensor)
     return number(planner, program->shape.parts);
-  Expr *most = expr_ceil_div(program->walk->extent, number(planner, SHORTEST_PART));
+  Expr *most = expr_ceil_div(program->walk->extent, number(planner, program->shape.step));
   if (planner->options->batch_invariant) return number(planner, INVARIANT_PARTS);
   int per_sm =
       knob(planner->options, "tile_items", multiplying_threads(&program->shape) == WARP ? LONE_WARPS_PER_SM : 2);
@@ -332,6 +350,7 @@ static void describe(Builder *b, const Choice *choice) {
   bool is_split = !expr_is(program->part.extent, 1);
   task->name = program->scores.count ? is_split ? "chained_products_in_parts" : "chained_products"
                : program->groups     ? "grouped_product"
+               : program->shape.run  ? "direct_product"
                : is_split            ? "product_in_parts"
                                      : "tiled_product";
   task->summary = arena_printf(arena, "%s, in %s", program->scores.count ? "chained products" : "a product",
@@ -355,14 +374,15 @@ void add_tile_program(Planner *planner, const Map *needs, const Consumers *consu
   planner->mode_was_used |= planner->mode == MODE_VECTOR;
   add_axes(&b);
   if (c->chain) add_chain(&b);
-  EACH(factors, c->products) add_product(&b, factors);
+  EACH(factors, c->products)(shape->run ? add_direct_product : add_product)(&b, factors);
   (c->chain ? stage_terms : stage_operands)(&b);
   add_fold(&b);
-  b.task.shared_bytes = lay_out_tiles(&b.tiles);
+  b.task.shared_bytes =
+      shape->run ? c->products.count * shape->walk_warps * sum_bytes_of_warp(shape) : lay_out_tiles(&b.tiles);
   order_items(&b);
   add_results(&(ResultBuilder){planner, needs, consumers, c, program, &b.task});
   b.task.threads = multiplying_threads(shape) + (shape->uses_warpgroups ? WARPGROUP : 0);
-  b.task.min_blocks = shape->uses_warpgroups;
+  b.task.min_blocks = shape->run ? direct_blocks_per_sm(&choice->work, shape) : shape->uses_warpgroups;
   describe(&b, choice);
   add_task(planner, b.task,
            arena_printf(planner->arena, "%s comes from the tensor cores", describe_tensor(planner, c->source->tensor)));

@@ -5,9 +5,11 @@
 
 #include "passes/schedule/fuse/product_operands.h"
 #include "passes/schedule/tiles/chains.h"
+#include "passes/schedule/tiles/direct.h"
 #include "passes/schedule/tiles/runs.h"
 
 enum { WIDEST = 256, TYPICAL_BATCH = 16, MOST_PARTS = 16, WEIGHING_INSTRUCTIONS = 7, PART_BYTES = 16 << 20 };
+enum { WIDEST_DIRECT = 32, SHORTEST_RUN = 8, LONGEST_RUN = 32, MOST_WALK_WARPS = 16 };
 
 Gpu gpu_of(const Planner *planner) {
   return (Gpu){planner->options->arch, sm_count(planner), planner->options->has_hopper_instructions};
@@ -109,6 +111,34 @@ static void add_chain(Planner *planner, const Contraction *c, Workload *work) {
   }
 }
 
+static void count_run_loads(Planner *planner, const Contraction *c, bool is_right, Workload *work) {
+  Side *side = is_right ? &work->columns : &work->rows;
+  ExprList operands = {0};
+  EACH(product, c->products) expr_list_add_once(&operands, is_right ? product->right : product->left);
+  EACH(operand, operands) {
+    const DirectOperand *direct = direct_operand(planner, c->facts, *operand, c->products.items[0].depth, work->run);
+    side->run_loads += direct->loads.count;
+    EACH(load, direct->loads) side->run_words += (load->elements.count * type_bytes(load->storage) + 3) / 4;
+  }
+}
+
+// A run fills a vector of the operand that is packed most tightly.
+static void add_runs(Planner *planner, const Contraction *c, Workload *work) {
+  // The order of a direct product's sums depends on its shape.
+  if (c->chain || work->groups || work->folds || work->element_bytes != 2 || !expr_is(c->source->repeat.extent, 1) ||
+      planner->mode > MODE_RAGGED || planner->options->batch_invariant ||
+      fmin(work->rows.extent, work->columns.extent) > 2 * WIDEST_DIRECT)
+    return;
+  double bytes =
+      fmin(work->rows.stored_bytes / work->rows.operands, work->columns.stored_bytes / work->columns.operands);
+  int run = SHORTEST_RUN;
+  while (run < LONGEST_RUN && run * bytes < VECTOR_BYTES) run *= 2;
+  if (facts_divisor(planner->variant.facts, c->products.items[0].depth.extent) % (QUAD * run)) return;
+  work->run = run;
+  count_run_loads(planner, c, false, work);
+  count_run_loads(planner, c, true, work);
+}
+
 static Workload workload_of(Planner *planner, const Contraction *c) {
   const Factors *first = c->products.items;
   Expr *depth = first->depth.extent;
@@ -133,6 +163,7 @@ static Workload workload_of(Planner *planner, const Contraction *c) {
   work.rows = side_of(planner, c, false, &work);
   work.columns = side_of(planner, c, true, &work);
   if (c->chain) add_chain(planner, c, &work);
+  add_runs(planner, c, &work);
   EACH(root, c->roots) {
     work.final_instructions += instructions_in(root->value) + (root->position ? WEIGHING_INSTRUCTIONS : 2);
     work.result_bytes += root->position ? 0 : is_scattered(c, root->tensor, root->index) ? SECTOR_BYTES : 2;
@@ -169,7 +200,7 @@ static void propose(Chooser *chooser, TileShape shape) {
   double time = predicted_microseconds(gpu_of(planner), &chooser->work, &shape);
   // What `--schedule` asks for wins wherever it fits.
   const char *names[] = {"tile_rows", "tile_columns", "tile_step", "tile_warps", "tile_parts", "cluster"};
-  int values[] = {rows_of(&shape), shape.columns, shape.step, shape.row_warps * shape.column_warps,
+  int values[] = {rows_of(&shape), shape.columns, shape.step, multiplying_threads(&shape) / WARP,
                   shape.parts,     shape.cluster};
   Proposal proposal = {shape, time, 0};
   for (int i = 0; i < COUNT_OF(names); i++) proposal.settings_met += knob(planner->options, names[i], 0) == values[i];
@@ -220,6 +251,21 @@ static void propose_widths(Chooser *chooser, TileShape shape) {
   }
 }
 
+static void propose_direct(Chooser *chooser, bool is_swapped) {
+  TileShape shape = {.row_warps = 1,
+                     .column_warps = 1,
+                     .columns = 8,
+                     .parts = 1,
+                     .cluster = 1,
+                     .run = chooser->work.run,
+                     .is_swapped = is_swapped};
+  int64_t divisor = facts_divisor(chooser->planner->variant.facts, chooser->c->products.items[0].depth.extent);
+  while (shape.columns < fmin(chooser->work.columns.extent, WIDEST_DIRECT)) shape.columns *= 2;
+  for (shape.row_blocks = 1; shape.row_blocks <= 2; shape.row_blocks++)
+    for (shape.step = QUAD * shape.run; shape.step <= WIDEST && divisor % shape.step == 0; shape.step *= 2)
+      for (shape.walk_warps = 1; shape.walk_warps <= MOST_WALK_WARPS; shape.walk_warps++) propose(chooser, shape);
+}
+
 static void propose_warps(Chooser *chooser, bool is_swapped) {
   static const struct {
     bool uses_warpgroups;
@@ -242,6 +288,7 @@ static void propose_warps(Chooser *chooser, bool is_swapped) {
     bool is_offered = shape.uses_warpgroups ? has_warpgroups : !has_warpgroups || (chain && chooser->work.depth <= 128);
     if (is_offered && !is_large && (is_lone ? chain != NULL : !has_one_warp)) propose_widths(chooser, shape);
   }
+  if (chooser->work.run && chooser->work.columns.extent <= chooser->work.rows.extent) propose_direct(chooser, is_swapped);
 }
 
 Choice choose_shape(Planner *planner, const Contraction *c, bool may_split) {
@@ -262,10 +309,11 @@ Choice choose_shape(Planner *planner, const Contraction *c, bool may_split) {
 
 const char *describe_shape(Arena *arena, const TileShape *shape) {
   Text text = {.arena = arena};
-  int warps = shape->row_warps * shape->column_warps, teams = shape->uses_warpgroups ? warps / 4 : warps;
+  int warps = multiplying_threads(shape) / WARP, teams = shape->uses_warpgroups ? warps / 4 : warps;
   text_printf(&text, "%stiles of %d by %d in steps of %d, %s in %d warp%s%s", shape->is_swapped ? "transposed " : "",
               rows_of(shape), shape->columns, shape->step, shape->uses_warpgroups ? "wgmma" : "mma.sync", teams,
               shape->uses_warpgroups ? "group" : "", teams > 1 ? "s" : "");
+  if (shape->run) text_printf(&text, "%s, from registers", teams > 1 ? " in turn" : "");
   if (shape->cluster > 1) text_printf(&text, ", pairs of blocks");
   if (shape->parts > 1) text_printf(&text, ", %d parts", shape->parts);
   return text_string(&text);

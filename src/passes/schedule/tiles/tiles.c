@@ -221,11 +221,12 @@ static bool is_memory_bound(Planner *planner, ProductSource *source) {
     return true;
   if (is_batched) return false;
   // A class for each width of tile that pays: the weights stream past few rows, and many rows share them.
-  static const int classes[] = {16, 64, 512};
+  static const int classes[] = {8, 16, 64, 512};
   Expr *each = groups ? groups->tensor->extents[1] : number(planner, 1),
        *counted = expr_is_const(rows) && !groups ? columns : rows;
-  for (int i = 0; i < COUNT_OF(classes) - (groups != NULL) &&
-                  !ask_class(planner, expr_at_most(counted, expr_with_int(OP_MUL, each, classes[i])));
+  for (int i = is_plain || groups || planner->options->batch_invariant;
+       i < COUNT_OF(classes) - (groups != NULL) &&
+       !ask_class(planner, expr_at_most(counted, expr_with_int(OP_MUL, each, classes[i])));
        i++)
     continue;
   return false;
