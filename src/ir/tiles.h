@@ -141,6 +141,7 @@ typedef struct {
   int cluster;     // blocks with neighbouring rows that share their right tiles
   int run;         // 0, or how long a thread's runs of direct operands are
   int walk_warps;  // with those, so many warps take the steps in turn
+  bool alternates; // two warpgroups take the items in turn, and one finishes while the other multiplies
   bool is_swapped; // the rows are the product's columns
 } TileShape;
 
@@ -178,7 +179,7 @@ typedef struct {
 
 static inline int rows_of(const TileShape *shape) { return 16 * shape->row_warps * shape->row_blocks; }
 static inline int multiplying_threads(const TileShape *shape) {
-  return WARP * (shape->run ? shape->walk_warps : shape->row_warps * shape->column_warps);
+  return WARP * (shape->run ? shape->walk_warps : shape->row_warps * shape->column_warps) * (1 + shape->alternates);
 }
 static inline int sum_bytes_of_warp(const TileShape *shape) { return rows_of(shape) * shape->columns * 4; }
 static inline int round_up(int count, int multiple) { return (count + multiple - 1) / multiple * multiple; }

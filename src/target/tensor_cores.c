@@ -20,8 +20,9 @@ static const double WARPGROUP_SHARE = 0.87, // of the peak, under the power limi
     LONE_WARPGROUP_SHARE = 0.85, SHARED_BYTES = 128, LANES = 128, // that an SM moves and issues in a clock
     LONE_L2_BYTES = 42, L2_BYTES = 37,                            // for an SM, when few read and when all do
     MISSED_BYTES = 23,                                            // and when they miss
-    STEP = 40, CHAINED_STEP = 250, ITEM = 500, CHAINED_ITEM = 2000, LAUNCH = 4500, MERGE = 2800, STORED_BYTES = 48,
-                    FILLER_CLOCKS = 4, CHUNK_INSTRUCTIONS = 8,
+    LONE_FINISH = 1.5,                                            // how much longer one warpgroup takes for it than two
+    TURN = 200, STEP = 40, CHAINED_STEP = 250, ITEM = 500, CHAINED_ITEM = 2000, LAUNCH = 4500, MERGE = 2800,
+                    STORED_BYTES = 48, FILLER_CLOCKS = 4, CHUNK_INSTRUCTIONS = 8,
                     COMPUTED_INSTRUCTIONS = 12; // for 16 bytes that are copied, and an element that is not
 
 // Of direct operands: a warp's wait for memory under load, and the share of their slots that the schedulers fill.
@@ -37,7 +38,7 @@ int register_budget(const TileShape *shape, bool threads_fill, int *of_fillers) 
   // By warpgroups that multiply. A block starts with 168, 128 or 96 for each thread.
   static const int traded[2][5][2] = {{[2] = {232, 40}, [3] = {160, 32}, [4] = {112, 32}},
                                       {[2] = {200, 104}, [3] = {152, 56}, [4] = {104, 64}}};
-  int groups = shape->uses_warpgroups ? shape->row_warps / 4 : 1;
+  int groups = shape->uses_warpgroups ? multiplying_threads(shape) / WARPGROUP : 1;
   *of_fillers = traded[threads_fill][groups][1];
   return groups == 1 ? 255 : traded[threads_fill][groups][0];
 }
@@ -54,7 +55,7 @@ static int registers_needed(const Workload *work, const TileShape *shape) {
   if (is_decoded(work)) words = 24 * work->rows.operands;
   if (!shape->uses_warpgroups) words += 8;
   return shape->row_blocks * (sums + scores + words) + OTHER_REGISTERS +
-         (work->scores ? 0 : shape->row_blocks * sums / 8);
+         (work->scores ? 0 : shape->row_blocks * sums / 20);
 }
 
 static double tile_bytes(int along_side, int depth, const Side *side, int element_bytes) {
@@ -90,7 +91,7 @@ static double step_clocks(const Rates *rates, const Workload *work, const TileSh
          loaded = left_bytes(work, shape) + right_bytes(work, shape);
   double tensor =
       area * work->element_bytes / (rates->flops * (shape->uses_warpgroups ? WARPGROUP_SHARE : rates->warp_share));
-  if (shape->uses_warpgroups && shape->row_warps == 4) tensor /= LONE_WARPGROUP_SHARE;
+  if (shape->uses_warpgroups && rows == 64) tensor /= LONE_WARPGROUP_SHARE;
   double sharers = shape->uses_warpgroups ? 64 : 16 * shape->row_blocks; // rows that read the right operand once
   double lefts = work->scores ? work->score_depth : is_decoded(work) ? 2 : shape->column_warps * work->rows.operands;
   double shared =
@@ -213,7 +214,10 @@ double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *sh
          results = (double)rows * shape->columns;
   double finish = fmax(results * work->final_instructions / LANES, results * work->result_bytes / STORED_BYTES) +
                   (work->scores ? CHAINED_ITEM : ITEM);
-  double clocks = turns * (steps * step_clocks(rates, work, shape, l2_bytes, warps) + finish / fmin(together, turns));
+  double walk = steps * step_clocks(rates, work, shape, l2_bytes, warps);
+  double clocks = turns * (walk + finish / fmin(together, turns));
+  if (shape->alternates)
+    clocks = turns * fmax(walk + TURN + finish / 8, (walk + LONE_FINISH * finish) / 2) + LONE_FINISH * finish;
 
   clocks = with_memory(clocks, memory) + LAUNCH;
   double parts = shape->parts * work->batches * work->rows.extent * work->columns.extent * 2 * sizeof(float);

@@ -52,6 +52,10 @@ template <int Slots, int At> __device__ __forceinline__ void await_filled(int &s
   await_slot<Slots, At, false>(slot, turn);
 }
 
+template <int Slots> __device__ __forceinline__ void skip_turns(int &turn, int count) {
+  turn = (turn + count) % (2 * Slots);
+}
+
 __device__ __forceinline__ void arrive(int barrier) {
 #ifdef FUSEC_EMULATOR
   fusec_emulator::arrive(tile_memory(barrier), fusec_emulator::cluster_rank(), 0);

@@ -10,13 +10,14 @@
 #include "passes/index/early_loads.h"
 
 // Later threads start when the predecessor has ended. Only the thread at the start of a line asks for it.
-enum { RESIDENT_THREADS = 132 * 1024, LINE_BYTES = 128 };
+enum { RESIDENT_THREADS = 132 * 2048, LINE_BYTES = 128, STRETCH_BYTES = 512, EARLY_BYTES = 8 << 20 };
 
 typedef struct {
   KernelBuilder *builder;
   Expr *block;
-  Map known;       // the set of the variables that have a value before anything is loaded
-  Map first_turns; // from the counter of a loop that is not unrolled to its start
+  Map known;            // the set of the variables that have a value before anything is loaded
+  Map first_turns;      // from the counter of a loop that is not unrolled to its start
+  int64_t turns, bytes; // of the unrolled loops at hand, and that a thread asks for
 } Slicer;
 
 static bool needs_no_data(const Slicer *slicer, Expr *e) {
@@ -64,9 +65,10 @@ static void add_prefetch(Slicer *slicer, const Stmt *load, Block *out) {
   Stmt prefetch = {.kind = STMT_CALL, .call = CALL_TOUCH_LINE};
   PUSH(slicer->builder->arena, &prefetch.operands, pointer);
   PUSH(slicer->builder->arena, &prefetch.operands, offset);
-  Expr *in_line = expr_with_int(OP_BIT_AND, offset, LINE_BYTES / type_bytes(input->pointee) - 1);
+  Expr *in_line = expr_with_int(OP_BIT_AND, offset, (STRETCH_BYTES + LINE_BYTES) / type_bytes(input->pointee) - 1);
   Stmt branch =
       branch_on(slicer, expr_less(in_line, expr_integer(offset->pool, offset->type, load->operands.items[0]->integer)));
+  slicer->bytes += slicer->turns * load->operands.items[0]->integer * type_bytes(input->pointee) / 2;
   branch.body = NEW(slicer->builder->arena, Block);
   PUSH(slicer->builder->arena, &branch.body->statements, prefetch);
   PUSH(slicer->builder->arena, &out->statements, branch);
@@ -88,7 +90,10 @@ static void slice_loop(Slicer *slicer, const Stmt *loop, Block *out) {
   if (!start || !stop) return;
   if (loop->is_unrolled) {
     map_put(&slicer->known, loop->target, loop->target);
+    int64_t turns = slicer->turns;
+    slicer->turns *= stop->integer - start->integer;
     slice_under(slicer, *loop, body, count, out);
+    slicer->turns = turns;
     return;
   }
   map_put(&slicer->first_turns, loop->target, start);
@@ -127,15 +132,21 @@ static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out)
 }
 
 void prefetch_inputs(KernelBuilder *builder, const Block *regions, Block *body) {
-  Slicer slicer = {.builder = builder, .known = {.arena = builder->arena}, .first_turns = {.arena = builder->arena}};
+  Slicer slicer = {
+      .builder = builder, .known = {.arena = builder->arena}, .first_turns = {.arena = builder->arena}, .turns = 1};
   EACH(param, builder->kernel->params) map_put(&slicer.known, param->variable, param);
   EACH(statement, body->statements) {
     if (statement->target) map_put(&slicer.known, statement->target, statement->target);
     if (statement->kind == STMT_BLOCK) slicer.block = statement->target;
   }
   if (!slicer.block) return;
-  Expr *first_wave = expr_integer(builder->pool, TYPE_INDEX32, RESIDENT_THREADS / builder->kernel->max_threads);
-  Stmt branch = branch_on(&slicer, expr_less(slicer.block, first_wave));
-  branch.comment = "The first loads, into L2, while the previous kernel finishes.";
-  slice_under(&slicer, branch, regions->statements.items, regions->statements.count, body);
+  Block early = {0};
+  slice(&slicer, regions->statements.items, regions->statements.count, &early);
+  if (!slicer.bytes) return;
+  int64_t threads = EARLY_BYTES / slicer.bytes < RESIDENT_THREADS ? EARLY_BYTES / slicer.bytes : RESIDENT_THREADS;
+  Stmt branch = branch_on(&slicer, expr_less(slicer.block, expr_integer(builder->pool, TYPE_INDEX32,
+                                                                        threads / builder->kernel->max_threads)));
+  branch.comment = "Half of the first loads, into L2, while the previous kernel finishes.";
+  branch.body = arena_copy(builder->arena, &early, sizeof early);
+  PUSH(builder->arena, &body->statements, branch);
 }

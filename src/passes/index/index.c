@@ -221,7 +221,7 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   if (builder.scratch) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = builder.scratch});
   EACH(table, builder.tables) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = *table});
 
-  if (prefetches && !launch->task) prefetch_inputs(&builder, &regions, body);
+  if (prefetches) prefetch_inputs(&builder, &regions, body);
   if (step->is_dependent) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_AWAIT_PREDECESSOR});
   if (releases) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_RELEASE_SUCCESSOR});
   EACH(statement, regions.statements) PUSH(arena, &body->statements, *statement);

@@ -222,7 +222,7 @@ Block *open_items(TileWriter *w) {
   }
   Block *outer = w->out->block;
   Expr *teams = expr_with_int(OP_MAX, on_host(builder, expr_with_int(OP_FLOOR_DIV, builder->step->blocks, cluster)), 1),
-       *round;
+       *round = literal(w->out, 0);
   if (program->is_persistent && on_host(builder, teams) != items) {
     Expr *place = bounded_index(w->out, "place", item, teams),
          *mirrored = expr_sub(expr_with_int(OP_SUB, teams, 1), place);
@@ -237,6 +237,7 @@ Block *open_items(TileWriter *w) {
   } else if (program->groups) {
     open_branch(w->out, expr_less(item, items), "There are blocks for the most tiles that the groups could have.");
   }
+  w->round = round;
   place_item(w, bounded_index(w->out, "item", item, program->items), group_tiles);
   bound_steps(w);
   return outer;

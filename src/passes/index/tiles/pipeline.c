@@ -15,6 +15,8 @@ typedef struct {
 
 static bool is_chain(const TileWriter *w) { return w->program->scores.count; }
 
+static Expr *first_filler(const TileWriter *w) { return literal(w->out, multiplying_threads(w->shape) / WARP); }
+
 static Block *open_repeats(TileWriter *w) {
   Counter repeat = w->program->repeat;
   Expr *variable = literal(w->out, 0);
@@ -145,7 +147,7 @@ static void fill_ring(TileWriter *w, Rings *rings, RingKind ring, Expr *thread) 
   // Nothing would wait for the other warps, and one that fell two turns behind would misread the parity.
   if (threads_fill(w->program) && !ring_has(w->program, ring, FILL_CHUNKS) &&
       !ring_has(w->program, ring, FILL_COMPUTED))
-    open_branch(w->out, expr_with_int(OP_EQ, w->builder->warp, w->shape->row_warps), NULL);
+    open_branch(w->out, expr_equal(w->builder->warp, first_filler(w)), NULL);
   await_slot(w, rings, ring, CALL_AWAIT_DRAINED);
   fill_tiles(w, ring, thread, WARPGROUP);
   w->out->block = outer;
@@ -156,8 +158,7 @@ static void fill_rings(TileWriter *w) {
   Expr *thread =
       bounded_index(w->out, "filler", expr_with_int(OP_MOD, w->thread, WARPGROUP), literal(w->out, WARPGROUP));
   if (!threads_fill(program))
-    open_branch(w->out, expr_with_int(OP_EQ, w->builder->warp, w->shape->row_warps),
-                "One warp is enough to start the copy engine.");
+    open_branch(w->out, expr_equal(w->builder->warp, first_filler(w)), "One warp is enough to start the copy engine.");
   Rings rings = declare_turns(w);
   Block *outer = open_items(w);
   fill_ring(w, &rings, RING_RESIDENT, thread);
@@ -240,6 +241,21 @@ static void drain_step(TileWriter *w, Rings *rings) {
   if (w->program->folds_each_step) fold_sums(w);
 }
 
+// The other warpgroup's item is only counted in the ring. Its last step must have been started before this one goes on.
+static void open_own_item(TileWriter *w, Rings *rings) {
+  Expr *owner = expr_with_int(OP_MOD, w->round, 2),
+       *own = expr_with_int(OP_FLOOR_DIV, w->builder->warp, WARPGROUP / WARP);
+  Block *item = open_body(w->out, (Stmt){.kind = STMT_IF, .comment = "The other warpgroup takes this item."},
+                          EXPRS(expr_binary(OP_NE, own, owner)));
+  Expr *steps = expr_with_int(OP_MAX, expr_sub(w->end_step, w->first_step), 0);
+  int slots = w->program->rings[RING_SUMS].slots;
+  add_call(w->out, CALL_SKIP_TURNS, whole(w->out, rings->turns[RING_SUMS]),
+           EXPRS(literal(w->out, slots), expr_with_int(OP_MOD, steps, 2L * slots)));
+  add_call(w->out, CALL_AWAIT_TURN, NULL, EXPRS(owner));
+  w->out->block = item;
+  open_else(w->out, NULL);
+}
+
 static void drain_rings(TileWriter *w) {
   const TileProgram *program = w->program;
   Rings rings = declare_turns(w);
@@ -250,6 +266,7 @@ static void drain_rings(TileWriter *w) {
     w->out->block = role;
   }
   open_items(w);
+  if (w->shape->alternates) open_own_item(w, &rings);
   Expr *is_whole = start_item(w);
   await_rings(w, &rings, RING_RESIDENT);
   int row_values = w->row_values.count;
@@ -266,6 +283,7 @@ static void drain_rings(TileWriter *w) {
     drain_step(w, &rings);
   close_steps(w, repeat);
   call_with_turn(w, CALL_GIVE_TURN);
+  if (w->shape->alternates) add_call(w->out, CALL_GIVE_TURN, NULL, EXPRS(expr_with_int(OP_MOD, w->round, 2)));
   if (rings.held) {
     finish_products(w);
     release(w, rings.held, RING_SUMS);
@@ -295,8 +313,8 @@ static void lower_in_warpgroups(TileWriter *w) {
   }
   add_call(w->out, shape->cluster > 1 ? CALL_MEET_CLUSTER : CALL_BARRIER, NULL, NO_EXPRS);
   int of_fillers, of_others = register_budget(shape, threads_fill(program), &of_fillers);
-  Block *outer = open_branch(w->out, expr_at_most(literal(w->out, shape->row_warps), w->builder->warp),
-                             "The last warpgroup fills the rings.");
+  Block *outer =
+      open_branch(w->out, expr_at_most(first_filler(w), w->builder->warp), "The last warpgroup fills the rings.");
   if (of_fillers)
     add_call(w->out, CALL_SET_REGISTERS, NULL, EXPRS(literal(w->out, of_fillers), expr_bool(w->pool, false)));
   fill_rings(w);
@@ -321,6 +339,7 @@ void lower_tile_program(KernelBuilder *builder, const TileProgram *program, Bloc
   Expr *warp = shape->row_warps * shape->column_warps == 1
                    ? literal(w.out, 0)
                    : bounded_index(w.out, "warp", builder->warp, literal(w.out, multiplying_threads(shape) / WARP));
+  if (shape->alternates) warp = expr_with_int(OP_MOD, warp, shape->row_warps);
   w.row_warp = simplify_expr(builder->facts, expr_with_int(OP_FLOOR_DIV, warp, shape->column_warps));
   w.column_warp = simplify_expr(builder->facts, expr_with_int(OP_MOD, warp, shape->column_warps));
   (shape->run ? lower_directly : shape->uses_warpgroups ? lower_in_warpgroups : lower_in_warps)(&w);

@@ -23,6 +23,7 @@ typedef struct {
   Arena *arena;
   Map variables; // a variable of the program -> its value here
   Expr *thread, *lane, *row_warp, *column_warp;
+  Expr *round;                              // of the loop over the block's items
   Expr *first_step, *end_step, *most_steps; // of the item's walk; the last is on the host
   Expr *slots[RING_COUNT];                  // of the step at hand
   Array *sums[MOST_TILE_PRODUCTS], *scores[MOST_TILE_PRODUCTS], *totals, *peaks, *bases, **states;

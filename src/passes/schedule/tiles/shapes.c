@@ -199,9 +199,9 @@ static void propose(Chooser *chooser, TileShape shape) {
   Planner *planner = chooser->planner;
   double time = predicted_microseconds(gpu_of(planner), &chooser->work, &shape);
   // What `--schedule` asks for wins wherever it fits.
-  const char *names[] = {"tile_rows", "tile_columns", "tile_step", "tile_warps", "tile_parts", "cluster"};
-  int values[] = {rows_of(&shape), shape.columns, shape.step, multiplying_threads(&shape) / WARP,
-                  shape.parts,     shape.cluster};
+  const char *names[] = {"tile_rows", "tile_columns", "tile_step", "tile_warps", "tile_parts", "cluster", "tile_teams"};
+  int values[] = {rows_of(&shape), shape.columns, shape.step,          multiplying_threads(&shape) / WARP,
+                  shape.parts,     shape.cluster, 1 + shape.alternates};
   Proposal proposal = {shape, time, 0};
   for (int i = 0; i < COUNT_OF(names); i++) proposal.settings_met += knob(planner->options, names[i], 0) == values[i];
   Choice *choice = &chooser->choice;
@@ -223,7 +223,7 @@ static void propose_walks(Chooser *chooser, TileShape shape) {
                 : work->rows.instructions ? 4 * shortest
                                           : shortest;
   bool may_share = shape.uses_warpgroups && work->copies_boxes && !is_chain && !work->groups &&
-                   !work->rows.instructions && !work->columns.instructions && shape.columns >= 128 &&
+                   !work->rows.instructions && !work->columns.instructions && shape.columns * work->products >= 128 &&
                    largest_cluster(planner) > 1;
   double part_bytes = work->batches * work->rows.extent * work->columns.extent * sizeof(float);
   for (shape.step = shortest; shape.step <= longest; shape.step *= 2) {
@@ -242,7 +242,7 @@ static void propose_widths(Chooser *chooser, TileShape shape) {
     if (width && shape.column_warps == 1) propose_walks(chooser, shape);
     return;
   }
-  static const int widths[] = {8, 16, 32, 64, 128, 192, WIDEST};
+  static const int widths[] = {8, 16, 32, 64, 96, 128, 192, WIDEST};
   for (int i = 0; i < COUNT_OF(widths); i++) {
     shape.columns = widths[i];
     bool is_too_narrow = shape.columns < 16 * shape.column_warps &&
@@ -270,8 +270,10 @@ static void propose_warps(Chooser *chooser, bool is_swapped) {
   static const struct {
     bool uses_warpgroups;
     int row_warps, column_warps, row_blocks;
-  } teams[] = {{true, 8, 1, 1},  {true, 4, 1, 1},  {true, 12, 1, 1}, {true, 16, 1, 1}, {true, 8, 1, 2},
-               {false, 4, 1, 1}, {false, 4, 1, 2}, {false, 2, 2, 2}, {false, 2, 2, 4}, {false, 1, 1, 1}};
+    bool alternates;
+  } teams[] = {{true, 8, 1, 1, false},  {true, 4, 1, 1, false},  {true, 12, 1, 1, false}, {true, 16, 1, 1, false},
+               {true, 8, 1, 2, false},  {true, 4, 1, 2, true},   {true, 4, 1, 1, true},   {false, 4, 1, 1, false},
+               {false, 4, 1, 2, false}, {false, 2, 2, 2, false}, {false, 2, 2, 4, false}, {false, 1, 1, 1, false}};
   const Chain *chain = chooser->c->chain;
   // A tile of 16 rows has no use for more warps, whose blocks take other parts of the walk instead.
   bool has_one_warp = chain && chain->has_few_rows && chooser->work.rows.extent <= 32;
@@ -279,8 +281,13 @@ static void propose_warps(Chooser *chooser, bool is_swapped) {
                         chooser->planner->mode <= MODE_RAGGED && !has_one_warp &&
                         knob(chooser->planner->options, "wgmma", 2) == 2;
   for (int i = 0; i < COUNT_OF(teams); i++) {
-    TileShape shape = {teams[i].uses_warpgroups, teams[i].row_warps, teams[i].column_warps, teams[i].row_blocks,
-                       .is_swapped = is_swapped};
+    TileShape shape = {
+        teams[i].uses_warpgroups,          teams[i].row_warps,      teams[i].column_warps, teams[i].row_blocks,
+        .alternates = teams[i].alternates, .is_swapped = is_swapped};
+    // The others need both warpgroups at once, to overlap the work inside a step.
+    if (shape.alternates && (chain || chooser->work.folds || chooser->work.rows.instructions ||
+                             !expr_is(chooser->c->source->repeat.extent, 1)))
+      continue;
     bool is_lone = multiplying_threads(&shape) == WARP;
     // Code that is seldom run is kept short.
     bool is_large = shape.row_blocks > 1 && chooser->planner->mode > MODE_RAGGED;
@@ -288,7 +295,8 @@ static void propose_warps(Chooser *chooser, bool is_swapped) {
     bool is_offered = shape.uses_warpgroups ? has_warpgroups : !has_warpgroups || (chain && chooser->work.depth <= 128);
     if (is_offered && !is_large && (is_lone ? chain != NULL : !has_one_warp)) propose_widths(chooser, shape);
   }
-  if (chooser->work.run && chooser->work.columns.extent <= chooser->work.rows.extent) propose_direct(chooser, is_swapped);
+  if (chooser->work.run && chooser->work.columns.extent <= chooser->work.rows.extent)
+    propose_direct(chooser, is_swapped);
 }
 
 Choice choose_shape(Planner *planner, const Contraction *c, bool may_split) {
@@ -313,6 +321,7 @@ const char *describe_shape(Arena *arena, const TileShape *shape) {
   text_printf(&text, "%stiles of %d by %d in steps of %d, %s in %d warp%s%s", shape->is_swapped ? "transposed " : "",
               rows_of(shape), shape->columns, shape->step, shape->uses_warpgroups ? "wgmma" : "mma.sync", teams,
               shape->uses_warpgroups ? "group" : "", teams > 1 ? "s" : "");
+  if (shape->alternates) text_printf(&text, " that alternate");
   if (shape->run) text_printf(&text, "%s, from registers", teams > 1 ? " in turn" : "");
   if (shape->cluster > 1) text_printf(&text, ", pairs of blocks");
   if (shape->parts > 1) text_printf(&text, ", %d parts", shape->parts);
