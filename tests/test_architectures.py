@@ -69,7 +69,7 @@ def test_nvcc_starts_every_state_in_an_array_of_arrays(toolchain, tmp_path):
     [
         ("cross_entropy_in_place", "sm_100", ["--bind", "V=128256"], "await_mbarrier"),
         ("cross_entropy_in_place", "sm_120", ["--bind", "V=128256"], "await_mbarrier"),
-        ("to_pixels", "sm_80", ["--bind", "H=512", "--bind", "W=512"], "store_by_warp"),
+        ("to_pixels", "sm_80", ["--bind", "H=512", "--bind", "W=512"], "IS_WHOLE_WARP"),
         ("nerf_encoding", "sm_89", [], "of_huge_angle"),
     ],
 )

@@ -78,7 +78,9 @@ def test_an_input_is_loaded_once_and_in_whole_vectors(compiled, name, sizes, ten
 )
 def test_interleaved_records_are_stored_in_whole_sectors(compiled, name, sizes, vectors):
     kernel = kernels(compiled(name, *bind(**sizes)))[0]
-    assert re.findall(r"store\w*<\d+>", kernel) == [f"store_by_warp<{vectors}>"]
+    by_whole_warps = kernel[kernel.index("IS_WHOLE_WARP") : kernel.index("else {")]
+    assert re.findall(r"i < (\d+);[^}]*?copy_vector<\d+>", by_whole_warps.split("__syncwarp")[1]) == [str(vectors)]
+    assert not re.search(r"store\w*<\d+>", kernel[: kernel.index("IS_WHOLE_WARP")])
 
 
 @pytest.mark.parametrize(("slots", "width", "launches"), [(64, 4096, 1), (8192, 4096, 2), (8192, 1, 2)])

@@ -108,12 +108,15 @@ static void print_block(Text *out, const Block *block) {
   out->depth--;
 }
 
-void print_kernel_ir(Text *out, const Kernel *kernel) {
+void print_kernel_ir(Text *out, const Kernel *kernel, const Launch *launch) {
   Text params = {.arena = out->arena};
   EACH(param, kernel->params) {
     text_printf(&params, "%s%s: %s%s", params.length ? ", " : "", param->variable->var->name,
                 type_name(param->is_pointer ? param->pointee : param->variable->type), param->is_pointer ? "[]" : "");
   }
   text_line(out, "kernel %s(%s)", kernel->name, text_string(&params));
+  out->depth++;
+  print_layouts(out, launch);
+  out->depth--;
   print_block(out, kernel->body);
 }

@@ -71,4 +71,4 @@ Expr *expr_helper(Call call, Type type, Type storage, int count, Expr **operands
 
 // Whether they differ in nothing but names.
 bool kernels_are_alike(Arena *arena, const Kernel *first, const Kernel *second);
-void print_kernel_ir(Text *out, const Kernel *kernel);
+void print_kernel_ir(Text *out, const Kernel *kernel, const Launch *launch);

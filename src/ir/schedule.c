@@ -1,8 +1,9 @@
 #include "ir/schedule.h"
 
 #include "ir/expr_print.h"
+#include "ir/region_layout.h"
 #include "ir/task.h"
-#include "ir/tiles.h"
+#include "ir/tile_layout.h"
 
 Expr *first_field(const Expr *reduce) {
   Expr prototype = *reduce;
@@ -121,8 +122,14 @@ static void print_region(Text *out, const Region *region) {
     text_line(out, "band (%s): %s threads, repeat %d, %s blocks%s", digit_names(out->arena, &band->digits, band->set),
               expr_string(band->threads), band->repeat, expr_string(band->blocks), band->is_looped ? ", looped" : "");
   }
+  print_region_layouts(out, region);
   print_work(out, &region->digits, &region->reductions, &region->stores);
   out->depth--;
+}
+
+void print_layouts(Text *out, const Launch *launch) {
+  if (launch->task && launch->task->kind == TASK_TILES) print_tile_layouts(out, launch->task->work);
+  EACH(region, launch->regions) print_region_layouts(out, *region);
 }
 
 void print_launch(Text *out, const Launch *launch) {
@@ -134,6 +141,7 @@ void print_launch(Text *out, const Launch *launch) {
   text_line(out, "%s", launch->product ? "matrix product" : launch->task ? launch->task->summary : "launch");
   out->depth++;
   if (launch->task && launch->task->kind == TASK_TILES) print_tile_program(out, launch->task->work);
+  if (launch->task) print_layouts(out, launch);
   EACH(region, launch->regions) print_region(out, *region);
   out->depth--;
 }
@@ -146,25 +154,4 @@ Expr *tiles_of(const Digit *digit) {
   int slack = digit->shift && !expr_is(digit->shift, 0) ? digit->tile - 1 : 0;
   return expr_ceil_div(expr_with_int(OP_ADD, walked_extent(digit), slack),
                        expr_index(digit->extent->pool, digit->tile));
-}
-
-static bool is_power_of_two(const Expr *e) {
-  return expr_is_const(e) && e->integer > 0 && !(e->integer & (e->integer - 1));
-}
-
-int lane_distance(const Region *region, const Digit *digit) {
-  int64_t distance = 1;
-  EACH(band, region->bands) {
-    if (!(band->set & digit->bit)) {
-      if (!is_power_of_two(band->threads)) return 0;
-      distance *= band->threads->integer;
-      continue;
-    }
-    int64_t place = 1;
-    for (int i = 0; band->digits.items[i] != digit; i++) place *= 2; // picked digits come first
-    bool is_paired = expr_is_const(band->threads) ? band->threads->integer % (2 * place) == 0
-                                                  : band == region->bands.items && band->is_blocking;
-    return is_paired && distance * place < WARP ? (int)(distance * place) : 0;
-  }
-  return 0;
 }

@@ -1,15 +1,13 @@
 // A schedule is data: what a region of a kernel computes over one set of digits, and where each digit's values live.
 #pragma once
 
+#include "ir/conversion.h"
 #include "ir/plan.h"
 #include "support/text.h"
 
 enum {
   MAX_DIGITS = 48,
-  MAX_FIELDS = 5,
-  WARP = 32,
-  VECTOR_BYTES = 16,
-  STAGED_PER_THREAD = 32,
+  MAX_FIELDS = 12,
   MOST_BROADCASTS = 6,
   LONGEST_BROADCAST = 16, // elements
   REGISTERS_PER_SM = 65536
@@ -99,11 +97,22 @@ typedef struct {
   VarSet set;
   Expr *tiles;
   Expr *threads, *blocks;
-  Expr *group; // NULL, or how many of its blocks walk the next band together
+  Expr *group;          // NULL, or how many of its blocks walk the next band together
+  Expr *interleaves_if; // NULL, or when neighbouring tiles go to different warps
   int repeat;
   bool is_looped;
   bool is_blocking; // a blocking reduction runs along it, so its blocks are one cluster
 } Band;
+
+// Where a value leaves its region's layout, or enters it: at an access, across a butterfly's digit, or with neither,
+// in every store of a few vectors side by side.
+typedef struct {
+  const Buffer *buffer;
+  const Expr *offset;
+  const Digit *digit;
+  bool is_store;
+  Conversion plan;
+} RegionConversion;
 
 typedef struct {
   Expr *value;
@@ -137,6 +146,7 @@ typedef struct {
   Expr *part;          // in the offsets of partial stores: which block's state this is
 
   VEC(Band) bands; // in the order of thread numbers, fastest first
+  VEC(RegionConversion) conversions;
   Expr *threads, *blocks;
   Expr *cluster; // NULL for none
   bool has_large_clusters;
@@ -148,17 +158,12 @@ typedef struct {
   bool stores_evict_first; // what it stores must not push its input out of L2
   int shared_bytes;        // at most
   int kept_values;         // costly ones that a thread has room to keep across a reduction
-  int coalesced_vectors;   // the longest stretch of a thread that its warp stores together, or 0
-  ExprList transposed;     // the offsets of accesses that run along the second band, and go through shared memory
-  int transposed_width;    // of their tiles, at most
-  bool is_strip;         // both layouts of a transposition have the same bands, and only number their threads otherwise
-  ExprList staged;       // the offsets of accesses whose rows, back to back, a block moves through shared memory
-  bool runs_backwards;   // to meet what the launch before left in L2
-  BufferList broadcasts; // of which all threads of a block read the same in each step
-  bool peels_chunks;     // those of its chunks of steps that need no masks have code of their own
-  bool loads_early;      // every load is issued before the first reduction
-  bool loads_late;       // a load that only the stores need waits until its tile's turn
-  bool stays_packed;     // values are unpacked again after each reduction, to save registers
+  bool runs_backwards;     // to meet what the launch before left in L2
+  BufferList broadcasts;   // of which all threads of a block read the same in each step
+  bool peels_chunks;       // those of its chunks of steps that need no masks have code of their own
+  bool loads_early;        // every load is issued before the first reduction
+  bool loads_late;         // a load that only the stores need waits until its tile's turn
+  bool stays_packed;       // values are unpacked again after each reduction, to save registers
   Expr *rows_ahead; // NULL, or how far on or back along the looped or last band lie the rows that a block asks L2 for
   Expr *bytes_moved;
   Work work; // all 0 unless every size is bound
@@ -206,9 +211,9 @@ ExprList store_expressions(Arena *arena, const StoreList *stores);
 // The number of values that the schedule gives a digit, at least one, and the tiles that cover them.
 Expr *walked_extent(const Digit *digit);
 Expr *tiles_of(const Digit *digit);
-// How far apart in a warp the lanes are that hold a picked digit's two values; 0 when they are not in one warp.
-int lane_distance(const Region *region, const Digit *digit);
 
 // A line for each reduction, load and store.
 void print_work(Text *out, const DigitList *digits, const ReductionList *reductions, const StoreList *stores);
+// A line for each layout and each conversion.
+void print_layouts(Text *out, const Launch *launch);
 void print_launch(Text *out, const Launch *launch);

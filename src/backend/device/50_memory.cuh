@@ -164,37 +164,6 @@ __device__ __forceinline__ void store_evict_first(T *address, const Computed<T> 
 #endif
 }
 
-// Stores `Count` vectors that lie side by side. A whole warp first exchanges them, so that each instruction fills its
-// sectors: L2 fetches a sector that is written in part.
-template <int Count, class T, int Warps, int Words>
-__device__ __forceinline__ void store_by_warp(T *address, const Computed<T> *values,
-                                              long long (&shared)[Warps][Words]) {
-  constexpr int width = 16 / sizeof(T), pitch = Count | 1; // odd, to spread over the banks
-  const int lane = threadIdx.x % 32;
-#ifdef FUSEC_EMULATOR
-  const bool is_whole = fusec_emulator::meets_whole_warp([] {});
-#else
-  const bool is_whole = __activemask() == ~0u;
-#endif
-  if (!is_whole) {
-#pragma unroll
-    for (int i = 0; i < Count; i++) store<width>(address + i * width, values, i * width);
-    return;
-  }
-  Piece<16> *const pieces = (Piece<16> *)shared[threadIdx.x / 32];
-#pragma unroll
-  for (int i = 0; i < Count; i++) pieces[lane * pitch + i] = narrowed<width, T>(values, i * width);
-  __syncwarp();
-#pragma unroll
-  for (int i = 0; i < Count; i++) {
-    const unsigned owner = (i * 32u + lane) / Count, piece = (i * 32u + lane) % Count;
-    const long long distance = __shfl_sync(~0u, (long long)address, owner) - (long long)address;
-    T *const target = (T *)((char *)address + distance);
-    *piece_at<width>(target + piece * width) = pieces[owner * pitch + piece];
-  }
-  __syncwarp();
-}
-
 // Stores the elements from `first` to below `end` of a vector.
 template <int Width, class T>
 __device__ __forceinline__ void store_between(T *tensor, long long offset, const Computed<T> *values, int place,
@@ -203,38 +172,6 @@ __device__ __forceinline__ void store_between(T *tensor, long long offset, const
 #pragma unroll
   for (int i = 0; i < Width; i++)
     if (first <= i && i < end) tensor[offset + i] = narrow<T>(values[place + i]);
-}
-
-// The block starts to copy `count` elements to shared memory. Both addresses are 16-byte aligned.
-template <class T> __device__ __forceinline__ void copy_in(T *shared, const T *source, int count) {
-  constexpr int width = 16 / sizeof(T);
-  const int whole = count / width * width, last = whole + threadIdx.x;
-#pragma unroll 1
-  for (int i = threadIdx.x * width; i < whole; i += blockDim.x * width) {
-#ifdef FUSEC_EMULATOR
-    *piece_at<width>(shared + i) = *piece_at<width>(source + i);
-#else
-    const unsigned target = __cvta_generic_to_shared(shared + i);
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source + i) : "memory");
-#endif
-  }
-  if (last < count) shared[last] = source[last];
-}
-
-__device__ __forceinline__ void await_copies() {
-#ifndef FUSEC_EMULATOR
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-  __syncthreads();
-}
-
-template <class T> __device__ __forceinline__ void copy_out(T *target, const T *shared, int count) {
-  constexpr int width = 16 / sizeof(T);
-  const int whole = count / width * width, last = whole + threadIdx.x;
-#pragma unroll 1
-  for (int i = threadIdx.x * width; i < whole; i += blockDim.x * width)
-    *piece_at<width>(target + i) = *piece_at<width>(shared + i);
-  if (last < count) target[last] = shared[last];
 }
 
 // 2 ** 23 + (bits & mask). Written as one instruction, which the compiler would make two.

@@ -23,7 +23,7 @@ static Expr *spelled_out(Lowering *lowering, Expr *e, const Expr *kept) {
 
 // Whether all threads of a block give `e` the same value.
 static bool is_uniform(Lowering *lowering, Expr *e) {
-  Expr *first = lowering->layout.bands[0].first, *threads = lowering->layout.bands[0].band.threads;
+  Expr *first = lowering->placement.bands[0].first, *threads = lowering->placement.bands[0].band.threads;
   e = simplified(lowering, spelled_out(lowering, e, first));
   ExprList parts = expr_parts(e);
   if (expr_list_find(&parts, lowering->builder->thread) >= 0 || first->op != OP_VAR) return false;

@@ -242,7 +242,7 @@ static void merge_team(Lowering *lowering, const Held **states, int count, const
 static bool next_team(Lowering *lowering, Expr *reduce, int *next, Team *team) {
   *team = (Team){.count = constant(lowering, 1), .place = constant(lowering, 0)};
   for (; *next < lowering->region->bands.count; ++*next) {
-    const BandPlace *place = &lowering->layout.bands[*next];
+    const BandPlace *place = &lowering->placement.bands[*next];
     if (!(place->band.set & digits_of(reduce))) {
       if (team->stride && !expr_is(place->band.threads, 1)) break;
       continue;

@@ -21,12 +21,9 @@ static void assume_in_range(Lowering *lowering, Expr *variable, Expr *limit) {
   assume_below(&(Writer){lowering->builder, lowering->facts, NULL}, variable, limit);
 }
 
-// Digit `value / stride % count` of a number, or the rest of it for the last.
-static Expr *coordinate(Lowering *lowering, const char *name, Expr *value, Expr *stride, Expr *count, bool is_last) {
+static Expr *coordinate(Lowering *lowering, const char *name, Expr *value, Expr *count) {
   if (expr_is(count, 1)) return constant(lowering, 0);
-  value = expr_div(value, stride);
-  Expr *variable =
-      define(lowering->builder, name, simplified(lowering, is_last ? value : expr_mod(value, count)), count);
+  Expr *variable = define(lowering->builder, name, simplified(lowering, value), count);
   assume_in_range(lowering, variable, count);
   return variable;
 }
@@ -56,86 +53,64 @@ static const char *band_name(const Lowering *lowering, int band, const char *wha
              : arena_printf(lowering->arena, "%s_%c", what, band < 3 ? 'x' + band : 'a' + band - 3);
 }
 
-// All rows of one group of the first band's blocks come before the next group.
-static void place_in_groups(Lowering *lowering, Expr *block) {
-  BandPlace *along = lowering->layout.bands, *across = along + 1;
-  Expr *group = along->band.group, *rows = across->band.blocks;
-  facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), group));
-  facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), rows));
-  Expr *turn = coordinate(lowering, "turn", block, group, lowering->region->blocks, true);
-  across->block = coordinate(lowering, band_name(lowering, 1, "block"), turn, constant(lowering, 1), rows, false);
-  Expr *place = simplified(lowering, expr_add(expr_mul(expr_div(turn, rows), group), expr_mod(block, group)));
-  along->block = define(lowering->builder, band_name(lowering, 0, "block"), place, along->band.blocks);
-  assume_in_range(lowering, along->block, along->band.blocks);
+// The layout without the digits of the block's number that are known to have one value.
+static Layout *blocks_of(Lowering *lowering) {
+  Layout *blocks = layout_new(lowering->pool, NULL, NULL);
+  EACH(digit, lowering->placement.layout->digits) {
+    if (digit->unit != UNIT_BLOCK || prove(lowering->builder->facts, expr_with_int(OP_LE, digit->size, 1))) continue;
+    layout_add_sized(blocks, digit->axis, UNIT_BLOCK, digit->size);
+    if (lowering->region->bands.items[0].group)
+      facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), digit->size));
+  }
+  return blocks;
 }
 
-// The blocks of a cluster are neighbours, and then those along the fastest band.
 static void place_block(Lowering *lowering, Expr *block) {
   const Region *region = lowering->region;
-  int order[MAX_DIGITS], count = 0;
-  for (int pass = 0; pass < 2; pass++)
-    for (int b = 0; b < region->bands.count; b++) {
-      const Band *band = &region->bands.items[b];
-      lowering->layout.bands[b].block = constant(lowering, 0);
-      if (band->is_blocking == !pass && !prove(lowering->builder->facts, expr_with_int(OP_LE, band->blocks, 1)))
-        order[count++] = b;
-    }
-  Expr *stride = constant(lowering, 1), *parts = stride;
-  VarSet partial = reduced_digits(&region->reductions, REDUCE_PARTIAL);
+  const Layout *blocks = blocks_of(lowering);
+  Expr *parts = constant(lowering, 1);
   lowering->part = constant(lowering, 0);
-  if (region->bands.items[0].group) {
-    place_in_groups(lowering, block);
-    return;
-  }
-  for (int i = 0; i < count; i++) {
-    const Band *band = &region->bands.items[order[i]];
-    Expr *place =
-        coordinate(lowering, band_name(lowering, order[i], "block"), block, stride, band->blocks, i == count - 1);
-    lowering->layout.bands[order[i]].block = place;
-    stride = simplified(lowering, expr_mul(stride, band->blocks));
-    if (!(band->set & partial)) continue;
-    lowering->part = simplified(lowering, expr_add(lowering->part, expr_mul(place, parts)));
-    parts = expr_mul(parts, band->blocks);
+  for (int b = 0; b < region->bands.count; b++) lowering->placement.bands[b].block = constant(lowering, 0);
+  EACH(digit, blocks->digits) {
+    if (digit != layout_digit(blocks, digit->axis, UNIT_BLOCK)) continue;
+    BandPlace *place = &lowering->placement.bands[digit->axis];
+    place->block =
+        coordinate(lowering, band_name(lowering, digit->axis, "block"),
+                   layout_coordinate(blocks, digit->axis, (Holder){.of[UNIT_BLOCK] = block}), place->band.blocks);
+    if (!(place->band.set & reduced_digits(&region->reductions, REDUCE_PARTIAL))) continue;
+    lowering->part = simplified(lowering, expr_add(lowering->part, expr_mul(place->block, parts)));
+    parts = expr_mul(parts, place->band.blocks);
   }
 }
 
-static void place_threads(Lowering *lowering, Layout *layout, bool is_crossed) {
-  int count = lowering->region->bands.count, last = 0;
-  for (int b = 0; b < count; b++) last = expr_is(layout->bands[b].band.threads, 1) ? last : b;
-  Expr *stride = constant(lowering, 1);
-  for (int i = 0; i < count; i++) {
-    int b = is_crossed && i < 2 ? 1 - i : i;
-    BandPlace *place = &layout->bands[b];
-    const char *name = band_name(lowering, b, is_crossed ? "crossed_thread" : "thread");
-    bool is_warp = lowering->region->transposed.count && expr_is(stride, WARP) && i == last;
-    place->thread = coordinate(lowering, name, is_warp ? lowering->builder->warp : lowering->builder->thread,
-                               is_warp ? constant(lowering, 1) : stride, place->band.threads, i == last);
-    place->stride = stride;
-    stride = simplified(lowering, expr_mul(stride, place->band.threads));
-  }
+// The layout in which an access touches memory, if threads have other places in it than in the region's; or NULL.
+static const Layout *own_layout(const RegionConversion *access) {
+  const Layout *side = access->is_store ? access->plan.to : access->plan.from;
+  return access->plan.kind == CONVERSION_SHARED && !is_linear_side(&access->plan, side) ? side : NULL;
 }
 
-// Rows of 127 or 129 elements start in almost the same bank of shared memory. A warp that takes every fourth row does
-// not meet itself there.
-static void interleave_rows(Lowering *lowering) {
-  BandPlace *column = &lowering->layout.bands[0], *row = column + 1;
-  Expr *thread = lowering->builder->thread, *lanes = column->band.threads;
-  int warps = lowering->region->max_threads / WARP;
-  Expr *group = expr_div(expr_with_int(OP_MOD, thread, WARP), lanes);
-  Expr *interleaved = expr_add(expr_with_int(OP_MUL, group, warps), expr_with_int(OP_FLOOR_DIV, thread, WARP));
-  Expr *helps = expr_and(expr_with_int(OP_NE, lanes, 1),
-                         expr_with_int(OP_NE, expr_with_int(OP_MOD, column->band.tiles, warps), 0));
-  row->thread = define(lowering->builder, "row", simplified(lowering, expr_select(helps, interleaved, row->thread)),
-                       row->band.threads);
-  assume_in_range(lowering, row->thread, row->band.threads);
+static void place_threads(Lowering *lowering, Placement *placement, const char *name) {
+  const Layout *layout = placement->layout;
+  bool transposes = false;
+  EACH(access, lowering->region->conversions) transposes |= own_layout(access) != NULL;
+  EACH(digit, layout->digits) {
+    if (digit != layout_digit(layout, digit->axis, UNIT_THREAD)) continue;
+    BandPlace *place = &placement->bands[digit->axis];
+    Expr *thread = lowering->builder->thread;
+    Expr *value = simplified(lowering, layout_coordinate(layout, digit->axis, (Holder){.of[UNIT_THREAD] = thread}));
+    // A transposition has many addresses, and those that follow from the warp take none of the lanes' registers.
+    if (transposes && value == expr_with_int(OP_FLOOR_DIV, thread, WARP)) value = lowering->builder->warp;
+    place->thread = coordinate(lowering, band_name(lowering, digit->axis, name), value, place->band.threads);
+    place->stride = simplified(lowering, digit->unit_stride);
+  }
 }
 
 static Expr *chunks_of(Lowering *lowering, const Band *band) {
   return simplified(lowering, expr_ceil_div(band->tiles, expr_with_int(OP_MUL, band->threads, band->repeat)));
 }
 
-static void place_in_band(Lowering *lowering, Layout *layout, int b) {
-  BandPlace *place = &layout->bands[b];
+static void place_in_band(Lowering *lowering, Placement *placement, int b) {
+  BandPlace *place = &placement->bands[b];
   const Band *band = &place->band;
   if (band->repeat > 1) place->repeat = add_loop(lowering, band_name(lowering, b, "r"), (Loop){.extent = band->repeat});
   Expr *span = expr_with_int(OP_MUL, band->threads, band->repeat), *chunk = place->chunk ? place->chunk : place->block;
@@ -160,7 +135,7 @@ static void place_in_band(Lowering *lowering, Layout *layout, int b) {
   for (int i = 0; i < band->digits.count; i++) {
     const Digit *digit = band->digits.items[i];
     Expr *tiles = simplified(lowering, tiles_of(digit));
-    layout->digits[digit->variable->var->dimension] =
+    placement->digits[digit->variable->var->dimension] =
         (DigitPlace){i == band->digits.count - 1 ? rest : expr_mod(rest, tiles), NULL, place};
     rest = expr_div(rest, tiles);
   }
@@ -170,25 +145,26 @@ static void add_tile_loop(Lowering *lowering, const Digit *digit) {
   if (digit->tile == 1 || digit->is_expanded) return;
   static const char *const names[] = {"i", "j", "k", "l"};
   const char *name = names[__builtin_popcountll(lowering->tile_loops) % COUNT_OF(names)];
-  lowering->layout.digits[digit->variable->var->dimension].element =
+  lowering->placement.digits[digit->variable->var->dimension].element =
       add_loop(lowering, name, (Loop){.extent = digit->tile, .is_tile = true});
 }
 
-// The same tile of the block, with the roles of its two sides swapped.
-static void cross(Lowering *lowering) {
+// The same tile of the block, shared out in another layout.
+static Placement *place_again(Lowering *lowering, const Layout *layout) {
   int count = lowering->region->bands.count;
-  Layout *crossed = &lowering->crossed;
-  *crossed = lowering->layout;
-  crossed->bands = arena_copy(lowering->arena, lowering->layout.bands, sizeof(BandPlace) * (size_t)count);
-  for (int b = 0; b < 2; b++) {
-    crossed->bands[b].repeat = NULL;
-    if (lowering->region->is_strip) continue;
-    crossed->bands[b].band.threads = lowering->layout.bands[1 - b].band.threads;
-    crossed->bands[b].band.repeat =
-        span_of(&lowering->layout.bands[b].band) / (int)crossed->bands[b].band.threads->integer;
+  Placement *other = arena_copy(lowering->arena, &lowering->placement, sizeof *other);
+  other->layout = layout;
+  other->bands = arena_copy(lowering->arena, other->bands, sizeof(BandPlace) * (size_t)count);
+  EACH(digit, layout->digits) {
+    BandPlace *place = &other->bands[digit->axis];
+    place->repeat = NULL;
+    if (digit->unit == UNIT_THREAD) place->band.threads = digit->size;
+    if (digit->unit == UNIT_REGISTER) place->band.repeat = (int)digit->size->integer;
   }
-  place_threads(lowering, crossed, true);
-  for (int b = 0; b < 2; b++) place_in_band(lowering, crossed, b);
+  place_threads(lowering, other, "transposed_thread");
+  for (int b = 0; b < count; b++)
+    if (layout_digit(layout, b, UNIT_THREAD)) place_in_band(lowering, other, b);
+  return other;
 }
 
 Expr *slot_variable(Lowering *lowering, const char *name) {
@@ -199,17 +175,18 @@ Expr *slot_variable(Lowering *lowering, const char *name) {
 
 void place_thread(Lowering *lowering, Expr *block) {
   const Region *region = lowering->region;
-  Layout *layout = &lowering->layout;
+  Placement *placement = &lowering->placement;
   int count = region->bands.count;
-  layout->bands = NEW_ARRAY(lowering->arena, BandPlace, count);
-  layout->lowered.arena = lowering->arena;
+  placement->layout = region_layout(region);
+  placement->bands = NEW_ARRAY(lowering->arena, BandPlace, count);
+  placement->lowered.arena = lowering->arena;
   EACH(digit, region->digits) {
     facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), walked_extent(*digit)));
-    layout->digits[(*digit)->variable->var->dimension].tile_number = constant(lowering, 0);
+    placement->digits[(*digit)->variable->var->dimension].tile_number = constant(lowering, 0);
   }
   for (int b = 0; b < count; b++) {
     const Band *band = &region->bands.items[b];
-    layout->bands[b].band = *band;
+    placement->bands[b].band = *band;
     name_role(lowering->builder, band->threads, band_name(lowering, b, "threads"));
     name_role(lowering->builder, band->blocks, band_name(lowering, b, "blocks"));
     name_role(lowering->builder, band->tiles, band_name(lowering, b, "tiles"));
@@ -229,32 +206,34 @@ void place_thread(Lowering *lowering, Expr *block) {
   }
   place_block(lowering, block);
   if (region->slot) {
-    lowering->turns.own = layout->bands[count - 1].block;
-    lowering->turns.slot = layout->bands[count - 1].block = slot_variable(lowering, "slot");
+    lowering->turns.own = placement->bands[count - 1].block;
+    lowering->turns.slot = placement->bands[count - 1].block = slot_variable(lowering, "slot");
   }
-  place_threads(lowering, layout, false);
-  if (region->staged.count) interleave_rows(lowering);
+  place_threads(lowering, placement, "thread");
   for (int b = count - 1; b >= 0; b--) {
-    BandPlace *place = &layout->bands[b];
+    BandPlace *place = &placement->bands[b];
     if (!place->band.is_looped) continue;
     Loop loop = {.start = place->block, .stop = chunks_of(lowering, &place->band), .step = place->band.blocks};
     loop.is_over_steps = place->band.set & step_digits(&region->digits);
     place->chunk = add_loop(lowering, band_name(lowering, b, "chunk"), loop);
   }
-  for (int b = count - 1; b >= 0; b--) place_in_band(lowering, layout, b);
+  for (int b = count - 1; b >= 0; b--) place_in_band(lowering, placement, b);
   for (int b = count - 1; b >= 0; b--)
-    for (int i = layout->bands[b].band.digits.count - 1; i >= 0; i--)
-      add_tile_loop(lowering, layout->bands[b].band.digits.items[i]);
+    for (int i = placement->bands[b].band.digits.count - 1; i >= 0; i--)
+      add_tile_loop(lowering, placement->bands[b].band.digits.items[i]);
   EACH(digit, region->digits) {
-    if (!layout->digits[(*digit)->variable->var->dimension].band) add_tile_loop(lowering, *digit);
+    if (!placement->digits[(*digit)->variable->var->dimension].band) add_tile_loop(lowering, *digit);
   }
-  if (region->transposed.count) cross(lowering);
+  EACH(access, region->conversions) {
+    const Layout *own = own_layout(access);
+    if (own && !map_get(&lowering->placements, own)) map_put(&lowering->placements, own, place_again(lowering, own));
+  }
 }
 
-VarSet loops_over(const Lowering *lowering, const Layout *layout, VarSet digits) {
+VarSet loops_over(const Lowering *lowering, const Placement *placement, VarSet digits) {
   VarSet set = 0;
   EACH(digit, lowering->region->digits) {
-    const DigitPlace *place = &layout->digits[(*digit)->variable->var->dimension];
+    const DigitPlace *place = &placement->digits[(*digit)->variable->var->dimension];
     if (!((*digit)->bit & digits)) continue;
     if (place->element) set |= bit_of(place->element);
     if (place->band && place->band->repeat) set |= bit_of(place->band->repeat);

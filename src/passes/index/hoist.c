@@ -222,6 +222,7 @@ static Ranged narrow_operands(Hoister *hoister, Expr *e) {
   }
   if (e->type != TYPE_INDEX) return (Ranged){expr_rebuild(e, e->count, args), 0, 0};
   if (e->op == OP_SELECT) return (Ranged){expr_op(e->op, e->count, args), result.low, result.high};
+  if (e->op == OP_BIT_XOR && result.low >= 0) return (Ranged){expr_op(e->op, e->count, args), 0, 2 * result.high};
   for (int i = 0; i < e->count; i++) args[i] = as_type(args[i], TYPE_INDEX);
   return (Ranged){expr_op(e->op, e->count, args), -INFINITY, INFINITY};
 }

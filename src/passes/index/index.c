@@ -299,10 +299,13 @@ static Variant lower_variant(const Program *program, ScheduledVariant *scheduled
                  .product = launch->product};
     step.is_dependent = starts_early(launch, overlap);
     bool releases = i + 1 < scheduled->launches.count ? starts_early(whole + 1, overlap) : step.is_dependent;
+    int known = program->plan->kernels.count;
     if (launch->product)
       step.bytes_moved = launch->bytes_moved;
     else
       lower_launch(program->plan, scheduled, launch, &step, releases, overlap == 3);
+    if (program->plan->kernels.count > known && dumps_after(program->options, "index"))
+      print_kernel_ir(program->options->dump, step.kernel, launch);
     Expr **sizes[] = {&step.blocks, &step.threads, &step.cluster, &step.bytes_moved};
     for (int k = 0; k < COUNT_OF(sizes); k++)
       if (*sizes[k]) *sizes[k] = simplify_expr(facts, expr_substitute(*sizes[k], &scheduled->derived));
@@ -331,6 +334,4 @@ void lower_indices(Program *program) {
     const Variant *last = &plan->variants.items[plan->variants.count - 1];
     if (expr_is(last->when, true) && !variant_has_large_clusters(last)) break;
   }
-  if (dumps_after(program->options, "index"))
-    EACH(kernel, plan->kernels) print_kernel_ir(program->options->dump, *kernel);
 }

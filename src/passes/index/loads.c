@@ -70,10 +70,10 @@ void emit_loads(Lowering *lowering, const ExprList *roots, bool only_major) {
 }
 
 void prefetch_rows(Lowering *lowering, const ExprList *roots) {
-  const BandPlace *place = lowering->layout.bands + lowering->region->bands.count - 1;
+  const BandPlace *place = lowering->placement.bands + lowering->region->bands.count - 1;
   for (int i = 0; i < lowering->region->bands.count; i++) {
-    const Band *band = &lowering->layout.bands[i].band;
-    if (band->is_looped && !band->is_blocking) place = &lowering->layout.bands[i];
+    const Band *band = &lowering->placement.bands[i].band;
+    if (band->is_looped && !band->is_blocking) place = &lowering->placement.bands[i];
   }
   if (!lowering->region->rows_ahead || lowering->has_prefetched || place->first->op != OP_VAR) return;
   if (!can_be_here(lowering, lowering->chunk_loops)) return;

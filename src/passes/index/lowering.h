@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/kernel.h"
+#include "ir/region_layout.h"
 #include "passes/schedule/affine.h"
 #include "passes/schedule/schedules.h"
 
@@ -56,12 +57,13 @@ typedef struct {
   const BandPlace *band;
 } DigitPlace;
 
-// One mapping of digits to threads. A region that transposes has two.
+// Where a thread is in one layout. Every value is lowered in one of these.
 typedef struct {
+  const Layout *layout;
   BandPlace *bands;
   DigitPlace digits[MAX_DIGITS]; // by `Var.dimension`
   Map lowered;                   // the expanded digits' values -> Map of expressions
-} Layout;
+} Placement;
 
 // Where a region has a slot digit; see slots.h.
 typedef struct {
@@ -82,7 +84,8 @@ typedef struct {
   Loop loops[MAX_LOOPS];
   int loop_count;
   VarSet chunk_loops, tile_loops;
-  Layout layout, crossed;
+  Placement placement; // in the region's layout
+  Map placements;      // the Layout of accesses that have their own -> Placement
   Expr *part;
   SlotTurns turns;
   Map digit_use, loop_use; // memos of `variables_in`
@@ -98,7 +101,7 @@ typedef struct {
   bool has_wide_stores_left;    // that run along a reduced row
   const struct Held *mbarriers; // in a cluster
   int cluster_rounds;           // so far
-  Array *store_buffer;          // shared memory in which warps exchange what they store, once one does
+  Array *store_tile;            // shared memory in which warps coalesce their stores, once one does
   Scope *scope;
 } Lowering;
 
@@ -120,7 +123,7 @@ void place_thread(Lowering *lowering, Expr *block);
 // A new loop variable over the values of the slot digit.
 Expr *slot_variable(Lowering *lowering, const char *name);
 // The loops, of any kind, that walk these digits.
-VarSet loops_over(const Lowering *lowering, const Layout *layout, VarSet digits);
+VarSet loops_over(const Lowering *lowering, const Placement *placement, VarSet digits);
 
 // hoist.c: moves what the host knows into parameters, and gives each index its width.
 void hoist_and_narrow(KernelBuilder *builder, Facts *facts, Block *block);

@@ -1,22 +1,25 @@
 // The one lowering, from a scheduled region to statements.
 #include "passes/index/combine.h"
+#include "passes/index/convert.h"
 #include "passes/index/slots.h"
 #include "passes/index/stages.h"
 #include "passes/index/steps.h"
 
 static bool threads_work_alone(const Region *region) {
-  bool works_alone = !region->transposed.count && !region->staged.count && !region->fenced;
+  bool works_alone = !region->fenced;
   EACH(reduction, region->reductions) {
     EACH(band, region->bands) works_alone &= !(band->set & (*reduction)->over) || (*reduction)->kind == REDUCE_CHAIN;
   }
-  EACH(digit, region->digits) works_alone &= !(*digit)->is_picked || (*digit)->is_expanded;
+  // Stores are coalesced only where a whole warp makes them.
+  EACH(each, region->conversions)
+  works_alone &= each->plan.kind == CONVERSION_RENAME || (!each->buffer && !each->digit);
   return works_alone;
 }
 
 // Where no thread waits for another, those past the end simply leave.
 static void leave_if_outside(Lowering *lowering) {
   for (int b = 0; b < lowering->region->bands.count; b++) {
-    BandPlace *place = &lowering->layout.bands[b];
+    BandPlace *place = &lowering->placement.bands[b];
     if (place->repeat || place->chunk || expr_is(place->is_inside, true)) continue;
     Scope *before = enter_if(lowering, simplified(lowering, expr_unary(OP_NOT, place->is_inside)));
     emit(lowering, (Stmt){.kind = STMT_RETURN});
@@ -25,21 +28,28 @@ static void leave_if_outside(Lowering *lowering) {
   }
 }
 
-static void copy_rows(Lowering *lowering, const Writes *writes, bool is_written) {
-  bool has_copied = false;
-  EACH(rows, writes->rows) {
-    if (rows->is_written != is_written) continue;
-    const BandPlace *place = &lowering->layout.bands[1];
-    Expr *width = lowering->layout.bands[0].band.digits.items[0]->extent,
-         *first = expr_mul(place->block, place->band.threads);
-    Expr *count = expr_mul(expr_min(place->band.threads, expr_sub(place->band.tiles, first)), width);
-    if (is_written && !has_copied) emit_call(lowering, CALL_BARRIER, NULL, NULL);
-    emit_call(lowering, is_written ? CALL_COPY_OUT : CALL_COPY_IN, whole_array(lowering, rows->array),
-              pointer_to(lowering->builder, rows->buffer, is_written), simplified(lowering, expr_mul(first, width)),
-              expr_convert(simplified(lowering, count), TYPE_I32), NULL);
-    has_copied = true;
+// Copies the tiles that are loaded, or those that are stored, in a linear layout.
+static void copy_tiles(Lowering *lowering, const Writes *writes, bool are_stored) {
+  const BandPlace *rows = &lowering->placement.bands[1];
+  Writer out = writer_of(lowering);
+  EACH(tile, writes->tiles) {
+    const Conversion *conversion = tile->conversion;
+    if (!is_linear_side(conversion, are_stored ? conversion->to : conversion->from)) continue;
+    Expr *width = conversion->tile.width, *first = expr_mul(rows->block, rows->band.threads);
+    copy_tile(&out, conversion, tile->array, pointer_to(lowering->builder, tile->buffer, are_stored),
+              expr_mul(first, width), expr_mul(expr_min(rows->band.threads, expr_sub(rows->band.tiles, first)), width));
   }
-  if (has_copied && !is_written) emit_call(lowering, CALL_AWAIT_COPIES, NULL, NULL);
+}
+
+// The barrier between the two sides of the conversions of loads, or of stores.
+static void await_tiles(Lowering *lowering, const Writes *writes, bool are_stored) {
+  bool has_tiles = false, has_copies = false;
+  EACH(tile, writes->tiles) {
+    has_tiles |= tile->is_stored == are_stored;
+    has_copies |= !are_stored && is_linear_side(tile->conversion, tile->conversion->from);
+  }
+  if (has_copies) emit_call(lowering, CALL_AWAIT_COPIES, NULL, NULL);
+  if (has_tiles) emit_call(lowering, CALL_BARRIER, NULL, NULL);
 }
 
 // A merge is laid out before its number of parts is known. Some of its counts have since become constants.
@@ -70,6 +80,7 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
                          .arena = builder->arena,
                          .region = with_settled_bands(builder, region),
                          .facts = facts_copy(builder->facts),
+                         .placements = empty,
                          .digit_use = empty,
                          .loop_use = empty,
                          .labels = empty,
@@ -87,10 +98,10 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   if (works_alone) leave_if_outside(lowering);
 
   Writes writes = lower_stores(lowering);
-  TaskList staged = tasks_for(lowering, &writes.staged), main = tasks_for(lowering, &writes.main),
-           crossed = tasks_for(lowering, &writes.crossed);
+  TaskList to_tiles = tasks_for(lowering, &writes.to_tiles), main = tasks_for(lowering, &writes.main),
+           from_tiles = tasks_for(lowering, &writes.from_tiles);
   TaskList all = tasks_for(lowering, &writes.partial);
-  const TaskList *lists[] = {&staged, &main, &crossed};
+  const TaskList *lists[] = {&to_tiles, &main, &from_tiles};
   for (int i = 0; i < COUNT_OF(lists); i++) EACH(task, *lists[i]) PUSH(lowering->arena, &all, *task);
   ExprList roots = roots_of(lowering, &all);
   EACH(carry, writes.carries) {
@@ -103,24 +114,24 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
     EACH(store, region->stores) lowering->has_wide_stores_left |= band->is_blocking && store->digits & band->set;
   }
 
-  EACH(tile, writes.tiles) emit(lowering, (Stmt){.kind = STMT_DECLARE, .array = *tile});
+  EACH(tile, writes.tiles) emit(lowering, (Stmt){.kind = STMT_DECLARE, .array = tile->array});
   if (writes.tiles.count) emit_loads(lowering, &roots, false);
   prefetch_rows(lowering, &roots);
-  copy_rows(lowering, &writes, false);
+  copy_tiles(lowering, &writes, false);
   if (region->fenced) {
     emit_reductions(lowering, &roots);
     emit_loads(lowering, &roots, true);
     emit_call(lowering, CALL_BARRIER, NULL, NULL);
   }
-  emit_tasks(lowering, &staged);
-  if (staged.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);
+  emit_tasks(lowering, &to_tiles);
+  await_tiles(lowering, &writes, false);
   if (writes.carries.count)
     emit_steps(lowering, &writes);
   else
     emit_main_tasks(lowering, main, &writes.partial);
-  if (crossed.count) emit_call(lowering, CALL_BARRIER, NULL, NULL);
-  emit_tasks(lowering, &crossed);
-  copy_rows(lowering, &writes, true);
+  await_tiles(lowering, &writes, true);
+  emit_tasks(lowering, &from_tiles);
+  copy_tiles(lowering, &writes, true);
   if (region->cluster && !lowering->cluster_rounds) emit_call(lowering, CALL_AWAIT_MBARRIER_INIT, NULL, NULL);
   if (region->slot) end_slot_turn(lowering, !works_alone);
   hoist_and_narrow(builder, lowering->facts, into);

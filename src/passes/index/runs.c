@@ -107,7 +107,7 @@ Run *add_to_runs(Lowering *lowering, RunList *runs, Buffer *buffer, Expr *offset
     bool is_alike = other->buffer == buffer && other->base == own.base && other->outer == own.outer &&
                     other->is_unaligned == own.is_unaligned;
     // Stores that only touch are one run too, for a warp to coalesce.
-    int reach = !use.is_load && lowering->region->coalesced_vectors;
+    int reach = !use.is_load && conversion_of(lowering->region, NULL, NULL, true);
     if (is_alike && other->start < own.stop + reach && own.start < other->stop + reach) run = *each;
   }
   if (!run) PUSH(lowering->arena, runs, run = arena_copy(lowering->arena, &own, sizeof own));

@@ -1,7 +1,7 @@
 // Appends statements, and remembers what each enclosing block has loaded and reduced.
 #pragma once
 
-#include "passes/index/params.h"
+#include "passes/index/writer.h"
 
 typedef struct Held Held;
 
@@ -31,6 +31,10 @@ struct Held {
   Expr *row;      // NULL, or an index before those of the loops
 };
 
+// Writes into the current scope.
+static inline Writer writer_of(const Lowering *lowering) {
+  return (Writer){lowering->builder, lowering->facts, lowering->scope->block};
+}
 void emit(Lowering *lowering, Stmt statement);
 // The operands end with NULL.
 void emit_call(Lowering *lowering, Call call, Expr *target, ...);

@@ -126,7 +126,7 @@ static bool can_share_a_pass(Lowering *lowering, const TaskList *wide, VarSet ro
 // Gives the tasks that are left.
 static TaskList emit_wide_tasks(Lowering *lowering, TaskList tasks) {
   const Region *region = lowering->region;
-  VarSet row = loops_over(lowering, &lowering->layout, reduced_digits(&region->reductions, REDUCE_BLOCKING));
+  VarSet row = loops_over(lowering, &lowering->placement, reduced_digits(&region->reductions, REDUCE_BLOCKING));
   TaskList wide = {0}, narrow = {0};
   EACH(task, tasks) PUSH(lowering->arena, task->loops & row ? &wide : &narrow, *task);
   if (!wide.count || !narrow.count || (lowering->chunk_loops && !can_share_a_pass(lowering, &wide, row))) return tasks;
@@ -140,7 +140,8 @@ static TaskList emit_wide_tasks(Lowering *lowering, TaskList tasks) {
   emit_loads(lowering, &all, true);
   emit_tasks(lowering, &wide);
   bool are_all_stored = true;
-  EACH(band, region->bands) are_all_stored &= !band->is_blocking || loops_over(lowering, &lowering->layout, band->set);
+  EACH(band, region->bands)
+  are_all_stored &= !band->is_blocking || loops_over(lowering, &lowering->placement, band->set);
   lowering->has_wide_stores_left = !are_all_stored;
   finish_reductions(lowering, &batch);
   return narrow;

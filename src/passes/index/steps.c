@@ -288,10 +288,10 @@ static void emit_chunk(Steps *s, const RunList *runs) {
 
 void emit_steps(Lowering *lowering, const Writes *writes) {
   const Region *region = lowering->region;
-  VarSet loops = loops_over(lowering, &lowering->layout, step_digits(&region->digits));
+  VarSet loops = loops_over(lowering, &lowering->placement, step_digits(&region->digits));
   Steps s = {.lowering = lowering,
              .writes = writes,
-             .place = &lowering->layout.bands[region->bands.count - 1],
+             .place = &lowering->placement.bands[region->bands.count - 1],
              .chunk = loops & lowering->chunk_loops,
              .tile = loops & lowering->tile_loops,
              .states = NEW_ARRAY(lowering->arena, const Held *, writes->carries.count)};

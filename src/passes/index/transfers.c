@@ -1,6 +1,7 @@
 // Emits the loads and stores of a run: the widest vectors whose masks are right.
 #include <string.h>
 
+#include "passes/index/convert.h"
 #include "passes/index/runs.h"
 #include "passes/schedule/accesses.h"
 
@@ -214,49 +215,61 @@ static void store_stretch(const Transfer *transfer, int place, int width) {
   }
 }
 
-static Array *coalesced_vectors(Lowering *lowering) {
-  if (lowering->store_buffer) return lowering->store_buffer;
-  const Region *region = lowering->region;
-  Array array = {.node = {pool_next_id(lowering->pool), "store_buffer"},
-                 .kind = ARRAY_VALUES,
-                 .type = TYPE_I64,
-                 .is_shared = true,
-                 .rank = 2,
-                 .extents = {region->max_threads / WARP, WARP * (region->coalesced_vectors | 1) * VECTOR_BYTES / 8}};
-  lowering->store_buffer = arena_copy(lowering->arena, &array, sizeof array);
+// One tile serves all of the region's stores.
+static Array *store_tile(Lowering *lowering, const Conversion *longest) {
+  if (lowering->store_tile) return lowering->store_tile;
+  lowering->store_tile = shared_tile(lowering->builder, longest, "store_tile");
   // The statement that holds this store is in the region's block already.
   Scope *outermost = lowering->scope;
   while (outermost->outer) outermost = outermost->outer;
   Block *block = outermost->block;
   PUSH(lowering->arena, &block->statements, (Stmt){0});
   memmove(block->statements.items + 1, block->statements.items, sizeof(Stmt) * (size_t)(block->statements.count - 1));
-  block->statements.items[0] = (Stmt){.kind = STMT_DECLARE, .array = lowering->store_buffer};
-  return lowering->store_buffer;
+  block->statements.items[0] = (Stmt){.kind = STMT_DECLARE, .array = lowering->store_tile};
+  return lowering->store_tile;
 }
 
-// False when the run is not a few whole vectors under one mask.
-static bool store_by_warp(const Transfer *transfer) {
+// The run that an element belongs to is another lane's, which knows where it starts.
+static Expr *offset_in_warp(const ConvertedStore *store, Expr *element, Expr **is_wanted) {
+  (void)is_wanted;
+  Expr *length = store->conversion.tile.width;
+  Expr *operands[] = {expr_convert(store->context, TYPE_I64), expr_with_int(OP_MOD, expr_div(element, length), WARP)};
+  Expr *start = expr_convert(expr_helper(CALL_IN_LANE, TYPE_I64, TYPE_I64, COUNT_OF(operands), operands), TYPE_INDEX);
+  return expr_add(start, expr_mod(element, length));
+}
+
+// Where the run is a few whole vectors under one mask, a warp converts them so that each instruction fills its sectors:
+// L2 fetches a sector that is written in part. It then enters the scope in which the lanes did not all come.
+static void coalesce(const Transfer *transfer) {
   Lowering *lowering = transfer->lowering;
   const Run *run = transfer->run;
-  int length = run->stop - run->start, vectors = length / run->width, used;
+  const Conversion *longest = conversion_of(lowering->region, NULL, NULL, true);
+  int length = run->stop - run->start, bytes = type_bytes(run->buffer->storage), used;
   ExprList distinct = conditions_in(transfer, 0, length, &used);
-  if (vectors < 2 || vectors > lowering->region->coalesced_vectors || used < length || distinct.count != 1 ||
-      run->width * type_bytes(run->buffer->storage) != VECTOR_BYTES)
-    return false;
-  Scope *before = enter_if(lowering, distinct.items[0]);
-  emit_call(lowering, CALL_STORE_BY_WARP, held_element(lowering, transfer->held, NULL), constant(lowering, vectors),
-            pointer_to(lowering->builder, run->buffer, true), offset_at(transfer, 0),
-            whole_array(lowering, coalesced_vectors(lowering)), NULL);
-  lowering->scope = before;
-  return true;
+  if (!longest || length == run->width || run->width * bytes != VECTOR_BYTES || used < length || distinct.count != 1 ||
+      length * bytes > longest->tile.width->integer * type_bytes(longest->tile.storage))
+    return;
+  enter_if(lowering, distinct.items[0]);
+  ConvertedStore store = {coalescing_conversion(lowering->region, length / run->width, run->buffer->storage),
+                          held_element(lowering, transfer->held, NULL),
+                          lowering->builder->thread,
+                          store_tile(lowering, longest),
+                          pointer_to(lowering->builder, run->buffer, true),
+                          run->width,
+                          offset_in_warp,
+                          in_registers(lowering, offset_at(transfer, 0))};
+  Writer out = writer_of(lowering);
+  Expr whole_warp = {.op = OP_HELPER, .type = TYPE_BOOL, .field = CALL_IS_WHOLE_WARP};
+  open_branch(&out, expr_intern(lowering->pool, whole_warp), NULL);
+  store_converted(&out, &store);
+  enter_else(lowering);
 }
 
 void emit_store(Lowering *lowering, const Run *run, const Held *values) {
   Transfer transfer = plan_transfer(lowering, run);
   transfer.held = values;
   Scope *before = enter_loops(lowering, run->outer);
-  if (!store_by_warp(&transfer))
-    for (int place = 0; place < run->stop - run->start; place += run->width)
-      store_stretch(&transfer, place, run->width);
+  coalesce(&transfer);
+  for (int place = 0; place < run->stop - run->start; place += run->width) store_stretch(&transfer, place, run->width);
   lowering->scope = before;
 }

@@ -2,14 +2,17 @@
 
 #include <stdlib.h>
 
+#include "passes/index/convert.h"
+
 // A value for each expanded digit, by `Var.dimension`.
 typedef struct {
   int of[MAX_DIGITS];
 } Point;
 
+// The layout in which values are lowered.
 typedef struct {
   Lowering *lowering;
-  Layout *layout;
+  Placement *placement;
   Writes *writes;
 } Walk;
 
@@ -31,7 +34,7 @@ static bool next_point(const Region *region, VarSet set, Point *point) {
 
 static Expr *digit_value(const Walk *walk, const Digit *digit, const Point *point) {
   Lowering *lowering = walk->lowering;
-  const DigitPlace *place = &walk->layout->digits[slot_of(digit)];
+  const DigitPlace *place = &walk->placement->digits[slot_of(digit)];
   Expr *element =
       place->element ? place->element : constant(lowering, digit->is_expanded ? point->of[slot_of(digit)] : 0);
   Expr *value = expr_add(expr_with_int(OP_MUL, place->tile_number, digit->tile), element);
@@ -44,7 +47,7 @@ static Expr *are_inside(const Walk *walk, VarSet set, const Point *point) {
   Expr *condition = expr_bool(lowering->pool, true);
   EACH(each, lowering->region->digits) {
     const Digit *digit = *each;
-    const BandPlace *band = walk->layout->digits[slot_of(digit)].band;
+    const BandPlace *band = walk->placement->digits[slot_of(digit)].band;
     if (!(digit->bit & set) || !band) continue;
     bool overhangs = digit->shift || digit->may_be_empty || facts_divisor(lowering->facts, digit->extent) % digit->tile;
     Expr *value = lower(walk, digit->variable, point);
@@ -57,73 +60,53 @@ static Expr *are_inside(const Walk *walk, VarSet set, const Point *point) {
   return condition;
 }
 
-static Array *add_shared_tile(const Walk *walk, const Buffer *buffer) {
+// The access's conversion, if it goes through shared memory. A renaming of registers takes no code: see runs.h.
+static const Conversion *conversion_at(const Walk *walk, const Buffer *buffer, const Expr *offset, bool is_store) {
+  const Conversion *conversion = conversion_of(walk->lowering->region, buffer, offset, is_store);
+  bool is_needed = conversion && conversion->kind == CONVERSION_SHARED && walk->placement == &walk->lowering->placement;
+  return is_needed ? conversion : NULL;
+}
+
+// It has no placement where the layout is linear: the block then copies the whole tile.
+static Walk walk_in(const Walk *walk, const Layout *layout) {
+  return (Walk){walk->lowering, map_get(&walk->lowering->placements, layout), walk->writes};
+}
+
+static Array *tile_for(const Walk *walk, const Buffer *buffer, const Conversion *conversion, bool is_stored) {
   Lowering *lowering = walk->lowering;
-  const Region *region = lowering->region;
-  Array *tile = NEW(lowering->arena, Array);
-  // The odd row length spreads a column over all banks.
-  *tile = (Array){.node = {pool_next_id(lowering->pool), arena_printf(lowering->arena, "%s_tile", buffer->node.name)},
-                  .kind = ARRAY_VALUES,
-                  .type = type_computed_as(buffer->storage),
-                  .is_shared = true,
-                  .rank = 2,
-                  .extents = {span_of(&region->bands.items[1]), region->transposed_width + 1}};
-  PUSH(lowering->arena, &walk->writes->tiles, tile);
+  bool is_copied = is_linear_side(conversion, is_stored ? conversion->to : conversion->from);
+  EACH(known, walk->writes->tiles) {
+    if (is_copied && known->conversion == conversion) return known->array;
+  }
+  Array *tile = shared_tile(lowering->builder, conversion, arena_printf(lowering->arena, "%s_tile", buffer->node.name));
+  PUSH(lowering->arena, &walk->writes->tiles, (ConvertedTile){tile, buffer, conversion, is_stored});
   return tile;
 }
 
-static Expr *place_in_tile(const Walk *walk, Array *tile) {
-  return expr_element(walk->lowering->pool, tile, 2,
-                      (Expr *[]){walk->layout->bands[1].local, walk->layout->bands[0].local});
+static Expr *element_of_tile(const Walk *walk, const Conversion *conversion, Array *tile) {
+  const BandPlace *bands = walk->placement->bands;
+  // A tile holds whole rows, even where a loop walks them.
+  Expr *column = bands->chunk ? expr_add(expr_sub(bands->first, bands->thread), bands->local) : bands->local;
+  Expr *place = layout_number(conversion->shared, UNIT_MEMORY, (Expr *[]){column, bands[1].local});
+  return expr_element(walk->lowering->pool, tile, 1, (Expr *[]){simplified(walk->lowering, place)});
 }
 
-static void write_tile(const Walk *walk, WriteList *list, Array *tile, Expr *value) {
-  Lowering *lowering = walk->lowering;
-  Expr *element = place_in_tile(walk, tile);
-  PUSH(lowering->arena, list,
-       (Write){.element = element,
-               .condition = expr_bool(lowering->pool, true),
-               .value = value,
-               .loops = loops_in(lowering, element)});
-}
-
-static bool is_transposed(const Walk *walk, const Expr *offset) {
-  return walk->layout == &walk->lowering->layout && expr_list_find(&walk->lowering->region->transposed, offset) >= 0;
-}
-
-// The current element of the block's rows, which lie back to back.
-static Expr *place_in_rows(const Walk *walk, Buffer *buffer, bool is_written, const Point *point) {
-  Lowering *lowering = walk->lowering;
-  Array *array = NULL;
-  EACH(rows, walk->writes->rows) array = rows->buffer == buffer ? rows->array : array;
-  if (!array) {
-    // With room for the masked elements past the last row's end.
-    array = NEW(lowering->arena, Array);
-    *array =
-        (Array){.node = {pool_next_id(lowering->pool), arena_printf(lowering->arena, "%s_rows", buffer->node.name)},
-                .kind = ARRAY_STORED,
-                .type = buffer->storage,
-                .is_shared = true,
-                .rank = 1,
-                .extents = {(STAGED_PER_THREAD + 1) * lowering->region->max_threads}};
-    PUSH(lowering->arena, &walk->writes->tiles, array);
-    PUSH(lowering->arena, &walk->writes->rows, (StagedRows){array, buffer, is_written});
-  }
-  const Digit *column = walk->layout->bands[0].band.digits.items[0];
-  Expr *place = simplified(
-      lowering, expr_add(expr_mul(walk->layout->bands[1].local, column->extent), lower(walk, column->variable, point)));
-  return expr_element(lowering->pool, array, 1, &place);
+static void write_tile(const Walk *walk, WriteList *list, Expr *element, Expr *value, Expr *condition) {
+  Write write = {.element = element, .condition = condition, .value = value};
+  write.loops = loops_in(walk->lowering, element);
+  PUSH(walk->lowering->arena, list, write);
 }
 
 static Expr *lower_load(const Walk *walk, Expr *load, const Point *point) {
   Lowering *lowering = walk->lowering;
-  if (expr_list_find(&lowering->region->staged, load->args[0]) >= 0)
-    return place_in_rows(walk, buffer_of_load(load), false, point);
-  if (is_transposed(walk, load->args[0])) {
-    Walk crossed = {lowering, &lowering->crossed, walk->writes};
-    Array *tile = add_shared_tile(walk, buffer_of_load(load));
-    write_tile(&crossed, &walk->writes->staged, tile, lower(&crossed, load, point));
-    return place_in_tile(walk, tile);
+  const Conversion *conversion = conversion_at(walk, buffer_of_load(load), load->args[0], false);
+  if (conversion) {
+    Walk in_memory = walk_in(walk, conversion->from);
+    Array *tile = tile_for(walk, buffer_of_load(load), conversion, false);
+    if (in_memory.placement)
+      write_tile(walk, &walk->writes->to_tiles, element_of_tile(&in_memory, conversion, tile),
+                 lower(&in_memory, load, point), expr_bool(lowering->pool, true));
+    return element_of_tile(walk, conversion, tile);
   }
   VarSet set = digits_of(walk, load), all = 0;
   Expr *offset = lower(walk, load->args[0], point), *condition = lower(walk, load->args[1], point);
@@ -140,7 +123,7 @@ static Expr *lower_state(const Walk *walk, Expr *state, const Point *point) {
   Expr *is_inside = are_inside(walk, digits_of(walk, expr_rebuild(state, 2, state->args)), point);
   Expr *operands[] = {lower(walk, state->args[0], point), expr_and(lower(walk, state->args[1], point), is_inside),
                       constant(lowering, 0)};
-  for (VarSet loops = loops_over(lowering, walk->layout, step_digits(&lowering->region->digits)); loops;
+  for (VarSet loops = loops_over(lowering, walk->placement, step_digits(&lowering->region->digits)); loops;
        loops &= loops - 1)
     operands[2] = expr_add(operands[2], lowering->loops[first_loop(loops)].variable);
   return simplified(lowering, expr_rebuild(state, state->count, operands));
@@ -152,7 +135,7 @@ static Expr *without_copies(const Walk *walk, Expr *reduce, VarSet *digits) {
   Expr *condition = expr_bool(reduce->pool, true), *pending = condition;
   VarSet used = digits_of(walk, reduce), skipped = 0;
   for (int b = 0; b < walk->lowering->region->bands.count; b++) {
-    const BandPlace *place = &walk->layout->bands[b];
+    const BandPlace *place = &walk->placement->bands[b];
     if (place->band.set & reduction_of(reduce)->over) {
       condition = pending;
       *digits |= skipped;
@@ -175,7 +158,7 @@ static Expr *lower_reduction(const Walk *walk, Expr *reduce, const Point *outer)
     lowered = NEW(lowering->arena, LoweredReduction);
     *lowered = (LoweredReduction){*reduction, digits};
     lowered->reduction.node.id = pool_next_id(lowering->pool);
-    lowered->reduction.over = loops_over(lowering, walk->layout, reduction->over);
+    lowered->reduction.over = loops_over(lowering, walk->placement, reduction->over);
     map_put(&lowering->reductions, key, lowered);
   }
   Point point = *outer;
@@ -192,20 +175,20 @@ static Expr *lower_reduction(const Walk *walk, Expr *reduce, const Point *outer)
   return expr_rebuild(&prototype, operands.count, operands.items);
 }
 
+// A value at the digit's other value is in another register, or comes from another lane.
 static Expr *lower_pick(const Walk *walk, Expr *pick, const Point *point) {
   Lowering *lowering = walk->lowering;
   const Digit *digit = (const Digit *)pick->node;
+  const RegionConversion *across = lowering->region->conversions.items;
+  while (across->digit != digit) across++;
   Expr *at = lower(walk, pick->args[1], point);
-  if (digit->is_expanded) {
-    Point other = *point;
-    other.of[slot_of(digit)] = (int)at->integer;
-    return lower(walk, pick->args[0], &other);
-  }
-  Expr *own = lower(walk, pick->args[0], point);
-  if (own->on_host) return own;
+  Point source = *point;
+  if (across->plan.kind == CONVERSION_RENAME) source.of[slot_of(digit)] = (int)at->integer;
+  Expr *own = lower(walk, pick->args[0], &source);
+  if (across->plan.kind == CONVERSION_RENAME || own->on_host) return own;
   lowering->shuffles = true;
-  Expr *other = expr_binary(OP_SHUFFLE, own, constant(lowering, lane_distance(lowering->region, digit)));
-  return simplified(lowering, expr_select(expr_equal(at, lower(walk, digit->variable, point)), own, other));
+  Expr *is_own = expr_equal(at, lower(walk, digit->variable, point));
+  return simplified(lowering, expr_select(is_own, own, flipped(&across->plan, own)));
 }
 
 // Folds the selections, a few operations down, that `facts` decide. In a butterfly these choose between own and other.
@@ -294,9 +277,9 @@ static Expr *lower(const Walk *walk, Expr *e, const Point *point) {
     if ((*digit)->is_expanded)
       number = number * (*digit)->tile + ((*digit)->bit & set ? point->of[slot_of(*digit)] : 0);
   }
-  Map *memo = map_get(&walk->layout->lowered, constant(lowering, number));
+  Map *memo = map_get(&walk->placement->lowered, constant(lowering, number));
   if (!memo)
-    map_put(&walk->layout->lowered, constant(lowering, number),
+    map_put(&walk->placement->lowered, constant(lowering, number),
             memo = arena_copy(lowering->arena, &(Map){.arena = lowering->arena}, sizeof(Map)));
   Expr *lowered = map_get(memo, e);
   if (lowered) return lowered;
@@ -312,7 +295,7 @@ static Expr *is_first_holder(const Walk *walk, const Store *store) {
   Lowering *lowering = walk->lowering;
   Expr *condition = expr_bool(lowering->pool, true);
   for (int b = 0; b < lowering->region->bands.count; b++) {
-    const BandPlace *place = &walk->layout->bands[b];
+    const BandPlace *place = &walk->placement->bands[b];
     if (!(place->band.set & store->digits)) {
       condition = expr_and(condition, expr_with_int(OP_EQ, place->thread, 0));
       bool has_parts = is_partial(store) && reduction_of(store->value)->over & place->band.set;
@@ -321,22 +304,37 @@ static Expr *is_first_holder(const Walk *walk, const Store *store) {
     }
     EACH(digit, place->band.digits) {
       if (!((*digit)->bit & store->digits))
-        condition = expr_and(condition, expr_with_int(OP_EQ, walk->layout->digits[slot_of(*digit)].tile_number, 0));
+        condition = expr_and(condition, expr_with_int(OP_EQ, walk->placement->digits[slot_of(*digit)].tile_number, 0));
     }
   }
   return condition;
 }
 
+static Expr *store_condition(const Walk *walk, const Store *store, const Point *point) {
+  Lowering *lowering = walk->lowering;
+  Expr *condition = expr_and(lower(walk, store->condition, point), is_first_holder(walk, store));
+  if (store->is_last_turn)
+    condition = expr_and(condition, expr_equal(lowering->turns.next, lowering->region->slot->extent));
+  return simplified(lowering, expr_and(condition, are_inside(walk, store->digits, point)));
+}
+
 static void add_write(const Walk *walk, WriteList *list, const Store *store, const Point *point, Expr *value) {
   Lowering *lowering = walk->lowering;
-  Write write = {.buffer = store->buffer, .value = value, .loops = loops_over(lowering, walk->layout, store->digits)};
+  const Conversion *conversion = is_partial(store) ? NULL : conversion_at(walk, store->buffer, store->offset, true);
+  if (conversion) {
+    Walk in_memory = walk_in(walk, conversion->to);
+    Array *tile = tile_for(walk, store->buffer, conversion, true);
+    // Where rows lie back to back, what overhangs one would land in the next.
+    write_tile(walk, list, element_of_tile(walk, conversion, tile), value,
+               in_memory.placement ? expr_bool(lowering->pool, true) : store_condition(walk, store, point));
+    if (in_memory.placement)
+      add_write(&in_memory, &walk->writes->from_tiles, store, point, element_of_tile(&in_memory, conversion, tile));
+    return;
+  }
+  Write write = {
+      .buffer = store->buffer, .value = value, .loops = loops_over(lowering, walk->placement, store->digits)};
   write.offset = lower(walk, store->offset, point);
-  if (expr_list_find(&lowering->region->staged, store->offset) >= 0)
-    write.element = place_in_rows(walk, store->buffer, true, point);
-  write.condition = expr_and(lower(walk, store->condition, point), is_first_holder(walk, store));
-  if (store->is_last_turn)
-    write.condition = expr_and(write.condition, expr_equal(lowering->turns.next, lowering->region->slot->extent));
-  write.condition = simplified(lowering, expr_and(write.condition, are_inside(walk, store->digits, point)));
+  write.condition = store_condition(walk, store, point);
   if (!expr_is(write.condition, false)) PUSH(lowering->arena, list, write);
 }
 
@@ -355,15 +353,15 @@ static void add_carry(const Walk *walk, const Store *store, const Point *point, 
 }
 
 Expr *lower_at_slot(Lowering *lowering, Expr *e, Expr *slot) {
-  Layout layout = {.bands = lowering->layout.bands, .lowered.arena = lowering->arena};
+  Placement placement = {.bands = lowering->placement.bands, .lowered.arena = lowering->arena};
   Writes unused = {0};
-  layout.digits[slot_of(lowering->region->slot)].tile_number = slot;
-  return lower(&(Walk){lowering, &layout, &unused}, e, &(Point){0});
+  placement.digits[slot_of(lowering->region->slot)].tile_number = slot;
+  return lower(&(Walk){lowering, &placement, &unused}, e, &(Point){0});
 }
 
 Writes lower_stores(Lowering *lowering) {
   Writes writes = {0};
-  Walk walk = {lowering, &lowering->layout, &writes}, crossed = {lowering, &lowering->crossed, &writes};
+  Walk walk = {lowering, &lowering->placement, &writes};
   EACH(label, lowering->region->labels) {
     if (!map_get(&lowering->labels, label->value)) map_put(&lowering->labels, label->value, (void *)label->name);
   }
@@ -371,17 +369,10 @@ Writes lower_stores(Lowering *lowering) {
     Point point = {0};
     do {
       Expr *value = lower(&walk, store->value, &point);
-      if (store->state) {
+      if (store->state)
         add_carry(&walk, store, &point, value);
-        continue;
-      }
-      if (is_partial(store) || !is_transposed(&walk, store->offset)) {
+      else
         add_write(&walk, is_partial(store) ? &writes.partial : &writes.main, store, &point, value);
-        continue;
-      }
-      Array *tile = add_shared_tile(&walk, store->buffer);
-      write_tile(&walk, &writes.main, tile, value);
-      add_write(&crossed, &writes.crossed, store, &point, place_in_tile(&crossed, tile));
     } while (next_point(lowering->region, store->digits, &point));
   }
   return writes;

@@ -13,12 +13,13 @@ typedef struct {
 
 typedef VEC(Write) WriteList;
 
-// A block's rows of one tensor, in shared memory.
+// A tensor's tile in shared memory, on its way between two layouts.
 typedef struct {
   Array *array;
-  Buffer *buffer;
-  bool is_written;
-} StagedRows;
+  const Buffer *buffer;
+  const Conversion *conversion;
+  bool is_stored;
+} ConvertedTile;
 
 // One state in registers, for each value of `loops`.
 typedef struct {
@@ -29,13 +30,12 @@ typedef struct {
   VarSet loops;
 } Carry;
 
-// In order, with a barrier between those that a transposition separates.
+// In order. A barrier follows the tiles that are filled from memory, and comes before those that are stored.
 typedef struct {
-  VEC(Array *) tiles;
-  VEC(StagedRows) rows;
-  WriteList staged; // into shared memory, from loads that run the other way
+  VEC(ConvertedTile) tiles;
+  WriteList to_tiles; // what is loaded in another layout
   WriteList main;
-  WriteList crossed; // out of shared memory
+  WriteList from_tiles; // what is stored in another layout
   WriteList partial;
   VEC(Carry) carries;
 } Writes;

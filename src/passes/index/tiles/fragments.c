@@ -1,25 +1,28 @@
 // Takes the program's scalar expressions at the coordinates that a thread holds.
+#include "ir/tile_layout.h"
 #include "passes/index/tasks.h"
 #include "passes/index/tiles/writer.h"
 
+Expr *multiplying_thread(const TileWriter *w) {
+  return expr_add(scaled(expr_add(scaled(w->row_warp, w->shape->column_warps), w->column_warp), WARP), w->lane);
+}
+
+static Expr *in_fragments(const TileWriter *w, int axis, Expr *in_register, Expr *thread) {
+  Holder holder = {.of = {[UNIT_REGISTER] = in_register, [UNIT_THREAD] = thread}};
+  return layout_coordinate(layout_along(fragment_layout(w->pool, w->shape, 2), axis), 0, holder);
+}
+
 Expr *row_of(const TileWriter *w, Element element) {
-  Expr *in_fragment = expr_add(scaled(element.h, 8), expr_with_int(OP_FLOOR_DIV, w->lane, 4)), *warp = w->row_warp;
-  int blocks = w->shape->row_blocks;
-  // A warpgroup's instruction takes 64 rows in a piece.
-  Expr *fragment =
-      !w->shape->uses_warpgroups
-          ? expr_add(scaled(warp, blocks), element.m)
-          : expr_add(expr_add(scaled(expr_with_int(OP_FLOOR_DIV, warp, 4), 4 * blocks), scaled(element.m, 4)),
-                     expr_with_int(OP_MOD, warp, 4));
-  return expr_add(scaled(fragment, 16), in_fragment);
+  return in_fragments(w, AXIS_ROW, expr_add(scaled(element.m, 2), element.h), multiplying_thread(w));
 }
 
 Expr *first_column_of_warp(const TileWriter *w) {
-  return scaled(w->column_warp, w->shape->columns / w->shape->column_warps);
+  return in_fragments(w, AXIS_COLUMN, NULL, scaled(w->column_warp, WARP));
 }
 
+// Among those of its warp.
 static Expr *column_of(const TileWriter *w, Element element) {
-  return expr_add(expr_add(scaled(element.n, 8), scaled(expr_with_int(OP_MOD, w->lane, 4), 2)), element.e);
+  return in_fragments(w, AXIS_COLUMN, expr_add(scaled(element.n, 2), element.e), w->lane);
 }
 
 Expr *fragment_element(const TileWriter *w, Array *array, Element element, int skipped) {
@@ -96,13 +99,8 @@ Expr *tile_place(const TileWriter *w, const SharedTile *tile) {
 }
 
 Expr *place_in_tile(const TileWriter *w, const SharedTile *tile, Expr *line, Expr *byte) {
-  if (tile->pitch) return expr_add(tile_place(w, tile), expr_add(scaled(line, tile->pitch), byte));
-  Expr *lines_before = expr_add(scaled(expr_with_int(OP_FLOOR_DIV, byte, PANEL_BYTES), tile->lines->tile), line);
-  Expr *at = expr_add(expr_add(tile_place(w, tile), scaled(lines_before, PANEL_BYTES)),
-                      expr_with_int(OP_MOD, byte, VECTOR_BYTES));
-  Expr *operands[] = {at, expr_with_int(OP_MOD, expr_with_int(OP_FLOOR_DIV, byte, VECTOR_BYTES), 8),
-                      expr_with_int(OP_MOD, line, 8)};
-  return expr_helper(CALL_SWIZZLED, TYPE_I32, TYPE_I32, COUNT_OF(operands), operands);
+  return expr_add(tile_place(w, tile),
+                  layout_number(shared_tile_layout(w->pool, tile), UNIT_MEMORY, (Expr *[]){byte, line}));
 }
 
 static Expr *staged_element(TileWriter *w, const Expr *staged, Expr **args) {

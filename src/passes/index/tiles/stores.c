@@ -2,6 +2,8 @@
 #include <math.h>
 
 #include "ir/evaluate.h"
+#include "ir/tile_layout.h"
+#include "passes/index/convert.h"
 #include "passes/index/tiles/writer.h"
 
 static int columns_of_warp(const TileWriter *w) { return w->shape->columns / w->shape->column_warps; }
@@ -32,27 +34,31 @@ static Array *values_of_row(TileWriter *w, Expr *value, const char *name, Elemen
   return values;
 }
 
+typedef struct {
+  TileWriter *w;
+  const TileStore *store;
+  Element element;
+} StoredRow;
+
+static Expr *offset_in_row(const ConvertedStore *converted, Expr *column, Expr **is_wanted) {
+  const StoredRow *row = converted->context;
+  Map point = at_sum(row->w, row->element);
+  place_on_axis(row->w, &point, row->w->program->columns, column);
+  *is_wanted = is_inside(row->w, &point);
+  return lowered(row->w, row->store->offset, &point);
+}
+
 // A row's values are all computed first, so that their loads need not wait for the stores.
 static void store_row(TileWriter *w, const TileStore *store, Array *values, Element element) {
-  Expr *i, *pointer = pointer_to(w->builder, store->buffer, true);
-  Block *outer = open_unrolled(w->out, "i", columns_of_warp(w) / 4 / store->width, &i);
-  element.n = store->width == 1 ? expr_with_int(OP_FLOOR_DIV, i, 2) : i;
-  element.e = store->width == 1 ? expr_with_int(OP_MOD, i, 2) : literal(w->out, 0);
-  Map point = at_sum(w, element);
-  if (store->width == 8)
-    place_on_axis(
-        w, &point, w->program->columns,
-        expr_add(first_column_of_warp(w), expr_add(scaled(i, 32), scaled(expr_with_int(OP_MOD, w->lane, 4), 8))));
-  Expr *offset = lowered(w, store->offset, &point), *wanted = is_inside(w, &point);
-  if (store->width == 8) {
-    add_call(w->out, CALL_STORE_ACROSS_QUAD, whole(w->out, values), EXPRS(pointer, offset, wanted, scaled(i, 8)));
-  } else if (store->width == 2) {
-    open_branch(w->out, wanted, NULL);
-    add_call(w->out, CALL_STORE, whole(w->out, values), EXPRS(literal(w->out, 2), scaled(i, 2), pointer, offset));
-  } else {
-    store_one(w, store->buffer, offset, element_at(w->out, values, EXPRS(i)), wanted);
-  }
-  w->out->block = outer;
+  element.n = element.e = literal(w->out, 0);
+  ConvertedStore converted = {.conversion = store_conversion(w->shape, store),
+                              .values = whole(w->out, values),
+                              .thread = multiplying_thread(w),
+                              .pointer = pointer_to(w->builder, store->buffer, true),
+                              .width = store->width,
+                              .offset_at = offset_in_row,
+                              .context = &(StoredRow){w, store, element}};
+  store_converted(w->out, &converted);
 }
 
 static void store_of_row(TileWriter *w, const TileStore *store, Element element) {
@@ -107,6 +113,11 @@ static Expr *neutral_of(Pool *pool, Combiner combiner, Type type) {
                                                 : type_lowest(type));
 }
 
+// The lanes that share a row, or a column.
+static const LayoutDigit *lanes_along(const TileWriter *w, bool is_columns) {
+  return layout_digit(fragment_layout(w->pool, w->shape, 2), is_columns ? AXIS_COLUMN : AXIS_ROW, UNIT_THREAD);
+}
+
 // Gives the state, which all lanes of the row or the column then have.
 static Array *reduce_terms(TileWriter *w, const TilePartial *partial, Element element, Array *state, Expr *term) {
   bool along_columns = partial->along == w->program->columns;
@@ -116,9 +127,8 @@ static Array *reduce_terms(TileWriter *w, const TilePartial *partial, Element el
   add_call(w->out, CALL_ADD, whole(w->out, state),
            EXPRS(expr_select(counts, lowered(w, term, &point), neutral_of(w->pool, state->combiner, state->type))));
   w->out->block = outer;
-  add_call(w->out, CALL_MERGE_LANES, whole(w->out, state),
-           along_columns ? EXPRS(literal(w->out, 1), literal(w->out, 4))
-                         : EXPRS(literal(w->out, 4), literal(w->out, 8)));
+  const LayoutDigit *lanes = lanes_along(w, along_columns);
+  add_call(w->out, CALL_MERGE_LANES, whole(w->out, state), EXPRS(lanes->unit_stride, lanes->size));
   return state;
 }
 
@@ -158,7 +168,8 @@ static void store_partial(TileWriter *w, const TilePartial *partial) {
   map_put(&point, partial->part,
           along_columns ? expr_add(scaled(tile, w->shape->column_warps), w->column_warp)
                         : expr_add(scaled(tile, w->shape->row_warps), w->row_warp));
-  Expr *is_first = expr_with_int(OP_EQ, expr_with_int(along_columns ? OP_MOD : OP_FLOOR_DIV, w->lane, 4), 0);
+  const LayoutDigit *lanes = lanes_along(w, along_columns);
+  Expr *is_first = expr_with_int(OP_EQ, expr_mod(expr_div(w->lane, lanes->unit_stride), lanes->size), 0);
   // The last block of a cluster may lie past the rows.
   Expr *has_tile = expr_less(scaled(tile, partial->along->tile), partial->along->extent);
   open_branch(w->out,

@@ -38,6 +38,8 @@ typedef struct {
 
 // fragments.c: where a thread's elements lie, and the program's expressions there.
 
+// The thread's number among those that multiply.
+Expr *multiplying_thread(const TileWriter *w);
 // Within the block's tile.
 Expr *row_of(const TileWriter *w, Element element);
 Expr *first_column_of_warp(const TileWriter *w);

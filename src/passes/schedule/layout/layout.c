@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "passes/schedule/layout/bands.h"
+#include "passes/schedule/layout/conversions.h"
 
 enum {
   SMALL_ELEMENTS = 1 << 19,
@@ -141,13 +142,6 @@ static void lay_out(Draft *draft) {
     lay_out_pointwise(draft, bands);
 }
 
-static bool picks_stay_in_warps(const Region *region) {
-  EACH(digit, region->digits) {
-    if ((*digit)->is_picked && !is_whole(*digit) && !lane_distance(region, *digit)) return false;
-  }
-  return true;
-}
-
 // Each access counts, up to the size of its tensor: the taps of a window share their elements, and gathers need not.
 static Expr *bytes_moved(Draft *draft) {
   Planner *planner = draft->planner;
@@ -188,22 +182,6 @@ static bool risks_spilling(const Draft *draft) {
            compares_places(draft);
   if (region->cluster) return first->is_looped || first->digits.count > 1 || compares_places(draft);
   return region->max_threads <= USUAL_THREADS || (draft->planner->mode == MODE_RAGGED && region->stays_packed);
-}
-
-// A thread that stores several vectors side by side would write half of a sector with each.
-static void coalesce_stores(Draft *draft) {
-  Region *region = draft->region;
-  int vectors = 0;
-  EACH(access, draft->accesses) {
-    int own = spanned_run(access) * type_bytes(access->buffer->storage) / VECTOR_BYTES;
-    if (access->is_store && access->is_major && own > vectors) vectors = own;
-  }
-  int bytes = region->max_threads * (vectors | 1) * VECTOR_BYTES;
-  if (vectors < 2 || draft->is_small || region->max_threads % WARP ||
-      region->shared_bytes + bytes > draft->shared_room || knob(draft->planner->options, "trade", 2) == 1)
-    return;
-  region->coalesced_vectors = vectors;
-  region->shared_bytes += bytes;
 }
 
 // It comes after the layout, which must leave each of its values blocks of their own.
@@ -251,7 +229,7 @@ static void add_up(Draft *draft) {
                                !is_known(planner, expr_with_int(OP_LE, region->cluster, PORTABLE_CLUSTER));
   region->bytes_moved = bytes_moved(draft);
   region->work = work_of(draft);
-  if (region->reductions.count && !region->staged.count)
+  if (region->reductions.count && !draft->staged)
     region->shared_bytes +=
         (region->reductions.count > 4 ? 4 : region->reductions.count) * EXCHANGE_BYTES * (region->cluster ? 4 : 1);
   region->summary = arena_printf(planner->arena, "%s, %d element%s per thread", strategy_description(region->strategy),
@@ -371,9 +349,9 @@ void schedule_region(Planner *planner, Region *region, const Launch *beside, boo
   for (Region blank = *region;; *region = blank, draft.picks_in_thread = true) {
     choose_tile(&draft);
     lay_out(&draft);
-    if (picks_stay_in_warps(region)) break;
+    if (convert_butterflies(&draft)) break;
   }
   if (region->slot) add_slot_band(&draft);
   add_up(&draft);
-  if (region->strategy != STRATEGY_STEPS_PER_ROW) coalesce_stores(&draft);
+  convert_accesses(&draft);
 }

@@ -53,8 +53,7 @@ static bool stage_rows(Draft *draft) {
   EACH(access, draft->accesses) {
     if (access->offset == offset) align_pointer(draft, access, VECTOR_BYTES / type_bytes(access->buffer->storage));
   }
-  PUSH(planner->arena, &region->staged, offset);
-  region->shared_bytes += bytes * (STAGED_PER_THREAD + 1) * STAGING_THREADS;
+  draft->staged = offset;
   return true;
 }
 
@@ -113,5 +112,6 @@ static bool unpack_records(Draft *draft) {
 }
 
 bool tile_ragged(Draft *draft) {
+  draft->staged = NULL;
   return !draft->region->fenced && (stage_rows(draft) || shift_rows(draft) || unpack_records(draft));
 }

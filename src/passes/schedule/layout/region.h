@@ -7,7 +7,7 @@
 // Takes the space's digits, merged wherever all accesses walk them together.
 Region *region_of_space(Space *space);
 
-enum { STAGING_THREADS = 128 };
+enum { STAGING_THREADS = 128, STAGED_PER_THREAD = 32 };
 
 typedef struct {
   Planner *planner;
@@ -15,6 +15,7 @@ typedef struct {
   Accesses accesses;
   const Access *leading; // NULL when nothing depends on a digit
   const Access *crossed; // a major access that is contiguous along another digit, or NULL
+  Expr *staged; // NULL, or the offset of accesses whose rows, back to back, a block moves through shared memory
   VarSet blocking, partial;
   VarSet steps;
   VarSet results;          // a thread holds all of these, but needs them only once its row is reduced

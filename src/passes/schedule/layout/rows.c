@@ -410,7 +410,7 @@ void lay_out_rows(Draft *draft) {
     lay_out_fenced(&rows);
   else if (planner->options->batch_invariant)
     lay_out_invariantly(&rows, is_read_again);
-  else if (region->staged.count)
+  else if (draft->staged)
     lay_out_staged(&rows);
   else if (is_read_again ? !hold(&rows) : !hold_thinly(&rows, 4))
     stream(&rows, waits_for_a_reduction(draft, rows.row->set));

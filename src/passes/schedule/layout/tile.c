@@ -213,7 +213,7 @@ void choose_tile(Draft *draft) {
   EACH(reduction, region->reductions) merges &= (*reduction)->merges;
   Mode mode = merges ? MODE_SCALAR : planner->mode;
   bool has_vectors = try_vectors(draft, mode, draft->vector_bytes);
-  if (has_vectors && !forced && !region->staged.count && is_too_wide(draft))
+  if (has_vectors && !forced && !draft->staged && is_too_wide(draft))
     has_vectors = try_vectors(draft, mode, VECTOR_BYTES / 2);
   while (has_vectors && !forced && mode == MODE_VECTOR && draft->vector_bytes > 4 && is_crowded(draft))
     has_vectors = try_vectors(draft, mode, draft->vector_bytes / 2);

@@ -1,5 +1,6 @@
 // Lays out a region whose accesses disagree on the fastest digit.
 #include "passes/schedule/layout/bands.h"
+#include "passes/schedule/layout/conversions.h"
 
 enum {
   TRANSPOSED_SIDE = 64,
@@ -46,7 +47,7 @@ static void lay_out_square(Draft *draft, Band *along, Band *across, int side) {
   // Where every lane is busy, fewer blocks keep as much in flight.
   bool is_full = expr_is_const(along->tiles) && along->tiles->integer % side == 0;
   draft->region->registers = planner->is_rare ? 0 : is_full ? LEAST_HELD_REGISTERS : SHARED_TILE_REGISTERS;
-  draft->region->transposed_width = side;
+  draft->region->strategy = STRATEGY_TILE_TRANSPOSE;
 }
 
 // A block takes whole rows, with one thread for each column, so that no lane is idle however short they are.
@@ -56,31 +57,29 @@ static void lay_out_strip(Draft *draft, Band *along, Band *across, int widest) {
   spread(planner, along, along->tiles, 1);
   along->blocks = number(planner, 1);
   spread(planner, across, number(planner, USUAL_THREADS / widest), STRIP_REPEAT);
-  region->is_strip = true;
   region->max_threads = USUAL_THREADS;
   region->registers = LEAST_HELD_REGISTERS;
-  region->transposed_width = widest;
+  region->strategy = STRATEGY_STRIP_TRANSPOSE;
 }
 
 static bool transpose_in_shared_memory(Draft *draft, Band *along, Band *across) {
   Planner *planner = draft->planner;
-  Region *region = draft->region;
   int bytes = 4;
   EACH(access, draft->accesses) bytes = type_bytes(type_computed_as(access->buffer->storage)) > 4 ? 8 : bytes;
   ExprList offsets = crossed_offsets(draft);
   // Regions side by side each have their own tiles.
   int side = offsets.count * bytes == 4 && !draft->shares_launch ? TRANSPOSED_SIDE : WARP;
   if (!offsets.count || offsets.count * side * (side + 1) * bytes > draft->shared_room) return false;
-  region->transposed = offsets;
   bool may_be_strip =
       side > WARP && planner->mode == MODE_SCALAR && is_known(planner, expr_at_most(number(planner, 1), along->tiles));
-  if (may_be_strip && ask(planner, expr_with_int(OP_LE, along->tiles, WARP)))
-    lay_out_strip(draft, along, across,
-                  ask(planner, expr_with_int(OP_LE, along->tiles, NARROW_STRIP)) ? NARROW_STRIP : WARP);
-  else
+  if (may_be_strip && ask(planner, expr_with_int(OP_LE, along->tiles, WARP))) {
+    int widest = ask(planner, expr_with_int(OP_LE, along->tiles, NARROW_STRIP)) ? NARROW_STRIP : WARP;
+    lay_out_strip(draft, along, across, widest);
+    convert_transposed(draft, &offsets, (int)across->threads->integer, widest);
+  } else {
     lay_out_square(draft, along, across, side);
-  region->shared_bytes += offsets.count * span_of(across) * (region->transposed_width + 1) * bytes;
-  region->strategy = region->is_strip ? STRATEGY_STRIP_TRANSPOSE : STRATEGY_TILE_TRANSPOSE;
+    convert_transposed(draft, &offsets, WARP, side);
+  }
   return true;
 }
 
