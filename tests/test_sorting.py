@@ -73,7 +73,7 @@ def test_a_radix_sort_skips_just_the_digits_that_all_keys_share(kernels, varying
     assert_sorted(kernels.wide(x), x, descending=False)
 
 
-@pytest.mark.parametrize(("length", "k"), [(9, 0), (700, 30), (5000, 1), (9000, 1024), (4500, 1025), (17001, 60)])
+@pytest.mark.parametrize(("length", "k"), [(9, 0), (700, 30), (5000, 1), (4096, 256), (9000, 1024), (4500, 1025), (17001, 60)])
 def test_topk_takes_a_launch_time_k(kernels, length, k, monkeypatch):
     monkeypatch.setenv("FUSEC_EMULATOR_ORDER", ORDERS[k % 3])
     x = awkward_rows(length)
@@ -143,7 +143,7 @@ def test_the_last_writer_wins_a_scatter(kernels, order, monkeypatch):
     assert kernels.store(torch.full((15,), -1.0), ids, torch.arange(len(ids)).float()).tolist() == expected
 
 
-@pytest.mark.parametrize(("length", "bins"), [(0, 3), (50, 0), (9000, 5), (9000, 20000)])
+@pytest.mark.parametrize(("length", "bins"), [(0, 3), (50, 0), (9000, 5), (20000, 30000)])
 def test_bincount_has_exactly_its_bins(kernels, length, bins):
     torch.manual_seed(0)
     ids = torch.randint(-2, bins + 3, (length,))

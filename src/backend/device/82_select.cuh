@@ -4,9 +4,11 @@
 // k, which lowers the limit. No two entries are equal, so the result is the same whatever the order was. k is at most
 // `Threads * Held`.
 template <class Entry, int Threads, int Held, int Stretches> struct Shortlist {
-  static constexpr int batch = Threads * Held, most_counted = Threads < 512 ? Threads : 512;
+  static constexpr int batch = Threads * Held, most_counted = Threads < 512 ? Threads : 512, most_compared = 96;
   Entry entries[2 * batch], limit;
   int count, stretches[Stretches];
+  int bins[Threads + 1], warp_totals[Threads / 32];
+  unsigned least, most;
 
   // Starts from a limit that k threads' first entries pass, and few more. It is found bit by bit.
   __device__ __forceinline__ void start(Entry first, int k) {
@@ -35,15 +37,38 @@ template <class Entry, int Threads, int Held, int Stretches> struct Shortlist {
       if (entry < own_limit) entries[slot = atomicAdd(&count, 1)] = entry;
     if (__syncthreads_or(slot >= batch)) keep_first(k);
   }
-  // With an entry for each thread at most, its place is the number of entries before it.
+  // Moves the entries into bins of equal width, and gives the places that the bin of `own` has.
+  __device__ __forceinline__ void fill_bins(Entry own, bool has_entry, int &first, int &end) {
+    const unsigned key = (unsigned)(own.key() >> (Entry::key_bits > 32 ? 32 : 0));
+    bins[threadIdx.x] = 0;
+    if (!threadIdx.x) least = most = key;
+    __syncthreads();
+    if (has_entry) atomicMin(&least, key), atomicMax(&most, key);
+    __syncthreads();
+    const int bin = has_entry ? (key - least) >> (32 - __clz((most - least) / Threads)) : 0;
+    const int slot = has_entry ? atomicAdd(&bins[bin], 1) : 0;
+    __syncthreads();
+    const int in_bin = bins[threadIdx.x], before = sum_before(in_bin, warp_totals);
+    bins[threadIdx.x] = before;
+    if (threadIdx.x == Threads - 1) bins[Threads] = before + in_bin;
+    __syncthreads();
+    first = bins[bin];
+    end = bins[bin + 1];
+    if (has_entry) entries[first + slot] = own;
+    __syncthreads();
+  }
+  // With an entry for each thread at most, its place is the number of entries before it. Of many, it meets only those
+  // that are near.
   __device__ __forceinline__ void sort_by_counting(int length) {
     const bool has_entry = (int)threadIdx.x < length;
     Entry own = {};
-    int place = 0;
+    if (has_entry) own = entries[threadIdx.x];
+    int first = 0, end = length;
+    if (length > most_compared) fill_bins(own, has_entry, first, end);
+    int place = first;
     if (has_entry) {
-      own = entries[threadIdx.x];
-#pragma unroll 8
-      for (int i = 0; i < length; i++) place += entries[i] < own;
+#pragma unroll 4
+      for (int i = first; i < end; i++) place += entries[i] < own;
     }
     __syncthreads();
     if (has_entry) entries[place] = own;

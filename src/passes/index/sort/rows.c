@@ -86,10 +86,11 @@ void lower_digit_counts(KernelBuilder *builder, const Task *task, Block *into) {
 void lower_key_counts(KernelBuilder *builder, const Task *task, Block *into) {
   const SortStep *step = task->work;
   SortWriter w = start_kernel(builder, task, into, step);
-  const char *type = arena_printf(builder->arena, "KeyCounts<%d>", w.threads * step->held);
+  const char *type =
+      arena_printf(builder->arena, "KeyCounts<%d, %d>", CACHED_COUNTS, task->shared_bytes / type_bytes(TYPE_I32));
   Expr *counts = declare_shared_object(&w, "cache", type, NULL), *held, *first;
   Expr *totals = pointer_to(builder, step->counts, true), *keys = step->counts->shape[step->counts->rank - 1];
-  add_method(&w, counts, "start", NO_EXPRS);
+  add_method(&w, counts, "start", EXPRS(keys));
   load_batches(&w, &held, &first);
   add_method(&w, counts, "add", EXPRS(held, totals, w.row, keys));
   w.out->block = into;

@@ -2,8 +2,9 @@
 
 #include "passes/graph_rewrite.h"
 #include "passes/schedule/sort/sort.h"
+#include "target/tensor_cores.h"
 
-enum { SEARCHING_THREADS = 256, COUNTING_THREADS = 512, COUNTED_AT_ONCE = 8 };
+enum { SEARCHING_THREADS = 256, COUNTING_THREADS = 1024, COUNTED_AT_ONCE = 12 };
 
 struct SortedKeys {
   Sort *sort;
@@ -171,15 +172,21 @@ static Tensor *counts_of(Planner *planner, const Runs *runs) {
   zeros.buffer = step.counts = workspace_buffer(planner, "counts", TYPE_I32, zeros.rank, zeros.domain);
   add_sink(planner, zeros);
   if (!sort->row) return tensor_in(planner, step.counts);
-  step.parts = parts_of_row(planner, sort, COUNTING_THREADS, step.held);
+  int room = shared_budget(&(TileShape){.uses_warpgroups = planner->options->has_hopper_instructions});
+  int cache_bytes = 2 * CACHED_COUNTS * type_bytes(TYPE_I32), bins = (room - cache_bytes) / type_bytes(TYPE_I32);
+  int64_t most_keys = facts_interval(planner->variant.facts, runs->keys).high;
+  int bin_bytes = (most_keys < bins ? (int)most_keys + 1 : bins) * type_bytes(TYPE_I32);
+  int blocks_per_sm = 2 * (bin_bytes + cache_bytes) <= room ? threads_per_sm(planner) / COUNTING_THREADS : 1;
+  step.parts = parts_of_row(planner, sort, COUNTING_THREADS * step.held, blocks_per_sm);
   Task task = {.kind = TASK_COUNT_KEYS,
                .reads = sort->key_reads,
                .name = "count_indices",
-               .summary = "counts how often each index occurs, frequent ones in shared memory",
+               .summary = "counts how often each index occurs, in shared memory",
                .blocks = expr_select(expr_less(number(planner, 0), sort->length), expr_mul(sort->rows, step.parts),
                                      number(planner, 0)),
                .bytes_moved = expr_with_int(OP_MUL, expr_mul(sort->rows, sort->length), type_bytes(TYPE_I32)),
-               .threads = COUNTING_THREADS};
+               .threads = COUNTING_THREADS,
+               .shared_bytes = bin_bytes};
   PUSH(planner->arena, &task.writes, step.counts);
   add_sort_task(planner, task, step, "the indices are counted first")->turn = 1;
   return tensor_in(planner, step.counts);

@@ -6,6 +6,8 @@
 
 #include "passes/schedule/fuse/tasks.h"
 
+enum { CACHED_COUNTS = 1024 }; // of the keys that have no counter of their own in shared memory
+
 // How an element is packed for sorting: the arguments of SortEntry in the device helpers.
 typedef struct {
   Type stored;
@@ -91,8 +93,8 @@ Tensor *places_of(Planner *planner, Sort *sort);
 bool holds_several_rows(Planner *planner, const Sort *sort);
 Sink *add_sort_task(Planner *planner, Task task, SortStep step, const char *reason);
 void add_finisher(Planner *planner, Sort *sort, Task task, SortStep step, const char *reason);
-// How many blocks share a row, if each of their threads takes `held` elements at a time.
-Expr *parts_of_row(Planner *planner, const Sort *sort, int threads, int held);
+// How many blocks share a row, if each takes `batch` elements at a time, and an SM holds so many.
+Expr *parts_of_row(Planner *planner, const Sort *sort, int batch, int blocks_per_sm);
 // The least power of two from `length` on, but at most `most`.
 Expr *power_of_two_from(Planner *planner, Expr *length, int most);
 // The narrowest type for the integers from 0 to `largest`.

@@ -120,10 +120,10 @@ static void plan_short_rows(Planner *planner, Sort *sort, Expr *runs, const char
   add_finisher(planner, sort, task, step, reason);
 }
 
-Expr *parts_of_row(Planner *planner, const Sort *sort, int threads, int held) {
-  int resident = sm_count(planner) * (threads_per_sm(planner) / threads);
+Expr *parts_of_row(Planner *planner, const Sort *sort, int batch, int blocks_per_sm) {
+  int resident = sm_count(planner) * blocks_per_sm;
   Expr *filling = expr_ceil_div(number(planner, resident), expr_with_int(OP_MAX, sort->rows, 1));
-  Expr *parts = expr_min(filling, expr_ceil_div(sort->length, number(planner, (int64_t)threads * held)));
+  Expr *parts = expr_min(filling, expr_ceil_div(sort->length, number(planner, batch)));
   return on_sizes(planner, expr_with_int(OP_MAX, parts, 1));
 }
 
@@ -134,8 +134,10 @@ static void plan_radix_passes(Planner *planner, Sort *sort, Expr *runs, const ch
   int passes = type_bytes(step.entry.stored), held = held_of(step.entry);
   Expr *tiles = expr_mul(rows, expr_ceil_div(sort->length, number(planner, (int64_t)DIGITS * held)));
   step.held = held / 2;
-  step.parts =
-      on_sizes(planner, expr_with_int(OP_MIN, parts_of_row(planner, sort, COUNTING_THREADS, step.held), MOST_PARTS));
+  step.parts = on_sizes(planner, expr_with_int(OP_MIN,
+                                               parts_of_row(planner, sort, COUNTING_THREADS * step.held,
+                                                            threads_per_sm(planner) / COUNTING_THREADS),
+                                               MOST_PARTS));
   Expr *entries[] = {number(planner, 2), rows, sort->length, number(planner, step.entry.bytes / 8)};
   Expr *counts[] = {rows, step.parts, number(planner, passes), number(planner, DIGITS + 1)};
   Expr *progress[] = {number(planner, passes), expr_with_int(OP_ADD, expr_with_int(OP_MUL, tiles, DIGITS), 1)};
