@@ -18,6 +18,13 @@ Layout *fragment_layout(Pool *pool, const TileShape *shape, int run) {
   return layout;
 }
 
+TileShape shape_of_scores(const TileShape *shape) {
+  TileShape scores = *shape;
+  scores.columns = shape->step;
+  scores.column_warps = 1;
+  return scores;
+}
+
 Layout *shared_tile_layout(Pool *pool, const SharedTile *tile) {
   Layout *layout = layout_new(pool, "byte", "line");
   int bytes = tile->run->tile * type_bytes(tile->storage);
@@ -44,6 +51,9 @@ void print_tile_layouts(Text *out, const TileProgram *program) {
   Pool *pool = program->rows->variable->pool;
   for (int i = 0; i < program->tiles.count; i++)
     text_line(out, "layout of tile %d [%s]", i, layout_string(shared_tile_layout(pool, program->tiles.items[i])));
+  TileShape scores = shape_of_scores(&program->shape);
+  if (program->scores.count)
+    text_line(out, "layout of the scores [%s]", layout_string(fragment_layout(pool, &scores, 2)));
   text_line(out, "layout of the sums [%s]", layout_string(fragment_layout(pool, &program->shape, 2)));
   EACH(store, program->stores) {
     Conversion conversion = store_conversion(&program->shape, store);

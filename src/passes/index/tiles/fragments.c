@@ -7,22 +7,21 @@ Expr *multiplying_thread(const TileWriter *w) {
   return expr_add(scaled(expr_add(scaled(w->row_warp, w->shape->column_warps), w->column_warp), WARP), w->lane);
 }
 
-static Expr *in_fragments(const TileWriter *w, int axis, Expr *in_register, Expr *thread) {
+static Expr *in_fragments(const TileShape *shape, int axis, Expr *in_register, Expr *thread) {
   Holder holder = {.of = {[UNIT_REGISTER] = in_register, [UNIT_THREAD] = thread}};
-  return layout_coordinate(layout_along(fragment_layout(w->pool, w->shape, 2), axis), 0, holder);
+  return layout_coordinate(layout_along(fragment_layout(thread->pool, shape, 2), axis), 0, holder);
 }
 
 Expr *row_of(const TileWriter *w, Element element) {
-  return in_fragments(w, AXIS_ROW, expr_add(scaled(element.m, 2), element.h), multiplying_thread(w));
+  return in_fragments(w->shape, AXIS_ROW, expr_add(scaled(element.m, 2), element.h), multiplying_thread(w));
 }
 
 Expr *first_column_of_warp(const TileWriter *w) {
-  return in_fragments(w, AXIS_COLUMN, NULL, scaled(w->column_warp, WARP));
+  return in_fragments(w->shape, AXIS_COLUMN, NULL, scaled(w->column_warp, WARP));
 }
 
-// Among those of its warp.
-static Expr *column_of(const TileWriter *w, Element element) {
-  return in_fragments(w, AXIS_COLUMN, expr_add(scaled(element.n, 2), element.e), w->lane);
+static Expr *column_of(const TileWriter *w, const TileShape *shape, Element element) {
+  return in_fragments(shape, AXIS_COLUMN, expr_add(scaled(element.n, 2), element.e), multiplying_thread(w));
 }
 
 Expr *fragment_element(const TileWriter *w, Array *array, Element element, int skipped) {
@@ -46,8 +45,9 @@ static Map at_row(TileWriter *w, Element element) {
 }
 
 Map at_score(TileWriter *w, Element element) {
+  TileShape scores = shape_of_scores(w->shape);
   Map point = at_row(w, element);
-  place_on_axis(w, &point, w->program->walk, column_of(w, element));
+  place_on_axis(w, &point, w->program->walk, column_of(w, &scores, element));
   for (int i = 0; i < w->program->scores.count; i++)
     map_put(&point, w->program->scores.items[i].results[0], fragment_element(w, w->scores[i], element, 0));
   return point;
@@ -62,7 +62,7 @@ static Expr *state_value(const TileWriter *w, Array *states, Element element) {
 Map at_sum(TileWriter *w, Element element) {
   const TileProgram *program = w->program;
   Map point = at_row(w, element);
-  place_on_axis(w, &point, program->columns, expr_add(first_column_of_warp(w), column_of(w, element)));
+  place_on_axis(w, &point, program->columns, column_of(w, w->shape, element));
   for (int i = 0; i < program->sums.count; i++)
     for (int k = 0; k < program->sums.items[i].count; k++)
       map_put(&point, program->sums.items[i].results[k],
