@@ -93,7 +93,7 @@ def test_wide_rows_are_updated_through_indices_without_a_copy(compiled, slots, w
 
 def test_an_entropy_takes_no_second_pass(compiled):
     kernel = kernels(compiled("policy_loss", *bind(M=2048, V=151936)))[0]
-    assert re.findall(r"^ *(\w+)<float> (?!peak)", kernel, re.M) == ["Entropy"]
+    assert re.findall(r"^ *([A-Za-z]+)\w*<float> (?!peak)", kernel, re.M) == ["OnlineSums"]
 
 
 def test_a_constant_table_is_read_and_not_searched(compiled):

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "backend/device_expr.h"
+#include "backend/online_states.h"
 
 extern const char device_helpers_text[];
 
@@ -141,8 +142,11 @@ void reserve_defined_names(Names *names, const char *library) {
 Names device_names(Arena *arena) {
   Names names = names_new(arena);
   reserve_defined_names(&names, device_helpers_text);
+  reserve_defined_names(&names, online_states_text(arena));
   reserve_device_functions(&names);
   return names;
 }
 
-void print_device_helpers(Text *out, const char *code) { print_definitions(out, device_helpers_text, code); }
+void print_device_helpers(Text *out, const char *code) {
+  print_definitions(out, arena_printf(out->arena, "%s\n%s", device_helpers_text, online_states_text(out->arena)), code);
+}

@@ -155,10 +155,6 @@ void collect_definition(const Tensor *tensor, Map *seen, ExprList *found);
 // A bit for each axis that `e` depends on.
 unsigned axes_in(Expr *e);
 
-static inline bool sums_exponentials(Combiner combiner) {
-  return combiner == COMBINE_SOFTMAX || combiner == COMBINE_ENTROPY;
-}
-
 static inline bool finds_moments(Combiner combiner) {
   return combiner == COMBINE_MOMENTS || combiner == COMBINE_VARIANCE;
 }

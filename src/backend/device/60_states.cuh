@@ -176,73 +176,53 @@ template <class T, class Position> using ArgMax = ArgBest<T, Position, true>;
 
 template <class T, class Position> using ArgMin = ArgBest<T, Position, false>;
 
-// `sum` is that of exp(x - peak). `raise` must have seen an element before it is added.
-template <class T> struct Softmax {
-  T peak = -infinity(), sum = 0;
+// What exponents are taken relative to: 0 while there is no peak, so that -inf has the weight 0.
+template <class T> __device__ __forceinline__ T origin_at(T peak) { return peak == -infinity() ? 0 : peak; }
 
-  __device__ __forceinline__ T weight(T x) const {
-    const T difference = x - (peak == -infinity() ? 0 : peak);
-    if constexpr (sizeof(T) == 4)
-      return ex2(mul(difference, 1.442695f));
-    else
-      return exp(difference);
-  }
-  __device__ __forceinline__ void raise(T x) {
-    const T old = peak;
-    peak = maximum(peak, x);
-    sum = mul(sum, weight(old));
-  }
-  __device__ __forceinline__ void add(T x) { sum += weight(x); }
-  __device__ __forceinline__ void merge(Softmax other) {
-    raise(other.peak);
-    sum += mul(other.sum, weight(other.peak));
-  }
-  __device__ __forceinline__ void merge_lanes(int stride, int count) {
-    Max<T> peaks{peak};
-    peaks.merge_lanes(stride, count);
-    raise(peaks.value);
-    Sum<T> sums{sum};
-    sums.merge_lanes(stride, count);
-    sum = sums.value;
-  }
-};
+template <class T> __device__ __forceinline__ T weight_at(T distance, double rate = 1) {
+  if constexpr (sizeof(T) == 4)
+    return ex2(mul(distance, float(rate * 1.4426950408889634)));
+  else
+    return exp(mul(distance, rate));
+}
 
-// A softmax's state, and the sum of its terms times their exponents. Those stay relative to the peak, to keep their
-// digits.
-template <class T> struct Entropy {
-  T peak = -infinity(), sum = 0, weighted = 0;
+// The power of two at or below a magnitude, kept to where it and its inverse are normal.
+__device__ __forceinline__ float unit_of(float size) {
+  return __int_as_float(min(max(__float_as_int(size) & 0x7f800000, 0x00800000), 0x7e800000));
+}
+__device__ __forceinline__ double unit_of(double size) {
+  const long long exponent = __double_as_longlong(size) >> 52 & 0x7ff;
+  return __longlong_as_double((exponent < 1 ? 1 : exponent > 0x7fd ? 0x7fd : exponent) << 52);
+}
 
-  __device__ __forceinline__ T exponent(T x) const { return x - (peak == -infinity() ? 0 : peak); }
-  __device__ __forceinline__ T weight(T x) const { return Softmax<T>{peak}.weight(x); }
-  __device__ __forceinline__ void raise(T x) {
-    const T old = peak;
-    peak = maximum(peak, x);
-    sum = mul(sum, weight(old));
-    weighted = mul(weighted, weight(old)) + (sum > 0 ? mul(sum, exponent(old)) : 0);
-  }
-  __device__ __forceinline__ void add(T x) {
-    Sum<T> total{weighted};
-    total.add_product(weight(x), exponent(x));
-    weighted = total.value;
-    sum += weight(x);
-  }
-  __device__ __forceinline__ void merge(Entropy other) {
-    raise(other.peak);
-    other.raise(peak);
-    sum += other.sum;
-    weighted += other.weighted;
-  }
-  __device__ __forceinline__ void merge_lanes(int stride, int count) {
-    Max<T> peaks{peak};
-    peaks.merge_lanes(stride, count);
-    raise(peaks.value);
-    Sum<T> sums{sum}, all_weighted{weighted};
-    sums.merge_lanes(stride, count);
-    all_weighted.merge_lanes(stride, count);
-    sum = sums.value;
-    weighted = all_weighted.value;
-  }
-};
+__device__ __forceinline__ float in_units(float x, float unit) {
+  return mul(x, __int_as_float(0x7f000000 - __float_as_int(unit)));
+}
+__device__ __forceinline__ double in_units(double x, double unit) {
+  return mul(x, __longlong_as_double((0x7feLL << 52) - __double_as_longlong(unit)));
+}
+
+// A finite value near a weighted mean.
+template <class T> __device__ __forceinline__ T centre_of(T moment, T total) {
+  T mean;
+  if constexpr (sizeof(T) == 4)
+    mean = fast_divide(moment, total);
+  else
+    mean = moment / total;
+  return is_nan(mean) || is_inf(mean) ? 0 : mean;
+}
+
+template <class T> __device__ __forceinline__ T plus_product(T sum, T a, T b) {
+  Sum<T> total{sum};
+  total.add_product(a, b);
+  return total.value;
+}
+
+template <class State, class T> __device__ __forceinline__ T across_lanes(T value, int stride, int count) {
+  State state{value};
+  state.merge_lanes(stride, count);
+  return state.value;
+}
 
 // The step from h to factor * h + value. A zero stays one, even where a product of many factors has overflowed.
 template <class T> struct Affine {

@@ -2,8 +2,8 @@
 
 enum { SHORTEST_VECTOR = 4 };
 
-bool is_softmax(const Task *task) {
-  return task->reduce && sums_exponentials(reduction_of(task->reduce)->combiner) && !reduction_of(task->reduce)->merges;
+bool is_online(const Task *task) {
+  return task->reduce && online_state(reduction_of(task->reduce)->combiner) && !reduction_of(task->reduce)->merges;
 }
 
 static void merge_fields(Lowering *lowering, Expr *state, int count, Expr **fields) {
@@ -38,18 +38,58 @@ void add_elements(Lowering *lowering, Expr *reduce, const Held *states) {
   }
 }
 
-// One rescaling serves a whole vector: first its maximum, then its sum.
-static void add_to_softmax(Lowering *lowering, const Task *task, VarSet inner) {
+static void call_method(Lowering *lowering, const Held *states, const char *method, int count, Expr **operands) {
+  Stmt call = {
+      .kind = STMT_CALL, .call = CALL_METHOD, .method = method, .target = held_element(lowering, states, NULL)};
+  for (int i = 0; i < count; i++) PUSH(lowering->arena, &call.operands, in_registers(lowering, operands[i]));
+  emit(lowering, call);
+}
+
+// Calls the method with each element along the `inner` loops.
+static void add_online_elements(Lowering *lowering, const Task *task, VarSet inner, const char *method) {
+  int arity = reduction_of(task->reduce)->arity;
+  Scope *outside = enter_loops(lowering, inner);
+  for (Expr **element = task->reduce->args; element < task->reduce->args + task->reduce->count; element += arity) {
+    if (expr_is(element[0], false)) continue;
+    Scope *before = enter_if(lowering, element[0]);
+    call_method(lowering, task->states, method, arity - 1, element + 1);
+    lowering->scope = before;
+  }
+  lowering->scope = outside;
+}
+
+// The greatest value or magnitude of the field's operand, along the `inner` loops.
+static Expr *greatest_of_vector(Lowering *lowering, const Task *task, VarSet inner, const OnlineField *field) {
   Array peak = {.node.name = "peak", .kind = ARRAY_STATES, .type = task->reduce->type, .combiner = COMBINE_MAX};
   Held *held = declare_array(lowering, peak, 0);
-  Scope *before = enter_loops(lowering, inner);
-  add_elements(lowering, task->reduce, held);
-  lowering->scope = before;
-  Expr *value = expr_intern(lowering->pool, (Expr){.op = OP_RESULT, .type = peak.type, .node = &held->array->node});
-  emit_call(lowering, CALL_RAISE, held_element(lowering, task->states, NULL), value, NULL);
-  enter_loops(lowering, inner);
-  add_elements(lowering, task->reduce, task->states);
-  lowering->scope = before;
+  Scope *outside = enter_loops(lowering, inner);
+  for (int i = 0; i < task->reduce->count; i += reduction_of(task->reduce)->arity) {
+    if (expr_is(task->reduce->args[i], false)) continue;
+    Scope *before = enter_if(lowering, task->reduce->args[i]);
+    Expr *value = task->reduce->args[i + 1 + field->operand];
+    emit_call(lowering, CALL_ADD, held_element(lowering, held, NULL),
+              field->kind == FIELD_UNIT ? expr_unary(OP_ABS, value) : value, NULL);
+    lowering->scope = before;
+  }
+  lowering->scope = outside;
+  return expr_intern(lowering->pool, (Expr){.op = OP_RESULT, .type = peak.type, .node = &held->array->node});
+}
+
+// One repair serves a whole vector: its references move first, and then its terms are added.
+static void add_to_online_state(Lowering *lowering, const Task *task, VarSet inner) {
+  const OnlineState *state = online_state(reduction_of(task->reduce)->combiner);
+  Expr *greatest[MOST_ONLINE_FIELDS];
+  int count = 0;
+  bool has_centres = false;
+  for (const OnlineField *field = state->fields; field < state->fields + state->count; field++) {
+    if (follows_maximum(field)) greatest[count++] = greatest_of_vector(lowering, task, inner, field);
+    has_centres |= field->kind == FIELD_CENTRE;
+  }
+  if (count) call_method(lowering, task->states, "raise", count, greatest);
+  add_online_elements(lowering, task, inner, "add");
+  if (!has_centres) return;
+  call_method(lowering, task->states, "recentre", 0, NULL);
+  add_online_elements(lowering, task, inner, "add_deviations");
 }
 
 // When the elements along the loop count; NULL unless that is the same for all of them.
@@ -111,8 +151,8 @@ static bool add_labelled_vector(Lowering *lowering, const Task *task, const Loop
 }
 
 bool add_vector(Lowering *lowering, const Task *task, VarSet inner) {
-  if (is_softmax(task)) {
-    add_to_softmax(lowering, task, inner);
+  if (is_online(task)) {
+    add_to_online_state(lowering, task, inner);
     return true;
   }
   const Reduction *reduction = reduction_of(task->reduce);

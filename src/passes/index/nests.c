@@ -97,7 +97,7 @@ static VarSet inner_loops(Lowering *lowering, const TaskList *tasks) {
   EACH(task, *tasks) {
     for (int i = 0; task->run && i < task->run->uses.count; i++) inner |= task->run->uses.items[i].loops;
     VarSet reduced = task->reduce ? reduction_of(task->reduce)->over & ~lowering->chunk_loops : 0;
-    inner |= reduced & lowering->tile_loops || !is_softmax(task) ? reduced & lowering->tile_loops : reduced;
+    inner |= reduced & lowering->tile_loops || !is_online(task) ? reduced & lowering->tile_loops : reduced;
   }
   return inner;
 }
@@ -193,7 +193,7 @@ void emit_nests(Lowering *lowering, const TaskList *tasks) {
     TaskList alike = {0};
     for (int i = first; i < tasks->count && (alike.count || !is_done[first]); i++) {
       const Task *task = &tasks->items[i];
-      bool stands_apart = i != first && (is_softmax(task) || is_softmax(&tasks->items[first]));
+      bool stands_apart = i != first && (is_online(task) || is_online(&tasks->items[first]));
       if (is_done[i] || task->loops != tasks->items[first].loops || stands_apart) continue;
       is_done[i] = true;
       PUSH(lowering->arena, &alike, *task);

@@ -4,6 +4,8 @@
 
 #include "passes/schedule/fuse/inliner.h"
 
+_Static_assert((int)MOST_ONLINE_FIELDS <= (int)MAX_FIELDS, "a split stores each field");
+
 enum {
   MOST_REPEATS = 16,
   MOST_RESULTS = 64,
@@ -55,7 +57,8 @@ Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const
   }
   if (tensor->factor) counts = expr_at_most(number(planner, 0), expr_axis(planner->pool, tensor->scan_axis));
   operands[count++] = at_axes(space, counts, rank, axes);
-  operands[count++] = at_axes(space, tensor->body, rank, axes);
+  for (int i = 0; i < (tensor->body->op == OP_TUPLE ? tensor->body->count : 1); i++)
+    operands[count++] = at_axes(space, tensor->body->op == OP_TUPLE ? tensor->body->args[i] : tensor->body, rank, axes);
   Expr **links = map_get(&planner->links, tensor);
   if (links) {
     operands[count++] = at_axes(space, links[0], rank, axes);

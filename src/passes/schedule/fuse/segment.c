@@ -159,7 +159,10 @@ static void plan_each_alone(Planner *planner) {
 bool segment(Planner *planner, GroupList *ordered) {
   EACH(tensor, planner->graph->tensors) {
     if ((*tensor)->cut == CUT_ALWAYS)
-      store_tensor(planner, *tensor, "another loop reads its steps in a different order");
+      store_tensor(planner, *tensor,
+                   (*tensor)->leaves_loop ? "another loop reads its steps in a different order"
+                                          : arena_printf(planner->arena, "%s costs less to store than to find again",
+                                                         describe_tensor(planner, *tensor)));
   }
   split_long_scans(planner);
   add_output_sinks(planner);

@@ -79,10 +79,7 @@ static Expr *folded(Op op, const ExprList *elements) {
 static Expr *softmax_field(ExprList *elements, int field) {
   Expr *peak = folded(OP_MAX, elements);
   if (!field) return peak;
-  EACH(element, *elements) {
-    Expr *gap = expr_sub(*element, peak);
-    *element = field == 1 ? expr_unary(OP_EXP, gap) : expr_mul(expr_unary(OP_EXP, gap), gap);
-  }
+  EACH(element, *elements) *element = expr_unary(OP_EXP, expr_sub(*element, peak));
   Expr *is_empty = expr_equal(peak, expr_real(peak->pool, peak->type, -INFINITY));
   return expr_select(is_empty, expr_real(peak->pool, peak->type, 0), folded(OP_ADD, elements));
 }
@@ -138,9 +135,10 @@ static Expr *by_columns(Space *space, const Tensor *tensor, const ExprList *elem
 
 Expr *written_out(Space *space, const Expr *read) {
   const Tensor *tensor = read->tensor;
-  ExprList elements = tensor->counts_if || finds_position(tensor->combiner) ? (ExprList){0} : elements_of(space, read);
+  if (tensor->counts_if || finds_position(tensor->combiner) || tensor->combiner > COMBINE_SOFTMAX) return NULL;
+  ExprList elements = elements_of(space, read);
   if (!elements.count) return NULL;
-  if (sums_exponentials(tensor->combiner)) return softmax_field(&elements, read->field);
+  if (tensor->combiner == COMBINE_SOFTMAX) return softmax_field(&elements, read->field);
   if (finds_moments(tensor->combiner)) return moments_field(&elements, tensor->combiner, read->field);
   Expr *sum = tensor->combiner == COMBINE_SUM ? sum_of_products(space, &elements) : NULL;
   return sum ? sum : by_columns(space, tensor, &elements);

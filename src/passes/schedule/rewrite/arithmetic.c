@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-#include "passes/schedule/rewrite/entropy.h"
+#include "passes/schedule/rewrite/dependent_sums.h"
+#include "passes/schedule/rewrite/reads.h"
 
 enum { DEEPEST_PRODUCT = 6 };
 
@@ -50,8 +51,10 @@ static void note_uses(Chooser *chooser, Expr *e, bool meets_step, Map *steps) {
 // Whether the reciprocal of `e` is never so small or large that it loses digits: that of a count or a softmax's total.
 static bool is_moderate(const Expr *e) {
   while (e->op == OP_READ && e->tensor->kind == TENSOR_MAP) e = e->tensor->body;
-  if (e->op == OP_READ)
-    return e->tensor->kind == TENSOR_REDUCE && sums_exponentials(e->tensor->combiner) && e->field == 1;
+  if (e->op == OP_SELECT && expr_is_const(e->args[1]) && isnan(e->args[1]->real)) return is_moderate(e->args[2]);
+  if (e->op == OP_SELECT && e->args[0]->on_host && expr_is_const(e->args[2]) && e->args[2]->real == 0)
+    return is_moderate(e->args[1]);
+  if (e->op == OP_READ) return e->tensor->kind == TENSOR_REDUCE && is_total_of_weights(e->tensor->combiner, e->field);
   return e->op == OP_CONVERT && e->storage == TYPE_F32 && !type_is_float(e->args[0]->type);
 }
 
@@ -179,7 +182,7 @@ static void drop_single_axes(Tensor *sum) {
 
 void choose_instructions(Graph *graph) {
   EACH(tensor, graph->tensors) if (is_plain_sum(*tensor)) drop_single_axes(*tensor);
-  fuse_entropies(graph);
+  merge_dependent_sums(graph);
   Arena *arena = pool_arena(graph->pool);
   Chooser chooser = {arena, graph, {.arena = arena}};
   Map *steps = NEW_ARRAY(arena, Map, graph->tensors.count);

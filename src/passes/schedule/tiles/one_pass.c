@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "passes/schedule/rewrite/separation.h"
 #include "passes/schedule/tiles/masks.h"
 
 typedef struct {
@@ -9,6 +10,7 @@ typedef struct {
   const ProductSource *source;
   Chain *chain;
   Expr *walk;
+  const RowReductions *reductions;
   Map reduced; // the set of the reductions' tensors
   Map values;  // a read of one -> its value, from the states
   Expr *logit; // as the graph has it
@@ -20,11 +22,9 @@ typedef struct {
 } Parts;
 
 static Expr *real(const Rewriter *r, double value) { return expr_real(r->planner->pool, TYPE_F32, value); }
-static Expr *times(Expr *a, Expr *b) { return a && b ? expr_mul(a, b) : a ? a : b; }
-static Expr *plus(Expr *a, Expr *b) { return a && b ? expr_add(a, b) : a ? a : b; }
-static Expr *negated(Expr *a) { return a ? expr_unary(OP_NEG, a) : NULL; }
 
-static bool needs_results(const Rewriter *r, Expr *e) {
+static bool needs_results(void *rewriter, Expr *e) {
+  const Rewriter *r = rewriter;
   ExprList reads = e ? reads_of(e) : (ExprList){0};
   EACH(read, reads) {
     if (map_get(&r->reduced, (*read)->tensor)) return true;
@@ -32,7 +32,8 @@ static bool needs_results(const Rewriter *r, Expr *e) {
   return false;
 }
 
-static bool varies(const Rewriter *r, Expr *e) {
+static bool varies(void *rewriter, Expr *e) {
+  const Rewriter *r = rewriter;
   EACH(score, r->chain->scores) {
     if (mentions(e, score->result)) return true;
   }
@@ -60,50 +61,32 @@ static Expr *peak_of(Rewriter *r, Expr *logit) {
   return expr_mul(weighing->peak, weighing->scale);
 }
 
-// The same for the terms of an exponent, which add up.
-static Parts split_exponent(const Rewriter *r, Expr *e) {
-  if (!needs_results(r, e)) return (Parts){e, NULL};
-  if (!varies(r, e)) return (Parts){NULL, e};
-  if (e->op == OP_FMA) return split_exponent(r, expr_add(expr_mul(e->args[0], e->args[1]), e->args[2]));
-  if (e->op == OP_ADD || e->op == OP_SUB) {
-    Parts a = split_exponent(r, e->args[0]), b = split_exponent(r, e->args[1]);
-    if (e->op == OP_SUB) b = (Parts){negated(b.inside), negated(b.outside)};
-    return (Parts){plus(a.inside, b.inside), plus(a.outside, b.outside)};
+// What a mask hides must not set the peak, unless it sets the program's own.
+static Expr *logit_of(const Rewriter *r, const Dependence *weight, Expr *mask) {
+  Expr *logit = times(weight->of, weight->slope);
+  EACH(reduction, *r->reductions) {
+    if (reduction->term == weight->of || reduction->term == logit) return logit;
   }
-  for (int side = 0; side < 2 && e->op == OP_MUL; side++) {
-    if (!e->args[side]->on_host) continue;
-    Parts a = split_exponent(r, e->args[1 - side]);
-    return (Parts){a.inside ? expr_mul(a.inside, e->args[side]) : NULL,
-                   a.outside ? expr_mul(a.outside, e->args[side]) : NULL};
-  }
-  return (Parts){e, NULL};
+  return mask ? expr_select(mask, logit, real(r, -INFINITY)) : logit;
 }
 
-// `is_weighted` keeps a term from taking the weight twice, which one repair would not mend.
-static Parts split_term(Rewriter *r, Expr *e, bool *is_weighted) {
-  if (!needs_results(r, e)) return (Parts){e, NULL};
-  if (!varies(r, e)) return (Parts){NULL, e};
-  if (e->op == OP_CONVERT && e->storage == r->source->factors.storage) return split_term(r, e->args[0], is_weighted);
-  if (e->op == OP_DIV || e->op == OP_FAST_DIV)
-    return split_term(r, expr_mul(e->args[0], expr_binary(e->op, real(r, 1), e->args[1])), is_weighted);
-  if (e->op == OP_MUL) {
-    bool is_reciprocal = (e->args[1]->op == OP_DIV || e->args[1]->op == OP_FAST_DIV) && varies(r, e->args[1]);
-    Parts a = split_term(r, e->args[0], is_weighted);
-    Parts b = is_reciprocal ? (Parts){e->args[1], NULL} : split_term(r, e->args[1], is_weighted);
-    return (Parts){times(a.inside, b.inside), times(a.outside, b.outside)};
+// A tile program repairs one exponential, and has no deviations. `inside` is NULL where the term needs more.
+static Parts split_term(Rewriter *r, Expr *term) {
+  SeparateProducts products = separate(&(Row){r, varies, needs_results, r->source->factors.storage}, term);
+  const SeparateProduct *p = products.items;
+  if (products.count != 1 || p->deviation_count || p->condition || p->guarded) return (Parts){0};
+  Parts parts = {NULL, times(p->inside.coefficient, p->outside.coefficient)};
+  for (const Dependence *weight = p->weights; weight < p->weights + p->weight_count; weight++) {
+    for (int i = 0; i < weight->power; i++) parts.inside = times(parts.inside, weight->of);
+    Expr *peak = is_exponential(weight) ? peak_of(r, logit_of(r, weight, p->mask)) : NULL;
+    if (is_exponential(weight) && !peak) return (Parts){0};
+    if (peak) parts.inside = times(parts.inside, r->chain->weighing.weight);
+    parts.outside = times(peak ? expr_unary(OP_EXP, expr_add(peak, weight->offset)) : weight->slope, parts.outside);
   }
-  for (int side = 1; side <= 2 && e->op == OP_SELECT; side++) {
-    Expr *other = e->args[3 - side], *kept = side == 1 ? e->args[0] : expr_unary(OP_NOT, e->args[0]);
-    if (!expr_is_const(other) || other->real != 0) continue;
-    Parts a = split_term(r, e->args[side], is_weighted);
-    return (Parts){expr_select(kept, a.inside ? a.inside : real(r, 1), other), a.outside};
-  }
-  if ((e->op != OP_EXP && e->op != OP_EXP2) || *is_weighted) return (Parts){e, NULL};
-  Parts exponent = split_exponent(r, e->op == OP_EXP ? e->args[0] : expr_mul(e->args[0], real(r, M_LN2)));
-  Expr *peak = exponent.outside && !needs_results(r, exponent.inside) ? peak_of(r, exponent.inside) : NULL;
-  if (!peak) return (Parts){e, NULL};
-  *is_weighted = true;
-  return (Parts){r->chain->weighing.weight, expr_unary(OP_EXP, expr_add(peak, exponent.outside))};
+  parts.inside = times(parts.inside, p->inside.factor);
+  if (p->mask) parts.inside = expr_select(p->mask, parts.inside ? parts.inside : real(r, 1), real(r, 0));
+  parts.inside = times(parts.inside, p->outside.factor);
+  return parts;
 }
 
 static Expr *state_of(Rewriter *r, Combiner combiner, Expr *term) {
@@ -134,7 +117,7 @@ static bool rewrite_reduction(Rewriter *r, const RowReduction *reduction, Expr *
   Combiner combiner = reduction->read->tensor->combiner;
   if (combiner == COMBINE_SOFTMAX) return rewrite_softmax(r, reduction, values);
   if (combiner == COMBINE_SUM) {
-    Parts parts = split_term(r, reduction->term, &(bool){false});
+    Parts parts = split_term(r, reduction->term);
     Expr *state = state_of(r, combiner, parts.inside);
     values[0] = state ? times(state, parts.outside) : NULL;
   } else {
@@ -148,7 +131,7 @@ static bool rewrite_reduction(Rewriter *r, const RowReduction *reduction, Expr *
 }
 
 // With the values of the reductions so far in place of their reads; NULL if it needs any other.
-static Expr *resolved(const Rewriter *r, Expr *e) {
+static Expr *resolved(Rewriter *r, Expr *e) {
   Map values = map_copy(&r->values);
   e = expr_substitute(e, &values);
   return needs_results(r, e) ? NULL : e;
@@ -156,9 +139,9 @@ static Expr *resolved(const Rewriter *r, Expr *e) {
 
 bool put_in_one_pass(Planner *planner, ProductSource *source, const RowReductions *reductions) {
   Map empty = {.arena = planner->arena};
-  Rewriter r = {planner, source, source->chain, source->factors.depth.variable, empty, empty, NULL};
+  Rewriter r = {planner, source, source->chain, source->factors.depth.variable, reductions, empty, empty, NULL};
   EACH(reduction, *reductions) map_put(&r.reduced, reduction->read->tensor, reduction);
-  Parts parts = split_term(&r, source->factors.left, &(bool){false});
+  Parts parts = split_term(&r, source->factors.left);
   if (!parts.inside || needs_results(&r, parts.inside)) return false;
   EACH(reduction, *reductions) {
     RowResult result = {.read = reduction->read};

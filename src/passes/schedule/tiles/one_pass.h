@@ -2,8 +2,8 @@
 //
 //   m = max(s);  y = (exp(s - m) / sum(exp(s - m))) @ v
 //
-// A term may depend on such results through factors that are common to its row, which move out of the sum, and through
-// a shift in an exponent. Any shift can be traded for the logit's own maximum, p:
+// The terms are separated as those of a row's sums are (rewrite/separation.h). Factors that are common to the row move
+// out of the sum, and any shift in an exponent is traded for the logit's own maximum, p:
 //
 //   sum(exp(s - shift) * v) = sum(exp(s - p) * v) * exp(p - shift)
 //
