@@ -23,7 +23,7 @@ enum {
   COMBINE_SOFTMAX,
 };
 
-enum { MOST_ONLINE_FIELDS = 5, MOST_FACTORS = 2, NO_FIELD = -1, NO_OPERAND = -1 };
+enum { MOST_ONLINE_FIELDS = 12, MOST_FACTORS = 2, NO_FIELD = -1, NO_OPERAND = -1 };
 
 typedef enum {
   FIELD_PEAK,   // the operand's maximum. Its weight is exp(operand - peak).
