@@ -38,8 +38,12 @@ template <bool IsStreamed = false> __device__ __forceinline__ void copy_chunk(in
 #endif
 }
 
-template <class T> __device__ __forceinline__ void store_chunk(int at, const Computed<T> *values) {
-  store<16 / sizeof(T)>((T *)tile_memory(at), values, 0);
+// Stores 16 bytes, or zeros where they are not wanted.
+template <class T> __device__ __forceinline__ void store_chunk(int at, const Computed<T> *values, bool wanted) {
+  Piece<16> chunk;
+#pragma unroll
+  for (int i = 0; i < 4; i++) chunk.words[i] = choose(wanted, pack<T>(values + i * 4 / sizeof(T)), 0u);
+  *piece_at<16 / sizeof(T)>((T *)tile_memory(at)) = chunk;
 }
 
 // The chunks that this thread has started to copy become a group.

@@ -78,22 +78,67 @@ static Map open_chunk(TileWriter *w, const Sharing *s, Expr *turn, Expr **first,
   return point;
 }
 
+// NULL, or the condition outside which they are all 0. Testing it once they are packed takes fewer instructions.
+static Expr *common_mask(Expr *const *values, int count) {
+  for (int i = 0; i < count; i++) {
+    const Expr *e = values[i];
+    if (e->op != OP_SELECT || e->args[0] != values[0]->args[0] || !expr_is_const(e->args[2]) || e->args[2]->integer)
+      return NULL;
+  }
+  return values[0]->args[0];
+}
+
 static void compute_chunk(TileWriter *w, const Sharing *s, Expr *turn, const WideLoads *loads, Expr *held) {
   const SharedTile *tile = s->tile;
   Type type = type_computed_as(tile->storage);
   Expr *first, *at;
   Map point = open_chunk(w, s, turn, &first, &at);
   Array *chunk = declare_registers(w->out, "chunk", ARRAY_VALUES, type, s->width, 0);
+  Expr *values[VECTOR_BYTES], *wanted = expr_bool(w->pool, true);
   for (int i = 0; i < s->width; i++) {
     place_on_axis(w, &point, tile->run, expr_with_int(OP_ADD, first, i));
     Expr *value = lowered_in_run(w, tile->value, &point, loads, held, i);
     Expr *is_inside = simplify_expr(
         w->builder->facts, expr_and(is_before_end(w, &point, tile->lines), is_before_end(w, &point, tile->run)));
     bool is_zero_outside = value->op == OP_FETCH && value->args[2] == is_inside;
-    add_assignment(w->out, element_at(w->out, chunk, EXPRS(literal(w->out, i))),
-                   is_zero_outside ? value : expr_select(is_inside, value, expr_convert(literal(w->out, 0), type)));
+    values[i] = is_zero_outside ? value : expr_select(is_inside, value, expr_convert(literal(w->out, 0), type));
   }
-  add_call(w->out, CALL_STORE_CHUNK, whole(w->out, chunk), EXPRS(at))->storage = tile->storage;
+  for (Expr *mask; (mask = common_mask(values, s->width));) {
+    wanted = expr_and(wanted, mask);
+    for (int i = 0; i < s->width; i++) values[i] = values[i]->args[1];
+  }
+  for (int i = 0; i < s->width; i++)
+    add_assignment(w->out, element_at(w->out, chunk, EXPRS(literal(w->out, i))), values[i]);
+  add_call(w->out, CALL_STORE_CHUNK, whole(w->out, chunk), EXPRS(at, wanted))->storage = tile->storage;
+}
+
+// Threads wait for what they load, so the next step's lines had better be in L2 by then.
+static void prefetch_next_step(TileWriter *w, const SharedTile *tile, Expr *thread, int threads) {
+  Expr *step = w->program->walk->number, *next = expr_with_int(OP_ADD, map_get(&w->variables, step), 1);
+  Map variables = w->variables;
+  w->variables = at_item(w);
+  map_put(&w->variables, step, next);
+  ExprList parts = expr_parts(tile->value);
+  EACH(load, parts) {
+    if ((*load)->op != OP_LOAD || load_width(*load) == 1 || !mentions(*load, w->program->walk->variable)) continue;
+    int width = PANEL_BYTES / type_bytes(buffer_of_load(*load)->storage),
+        across = (tile->run->tile + width - 1) / width;
+    Expr *turn;
+    Block *outer = open_unrolled(w->out, "i", (across * tile->lines->tile + threads - 1) / threads, &turn);
+    Expr *own = expr_add(scaled(turn, threads), thread), *line = expr_with_int(OP_FLOOR_DIV, own, across);
+    Map point = at_item(w);
+    place_on_axis(w, &point, tile->lines, line);
+    place_on_axis(w, &point, tile->run, scaled(expr_with_int(OP_MOD, own, across), width));
+    open_branch(w->out, expr_and(expr_less(next, w->end_step), expr_with_int(OP_LT, line, tile->lines->tile)),
+                "The next step, into L2.");
+    Expr *fetch = lowered(w, *load, &point);
+    if (fetch->op == OP_FETCH) {
+      open_branch(w->out, fetch->args[2], NULL);
+      add_call(w->out, CALL_PREFETCH, NULL, EXPRS(fetch->args[0], fetch->args[1]));
+    }
+    w->out->block = outer;
+  }
+  w->variables = variables;
 }
 
 // The wide loads of several turns are in flight together.
@@ -124,6 +169,7 @@ static void fill_by_threads(TileWriter *w, const SharedTile *tile, Expr *thread,
   s.turns = (tile->lines->tile + s.down - 1) / s.down * s.turns_across;
   Block *outer = w->out->block;
   if (tile->fill == FILL_COMPUTED) {
+    if (is_streamed(w->program, tile)) prefetch_next_step(w, tile, thread, threads);
     compute_chunks(w, &s);
   } else {
     Expr *turn, *first, *at;

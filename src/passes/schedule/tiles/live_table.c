@@ -1,5 +1,7 @@
 #include "passes/schedule/tiles/live_table.h"
 
+#include "passes/schedule/tiles/tables.h"
+
 typedef struct {
   Planner *planner;
   const TileAxis *axes[2]; // the rows and the walk
@@ -19,29 +21,7 @@ static int sides_of(const Table *t, Expr *e) {
 
 static Counter tiles_of_axis(const Table *t, int side) { return t->counters.items[t->counters.count - 2 + side]; }
 
-// A stored tensor over the table's counters that `body` mentions, read at them. `inner` are what it reduces.
-static Expr *tabulated(const Table *t, Tensor tensor, Expr *body, const CounterList *inner, bool is_whole_table) {
-  Planner *planner = t->planner;
-  Map axes = {.arena = planner->arena};
-  Expr *indices[MAX_AXES];
-  EACH(counter, t->counters) {
-    if (!mentions(body, counter->variable) && !(is_whole_table && counter->variable == tiles_of_axis(t, 1).variable))
-      continue;
-    map_put(&axes, counter->variable, expr_axis(planner->pool, tensor.rank));
-    tensor.extents[tensor.rank] = counter->extent;
-    indices[tensor.rank++] = counter->variable;
-  }
-  EACH(counter, *inner) {
-    map_put(&axes, counter->variable, expr_axis(planner->pool, tensor.rank + tensor.inner_rank));
-    tensor.extents[tensor.rank + tensor.inner_rank++] = counter->extent;
-  }
-  tensor.location = t->location;
-  tensor.type = body->type;
-  tensor.body = expr_substitute(body, &axes);
-  Tensor *added = add_tensor(planner, tensor);
-  store_tensor(planner, added, "the steps that a mask empties are found first");
-  return expr_read(planner->pool, added, 0, indices);
-}
+static const char *const REASON = "the steps that a mask empties are found first";
 
 // `e` at the places in a tile that can differ along an axis. Where only blocks of them can, that is one for each block.
 static Expr *over_places(const Table *t, Expr *e, int side, CounterList *inner) {
@@ -68,12 +48,14 @@ static Range measured(Table *t, Expr *e) {
   t->tells = true;
   if (!inner.count) return (Range){e, e};
   Expr *body = is_index ? expr_convert(e, TYPE_I64) : e, *ends[2];
+  CounterList outer = counters_in(t->planner, &t->counters, body);
   for (int i = 0; i < 2; i++) {
-    ends[i] = tabulated(t,
-                        (Tensor){.node.name = i ? "greatest" : "least",
-                                 .kind = TENSOR_REDUCE,
-                                 .combiner = i ? COMBINE_MAX : COMBINE_MIN},
-                        body, &inner, false);
+    Tensor end = {.node.name = i ? "greatest" : "least",
+                  .kind = TENSOR_REDUCE,
+                  .location = t->location,
+                  .body = body,
+                  .combiner = i ? COMBINE_MAX : COMBINE_MIN};
+    ends[i] = tabulated(t->planner, end, &outer, &inner, REASON);
     if (is_index) ends[i] = expr_convert(ends[i], TYPE_INDEX);
   }
   return (Range){ends[0], ends[1]};
@@ -128,13 +110,10 @@ static Range range_of_mixed(Table *t, Expr *e) {
 }
 
 static Range range_of(Table *t, Expr *e) {
-  ExprList parts = expr_parts(e);
-  bool has_scores = false;
-  EACH(part, parts) has_scores |= (*part)->op == OP_VAR && !(*part)->on_host && (*part)->type != TYPE_INDEX;
   Range unknown =
       e->type == TYPE_BOOL ? (Range){expr_bool(e->pool, false), expr_bool(e->pool, true)} : (Range){NULL, NULL};
-  if (has_scores && e->op != OP_AND && e->op != OP_OR) return unknown;
-  int sides = has_scores ? 3 : sides_of(t, e);
+  if (has_scores(e) && e->op != OP_AND && e->op != OP_OR) return unknown;
+  int sides = has_scores(e) ? 3 : sides_of(t, e);
   if (!sides) return (Range){e, e};
   for (int side = 0; side < 2; side++) {
     const TileAxis *axis = t->axes[side];
@@ -161,6 +140,9 @@ Expr *add_live_table(Planner *planner, const TileProgram *program, Expr *conditi
                    expr_integer(planner->pool, TYPE_I32, STEP_WHOLE)};
   Expr *mark =
       expr_convert(expr_select(range.least, marks[2], expr_select(range.greatest, marks[1], marks[0])), TYPE_U8);
-  Expr *read = tabulated(&t, (Tensor){.node.name = "live_steps", .kind = TENSOR_MAP}, mark, &(CounterList){0}, true);
+  CounterList outer = counters_in(planner, &t.counters, mark);
+  if (!mentions(mark, program->walk->number)) PUSH(planner->arena, &outer, tiles_of_axis(&t, 1));
+  Tensor table = {.node.name = "live_steps", .kind = TENSOR_MAP, .location = location, .body = mark};
+  Expr *read = tabulated(planner, table, &outer, &(CounterList){0}, REASON);
   return replaced_in(read, program->walk->number, number(planner, 0));
 }

@@ -8,11 +8,11 @@
 #include "passes/schedule/tiles/masks.h"
 #include "passes/schedule/tiles/results.h"
 #include "passes/schedule/tiles/shared_tiles.h"
+#include "passes/schedule/tiles/tables.h"
 
 enum {
   SECTION_BYTES = 24 << 20, // of what a section's walks read, which L2 then holds
   SECTION_TILES = 16,
-  CHEAP_COLUMN = 6,       // instructions
   LONE_WARPS_PER_SM = 16, // items, for a walk that is split among blocks of one warp
   LONG_WALK = 1024,
   INVARIANT_PARTS = 16,
@@ -143,44 +143,6 @@ static bool can_join(const TileProgram *program, const TileProduct *product, con
          (product->count + 1) * columns <= 256;
 }
 
-// A tensor over the counters that `e` depends on, read at them.
-static Expr *stored_value(Builder *b, Expr *e) {
-  Planner *planner = b->planner;
-  const TileProgram *program = b->program;
-  Tensor tensor = {
-      .node.name = "offsets", .kind = TENSOR_MAP, .location = b->c->source->tensor->location, .type = e->type};
-  Map axes = {.arena = planner->arena};
-  Expr *indices[MAX_AXES];
-  for (int i = 0; i < program->batch.count + 2; i++) {
-    Counter walk = {program->walk->variable, program->walk->extent};
-    Counter counter = i < program->batch.count    ? program->batch.items[i]
-                      : i == program->batch.count ? program->repeat
-                                                  : walk;
-    if (!mentions(e, counter.variable)) continue;
-    map_put(&axes, counter.variable, expr_axis(planner->pool, tensor.rank));
-    tensor.extents[tensor.rank] = counter.extent;
-    indices[tensor.rank++] = counter.variable;
-  }
-  tensor.body = expr_substitute(e, &axes);
-  Tensor *added = add_tensor(planner, tensor);
-  store_tensor(planner, added, "what is the same for all rows of the scores is computed once");
-  return expr_read(planner->pool, added, 0, indices);
-}
-
-// Each thread would compute again, for two rows alone, what depends only on the walk.
-static Expr *with_columns_stored(Builder *b, Expr *e) {
-  if (e->on_host || e->type != TYPE_F32 || e->op == OP_READ || !e->count || !mentions(e, b->program->walk->variable))
-    return e;
-  bool is_of_column =
-      !mentions(e, b->program->rows->variable) && has_op(e, OP_READ) && instructions_in(e) > CHEAP_COLUMN;
-  ExprList parts = expr_parts(e);
-  EACH(part, parts) is_of_column &= (*part)->op != OP_VAR || (*part)->on_host || (*part)->type == TYPE_INDEX;
-  if (is_of_column) return stored_value(b, e);
-  Expr **args = NEW_ARRAY(b->planner->arena, Expr *, e->count);
-  for (int i = 0; i < e->count; i++) args[i] = with_columns_stored(b, e->args[i]);
-  return expr_rebuild(e, e->count, args);
-}
-
 static DirectOperand *direct_side(Builder *b, const Factors *factors, int side) {
   TileProgram *program = b->program;
   Expr *value =
@@ -204,7 +166,6 @@ static void add_product(Builder *b, const Factors *factors) {
   Type storage = factors->storage;
   bool is_swapped = program->shape.is_swapped;
   Expr *left = is_swapped ? factors->right : factors->left;
-  if (b->c->chain && !b->c->chain->has_few_rows) left = with_columns_stored(b, left);
   if (!b->c->chain) left = operand(b, b->tiles.facts, left, storage);
   Expr *right = operand(b, b->tiles.facts, is_swapped ? factors->left : factors->right, storage);
   TileProduct product = {storage, program->columns, program->walk, .count = 1, .results = {factors->result}};
@@ -260,6 +221,8 @@ static void stage_terms(Builder *b) {
   if (program->weighing.logit) PUSH(b->planner->arena, &terms, &program->weighing.logit);
   EACH(state, program->states) PUSH(b->planner->arena, &terms, &state->term);
   PUSH(b->planner->arena, &terms, &program->sums.items[0].computed);
+  if (!b->c->chain->has_few_rows)
+    replace_by_tables(b->planner, program, b->tiles.facts, terms.items, terms.count, b->c->source->tensor->location);
   EACH(term, terms) **term = loaded(b, b->tiles.facts, **term);
   program->sums.items[0].computed = unrounded(program->sums.items[0].computed, program->sums.items[0].storage);
   program->live = live_span(b->planner, facts, program);
