@@ -232,27 +232,3 @@ __device__ __forceinline__ void repair(Sum<float> (&sums)[Blocks][2], const floa
 #pragma unroll
   for (int i = 0; i < 2 * Blocks; i++) sums[i / 2][i % 2].value *= repairs[i / 2][i % 2];
 }
-
-// Four lanes hold 32 columns of a row, in pairs. They exchange those, and each stores 8 neighbours.
-template <class T>
-__device__ __forceinline__ void store_across_quad(T *tensor, long long offset, bool wanted, const Computed<T> *values) {
-  unsigned words[4];
-#pragma unroll
-  for (int i = 0; i < 4; i++) words[i] = narrowed<2, T>(values, 2 * i).words[0];
-#pragma unroll
-  for (int bit = 1; bit <= 2; bit++) {
-    const bool is_upper = threadIdx.x & bit;
-#pragma unroll
-    for (int low = 0; low < 4; low++) {
-      if (low & bit) continue;
-      const unsigned received = __shfl_xor_sync(~0u, is_upper ? words[low] : words[low + bit], bit);
-      words[low] = is_upper ? received : words[low];
-      words[low + bit] = is_upper ? words[low + bit] : received;
-    }
-  }
-  if (!wanted) return;
-  if constexpr (sizeof(T) == 2)
-    *piece_at<8>(tensor + offset) = {{words[0], words[1], words[2], words[3]}};
-  else
-    *piece_at<8>(tensor + offset) = {{words[0] | words[1] << 16, words[2] | words[3] << 16}};
-}
