@@ -225,13 +225,14 @@ template <class State, class T> __device__ __forceinline__ T across_lanes(T valu
 }
 
 // The step from h to factor * h + value. A zero stays one, even where a product of many factors has overflowed.
+// A factor of NaN stands for a step that starts afresh.
 template <class T> struct Affine {
   T value = 0, factor = 1;
 
   __device__ __forceinline__ void merge(Affine later) {
     Sum<T> total{later.value};
     total.add_product(later.factor, value);
-    value = value == 0 ? later.value : total.value;
+    value = value == 0 || later.factor != later.factor ? later.value : total.value;
     factor = mul(factor, later.factor);
   }
 };

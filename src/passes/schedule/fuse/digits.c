@@ -233,7 +233,8 @@ bool refine(Space *space, Expr *e, Map *seen) {
   return false;
 }
 
-// The number of values that `axis` takes, if it is a mixed-radix number in digits that `used` lacks.
+// The number of values that `axis` takes, if it is a mixed-radix number in digits that `used` lacks. Any may be
+// mirrored.
 static Expr *radix_range(Space *space, Expr *axis, VarSet *used) {
   Planner *planner = space->planner;
   Expr *range = number(planner, 1), *rebuilt = number(planner, 0);
@@ -242,8 +243,10 @@ static Expr *radix_range(Space *space, Expr *axis, VarSet *used) {
     EACH(each, space->digits) {
       const Digit *digit = *each;
       if (digit->bit & *used || digit->is_inner) continue;
-      if (coefficient_of(space->facts, &planner->digit_use, axis, digit->variable) != range) continue;
-      rebuilt = expr_add(rebuilt, expr_mul(range, digit->variable));
+      Expr *stride = coefficient_of(space->facts, &planner->digit_use, axis, digit->variable);
+      if (!stride || (stride != range && stride != simplify_expr(space->facts, expr_unary(OP_NEG, range)))) continue;
+      Expr *mirrored = expr_with_int(OP_SUB, expr_sub(digit->extent, digit->variable), 1);
+      rebuilt = expr_add(rebuilt, expr_mul(range, stride == range ? digit->variable : mirrored));
       range = simplify_expr(space->facts, expr_mul(range, digit->extent));
       *used |= digit->bit;
       grew = true;
@@ -255,9 +258,10 @@ static Expr *radix_range(Space *space, Expr *axis, VarSet *used) {
 bool covers_exactly(Space *space, const Member *member) {
   VarSet used = 0;
   for (int axis = 0; axis < member->sink->rank; axis++) {
+    VarSet before = used;
     Expr *index = simplify_expr(space->facts, member->axes[axis]), *range = radix_range(space, index, &used);
     Expr *mirrored = expr_with_int(OP_SUB, expr_sub(member->sink->domain[axis], index), 1);
-    if (!range) range = radix_range(space, simplify_expr(space->facts, mirrored), &used);
+    if (!range) used = before, range = radix_range(space, simplify_expr(space->facts, mirrored), &used);
     // The space's own facts take it to have work, which would hide that only this member has.
     if (!range || !is_known(space->planner, expr_at_most(member->sink->domain[axis], range))) return false;
   }

@@ -96,7 +96,8 @@ static int expression_cost(Planner *planner, const Expr *e) {
 
 // The operations behind one element, counted as a tree.
 static int tensor_cost(Planner *planner, const Tensor *tensor) {
-  if (is_stored(planner, tensor) || tensor->kind == TENSOR_REDUCE || tensor->kind == TENSOR_SCAN || tensor->next)
+  if (is_stored(planner, tensor) || tensor->kind == TENSOR_REDUCE || tensor->kind == TENSOR_SCAN || tensor->next ||
+      tensor->cut == CUT_RARELY)
     return 1;
   return expression_cost(planner, tensor->body);
 }
