@@ -60,6 +60,18 @@ def test_each_large_tensor_moves_once(run_fusec, name, sizes, tensors):
     assert sum(map(int, launches)) == pytest.approx(tensors * 65536 * 768 * 2, rel=0.02)
 
 
+def test_a_recurrence_stores_only_some_of_its_states(compiled):
+    variant = first_variant(compiled("gated_recurrence_grad", *bind(B=32, T=2048, C=2048)))
+    assert len(variant["launches"]) == 2
+    assert int(variant["workspace_bytes"]) <= 32 * 2048 * 2048 * 4 // 8
+
+
+@pytest.mark.parametrize(("name", "sizes", "launches"), [("max_pool_grad", {"C": 64}, 2), ("upsample_grad", {}, 1)])
+def test_a_picture_is_never_transposed(compiled, name, sizes, launches):
+    variant = first_variant(compiled(name, *bind(B=64, H=56, W=56, **sizes)))
+    assert ["pointwise" in launch["kernel"] for launch in variant["launches"]] == [True] * launches
+
+
 @pytest.mark.parametrize(
     "read",
     [

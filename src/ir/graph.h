@@ -122,6 +122,7 @@ typedef struct {
   Expr *outer;   // the counter of the loop around it, or NULL
   Location location;
   bool is_rolled; // the source says so, and the launcher repeats its launches
+  Expr *reverses; // NULL, or the counter of the loop that it is the gradient of
 } CountedLoop;
 
 typedef struct {

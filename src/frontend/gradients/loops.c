@@ -313,6 +313,7 @@ void differentiate_loop(Sweep *sweep, Tensor *final) {
   }
 
   BackwardLoop loop = {.counter = open_loop(c, count)};
+  c->graph->loops.items[c->graph->loops.count - 1].reverses = forward;
   Sweep step = {.c = c, .loop = &loop, .dependent = map_extending(&sweep->dependent), .terms.arena = c->arena};
   EACH(each, carried) each->gradient = carry_state(c, loop.counter, each->last);
   Copier copier = {c, {.arena = c->arena}};

@@ -4,7 +4,7 @@
 
 Expr *open_loop(Context *c, Expr *count) {
   Expr *counter = expr_variable(c->pool, TYPE_INDEX, (Var){.kind = VAR_SCALAR, .name = arena_printf(c->arena, "step")});
-  PUSH(c->arena, &c->graph->loops, (CountedLoop){counter, count, c->counter, user_location(c), false});
+  PUSH(c->arena, &c->graph->loops, (CountedLoop){counter, count, c->counter, .location = user_location(c)});
   return c->counter = counter;
 }
 

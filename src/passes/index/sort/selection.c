@@ -51,7 +51,7 @@ static void reduce_row(const SortWriter *w, const RowReduction *reduction) {
     map_put(&builder->names, fields[field], (void *)state_field_name(tensor->combiner, field));
   }
   open_branch(w->out, expr_and(at.is_inside, at_position(w, reduction->counts, at.index)), NULL);
-  if (!reduction->merges && sums_exponentials(tensor->combiner)) add_call(w->out, CALL_RAISE, state, EXPRS(fields[0]));
+  if (!reduction->merges && tensor->combiner == COMBINE_SOFTMAX) add_call(w->out, CALL_RAISE, state, EXPRS(fields[0]));
   add_call(w->out, reduction->merges ? CALL_MERGE : CALL_ADD, state, (ExprList){fields, reduction->fields, 0});
   w->out->block = batches.outer;
 

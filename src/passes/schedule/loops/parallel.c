@@ -6,13 +6,18 @@
 //   1. for each stretch, the product A of its a's, and the state B that it makes of 0
 //   2. the state that each stretch starts from: s -> A * s + B, a recurrence over the stretches
 //   3. the steps of each stretch, as they were written, from that state
+//
+// A step may also start afresh, as `where(done, 0, h)` does. A factor of 0 would not clear an infinite state, so such a
+// step has the factor NaN, which every product keeps, and which says that the earlier state does not count. A step
+// whose factor really is NaN has that as its offset too.
 #include "passes/schedule/loops/parallel.h"
 
 #include <assert.h>
+#include <math.h>
 
 #include "passes/graph_rewrite.h"
-#include "passes/schedule/fuse/tasks.h"
 #include "passes/schedule/loops/nesting.h"
+#include "passes/schedule/loops/recurrences.h"
 
 enum { FORCED_STRETCH = 8, MOST_HELD_BY_A_THREAD = 16 };
 
@@ -28,6 +33,7 @@ static const Direction along_memory = {2048, 1 << 17, 128}, across_memory = {128
 // factor * state + offset. NULL stands for a term that is absent.
 typedef struct {
   Expr *factor, *offset;
+  Expr *restarts; // NULL for never, or where it is the offset alone; the factor is then 0
 } AffineForm;
 
 typedef struct {
@@ -39,14 +45,6 @@ typedef struct {
 } Decomposer;
 
 static Expr *axis(const Planner *planner, int number) { return expr_axis(planner->pool, number); }
-static Expr *steps_of(const Tensor *recurrence) { return expr_with_int(OP_SUB, recurrence->extents[0], 1); }
-
-// At these leading indices, and then at the axes from `first_axis` on.
-static Expr *read_at(Planner *planner, Tensor *tensor, int count, Expr *const *leading, int first_axis) {
-  Expr *indices[MAX_AXES];
-  for (int d = 0; d < tensor->rank; d++) indices[d] = d < count ? leading[d] : axis(planner, first_axis + d - count);
-  return expr_read(planner->pool, tensor, 0, indices);
-}
 
 static Expr *added(Op op, Expr *a, Expr *b) {
   return a && b ? expr_binary(op, a, b) : b && op == OP_SUB ? expr_unary(OP_NEG, b) : a ? a : b;
@@ -54,18 +52,41 @@ static Expr *added(Op op, Expr *a, Expr *b) {
 
 static Expr *scaled(Op op, Expr *a, Expr *by) { return a ? expr_binary(op, a, by) : NULL; }
 
+static Expr *or_zero(Expr *term, const Expr *like) { return term ? term : expr_real(like->pool, like->type, 0); }
+
+// Where the form does not depend on the state.
+static Expr *is_fresh(Pool *pool, AffineForm form) {
+  return form.restarts ? form.restarts : expr_bool(pool, !form.factor);
+}
+
+static AffineForm sum_of(Op op, AffineForm a, AffineForm b) {
+  Expr *both = a.restarts && b.restarts ? expr_and(a.restarts, b.restarts) : NULL;
+  return (AffineForm){added(op, a.factor, b.factor), added(op, a.offset, b.offset),
+                      !a.factor   ? b.restarts
+                      : !b.factor ? a.restarts
+                                  : both};
+}
+
+static AffineForm choice_of(Expr *e, AffineForm a, AffineForm b) {
+  Expr *condition = e->args[0], *first = is_fresh(e->pool, a), *second = is_fresh(e->pool, b);
+  bool restarts = !expr_is(first, false) || !expr_is(second, false);
+  return (AffineForm){expr_select(condition, or_zero(a.factor, e), or_zero(b.factor, e)),
+                      expr_select(condition, or_zero(a.offset, e), or_zero(b.offset, e)),
+                      restarts ? expr_select(condition, first, second) : NULL};
+}
+
 static AffineForm decompose(Decomposer *d, Expr *e);
 
 static AffineForm decompose_read(Decomposer *d, Expr *read) {
   Tensor *tensor = read->tensor;
   if (tensor == d->state && read == simplify_expr(d->facts, read_at(d->planner, tensor, 0, NULL, 0)))
-    return (AffineForm){expr_real(read->pool, read->type, 1), NULL};
+    return (AffineForm){.factor = expr_real(read->pool, read->type, 1)};
   bool depends = tensor->cycle == d->state;
   for (int i = 0; i < read->count; i++) d->is_affine &= !decompose(d, read->args[i]).factor;
   if (depends && tensor->kind == TENSOR_MAP)
     return decompose(d, simplify_expr(d->facts, at_indices(tensor->body, read->count, read->args)));
   d->is_affine &= !depends;
-  return (AffineForm){NULL, read};
+  return (AffineForm){.offset = read};
 }
 
 static AffineForm decompose_operation(Decomposer *d, Expr *e) {
@@ -75,23 +96,20 @@ static AffineForm decompose_operation(Decomposer *d, Expr *e) {
     x[i] = decompose(d, e->args[i]);
     dependent += x[i].factor != NULL;
   }
-  if (!dependent) return (AffineForm){NULL, e};
-  if (e->op == OP_NEG) return (AffineForm){added(OP_SUB, NULL, x[0].factor), added(OP_SUB, NULL, x[0].offset)};
-  if (e->op == OP_ADD || e->op == OP_SUB)
-    return (AffineForm){added(e->op, x[0].factor, x[1].factor), added(e->op, x[0].offset, x[1].offset)};
+  if (!dependent) return (AffineForm){.offset = e};
+  if (e->op == OP_NEG) return sum_of(OP_SUB, (AffineForm){0}, x[0]);
+  if (e->op == OP_ADD || e->op == OP_SUB) return sum_of(e->op, x[0], x[1]);
   int own = x[0].factor == NULL;
-  if (dependent == 1 && (e->op == OP_MUL || (e->op == OP_DIV && !own)))
-    return (AffineForm){scaled(e->op, x[own].factor, e->args[!own]), scaled(e->op, x[own].offset, e->args[!own])};
-  // A side without the state would need a factor of 0, which does not clear a NaN as the selection does.
-  d->is_affine &= e->op == OP_SELECT && own && dependent == 2;
-  if (!d->is_affine) return (AffineForm){NULL, e};
-  Expr *zero = expr_real(e->pool, e->type, 0);
-  return (AffineForm){expr_select(e->args[0], x[1].factor, x[2].factor),
-                      expr_select(e->args[0], x[1].offset ? x[1].offset : zero, x[2].offset ? x[2].offset : zero)};
+  if (dependent == 1 && (e->op == OP_MUL || (e->op == OP_DIV && !own))) {
+    Expr *by = e->args[!own];
+    return (AffineForm){scaled(e->op, x[own].factor, by), scaled(e->op, x[own].offset, by), x[own].restarts};
+  }
+  d->is_affine &= e->op == OP_SELECT && own;
+  return d->is_affine ? choice_of(e, x[1], x[2]) : (AffineForm){.offset = e};
 }
 
 static AffineForm decompose(Decomposer *d, Expr *e) {
-  if (e->on_host || e->op == OP_VAR || !d->is_affine) return (AffineForm){NULL, e};
+  if (e->on_host || e->op == OP_VAR || !d->is_affine) return (AffineForm){.offset = e};
   if (!map_get(&d->forms, e)) {
     AffineForm form = e->op == OP_READ ? decompose_read(d, e) : decompose_operation(d, e);
     map_put(&d->forms, e, arena_copy(d->forms.arena, &form, sizeof form));
@@ -107,7 +125,7 @@ static AffineForm step_of(Planner *planner, const Tensor *state) {
       planner, state, facts_within(planner->variant.facts, next->rank, next->extents), {.arena = planner->arena}, true};
   AffineForm form = decompose(&d, simplify_expr(d.facts, read_at(planner, next, 0, NULL, 0)));
   if (!d.is_affine || !form.factor) return (AffineForm){0};
-  if (!form.offset) form.offset = expr_real(planner->pool, state->type, 0);
+  form.offset = or_zero(form.offset, form.factor);
   return form;
 }
 
@@ -142,61 +160,20 @@ typedef struct {
   Map given;
 } Regrouper;
 
-// A map with these leading extents, and then the state's own.
-static Tensor like_state(const Tensor *state, const char *name, int count, Expr *const *leading, Expr *body) {
-  Tensor tensor = {
-      .node.name = name, .kind = TENSOR_MAP, .location = state->location, .type = state->type, .body = body};
-  for (int d = 0; d < count; d++) tensor.extents[tensor.rank++] = leading[d];
-  for (int d = 1; d < state->rank; d++) tensor.extents[tensor.rank++] = state->extents[d];
-  return tensor;
-}
-
-static Tensor *add(Regrouper *r, Tensor tensor) {
-  tensor.node.id = pool_next_id(r->planner->pool);
-  return arena_copy(r->planner->arena, &tensor, sizeof tensor);
-}
-
-// The caller gives it its `next`.
-static Tensor *add_recurrence(Regrouper *r, const Tensor *state, Tensor recurrence) {
-  recurrence.kind = TENSOR_RECURRENCE;
-  recurrence.counter = state->counter;
-  recurrence.extents[0] = expr_with_int(OP_ADD, recurrence.extents[0], 1);
-  return add(r, recurrence);
-}
-
 static void set_next(Regrouper *r, Tensor *recurrence, Expr *body) {
-  recurrence->next = add(r, like_state(recurrence, NULL, 1, (Expr *[]){steps_of(recurrence)}, body));
+  recurrence->next = new_tensor(r->planner, like_state(recurrence, NULL, 1, (Expr *[]){steps_of(recurrence)}, body));
 }
 
-static Tensor *add_stored(Regrouper *r, Tensor tensor) {
-  tensor.cut = CUT_ALWAYS;
-  tensor.leaves_loop = true;
-  return add(r, tensor);
+static Expr *marked_factor(AffineForm form) {
+  Expr *mark = expr_real(form.factor->pool, form.factor->type, NAN);
+  return form.restarts ? expr_select(form.restarts, mark, form.factor) : form.factor;
 }
 
 // As Affine::merge has it: a zero stays one, even where the product of many factors has overflowed.
 static Expr *applied(Expr *factor, Expr *state, Expr *offset) {
   Expr *stepped = expr_op(OP_FMA, 3, (Expr *[]){factor, state, offset});
-  return expr_select(expr_equal(state, expr_real(state->pool, state->type, 0)), offset, stepped);
-}
-
-static bool is_last_of(Planner *planner, const Tensor *state, const Tensor *tensor) {
-  const Expr *read = tensor->leaves_loop && !tensor->update ? tensor->body : NULL;
-  return read && read->op == OP_READ && read->tensor == state &&
-         is_known(planner, expr_equal(read->args[0], steps_of(state)));
-}
-
-// `body` is the state before each step, and `last` the one after all, over the axes from 0.
-static void replace_state(Regrouper *r, const Tensor *state, Expr *body, Expr *last) {
-  Planner *planner = r->planner;
-  Tensor steps = like_state(state, state->node.name, 1, state->extents, body);
-  map_put(&r->given, state, arena_copy(planner->arena, &steps, sizeof steps));
-  EACH(tensor, r->graph->tensors) {
-    if (!is_last_of(planner, state, *tensor)) continue;
-    Tensor final = **tensor;
-    final.body = at_indices(last, state->rank - 1, final.body->args + 1);
-    map_put(&r->given, *tensor, arena_copy(planner->arena, &final, sizeof final));
-  }
+  Expr *is_zero = expr_equal(state, expr_real(state->pool, state->type, 0));
+  return expr_select(expr_or(is_zero, expr_unary(OP_IS_NAN, factor)), offset, stepped);
 }
 
 // An expression over the recurrence's axes, at this step and at the axes from `first_axis` on.
@@ -210,21 +187,24 @@ static Expr *at_step(Planner *planner, const Tensor *state, Expr *e, Expr *step,
 static Tensor *compose_stretches(Regrouper *r, const Tensor *state, AffineForm form, Expr *length, Expr *stretches) {
   Planner *planner = r->planner;
   Expr *step = expr_add(expr_mul(axis(planner, 1), length), axis(planner, 0)), *lasts[2];
-  Expr *factor = at_step(planner, state, form.factor, step, 2), *offset = at_step(planner, state, form.offset, step, 2);
+  Expr *factor = at_step(planner, state, marked_factor(form), step, 2),
+       *offset = at_step(planner, state, form.offset, step, 2);
   // Nothing else looks at the last stretch, which may run past the end.
   bool needs_last = false;
   EACH(tensor, r->graph->tensors) needs_last |= is_last_of(planner, state, *tensor);
   for (int is_factor = 0; is_factor < 2; is_factor++) {
-    Tensor *part = add_recurrence(r, state,
+    Tensor *part = add_recurrence(planner, state,
                                   like_state(state, is_factor ? "factor" : "offset", 2, (Expr *[]){length, stretches},
                                              expr_real(planner->pool, state->type, is_factor)));
     Expr *before = read_at(planner, part, 0, NULL, 0);
     Expr *after = is_factor ? expr_mul(factor, before) : expr_op(OP_FMA, 3, (Expr *[]){factor, before, offset});
+    if (form.restarts && !is_factor)
+      after = expr_select(at_step(planner, state, form.restarts, step, 2), offset, after);
     set_next(r, part, needs_last ? expr_select(expr_less(step, steps_of(state)), after, before) : after);
     lasts[is_factor] = read_at(planner, part, 1, &length, 1);
   }
   Expr *body = expr_select(expr_with_int(OP_LT, axis(planner, 0), 1), lasts[0], lasts[1]);
-  return add_stored(r, like_state(state, "stretches", 2, (Expr *[]){number(planner, 2), stretches}, body));
+  return add_stored(planner, like_state(state, "stretches", 2, (Expr *[]){number(planner, 2), stretches}, body));
 }
 
 static void cut_into_stretches(Regrouper *r, const Tensor *state, AffineForm form, int stretch) {
@@ -233,30 +213,32 @@ static void cut_into_stretches(Regrouper *r, const Tensor *state, AffineForm for
   Expr *first = axis(planner, 0), *zero = number(planner, 0), *one = number(planner, 1);
   Tensor *composed = compose_stretches(r, state, form, length, stretches);
 
-  Tensor *between = add_recurrence(r, state, like_state(state, state->node.name, 1, &stretches, state->body));
+  Tensor *between = add_recurrence(planner, state, like_state(state, state->node.name, 1, &stretches, state->body));
   Expr *before = read_at(planner, between, 0, NULL, 0);
   set_next(r, between,
            applied(read_at(planner, composed, 1, &one, 0), before, read_at(planner, composed, 1, &zero, 0)));
-  Tensor *starts = add_stored(r, like_state(state, "starts", 1, &stretches, before));
+  Tensor *starts = add_stored(planner, like_state(state, "starts", 1, &stretches, before));
 
   Tensor *within = add_recurrence(
-      r, state,
+      planner, state,
       like_state(state, state->node.name, 2, (Expr *[]){length, stretches}, read_at(planner, starts, 0, NULL, 1)));
   set_next(r, within,
            read_at(planner, state->next, 1, (Expr *[]){expr_add(expr_mul(axis(planner, 1), length), first)}, 2));
-  replace_state(r, state, read_at(planner, within, 2, (Expr *[]){expr_mod(first, length), expr_div(first, length)}, 1),
+  replace_state(planner, r->graph, &r->given, state,
+                read_at(planner, within, 2, (Expr *[]){expr_mod(first, length), expr_div(first, length)}, 1),
                 read_at(planner, between, 1, &stretches, 0));
 }
 
 static void make_scan(Regrouper *r, const Tensor *state, AffineForm form) {
   Planner *planner = r->planner;
   Expr *steps = on_sizes(planner, steps_of(state));
-  Tensor scan =
-      like_state(state, "steps", 1, &steps, expr_select(expr_unary(OP_IS_NAN, form.factor), form.factor, form.offset));
+  Expr *is_spoilt = expr_unary(OP_IS_NAN, form.factor);
+  if (form.restarts) is_spoilt = expr_and(is_spoilt, expr_unary(OP_NOT, form.restarts));
+  Tensor scan = like_state(state, "steps", 1, &steps, expr_select(is_spoilt, form.factor, form.offset));
   scan.kind = TENSOR_SCAN;
   scan.combiner = COMBINE_AFFINE;
-  scan.factor = form.factor;
-  Expr *offset = read_at(planner, add(r, scan), 0, NULL, 0);
+  scan.factor = marked_factor(form);
+  Expr *offset = read_at(planner, new_tensor(r->planner, scan), 0, NULL, 0);
   Expr *factor = expr_read(planner->pool, offset->tensor, 1, offset->args);
 
   // The last step's result, as a reduction that only it takes part in, can share the scan's pass.
@@ -267,8 +249,9 @@ static void make_scan(Regrouper *r, const Tensor *state, AffineForm form) {
   last.extents[last.rank + last.inner_rank++] = steps;
   last.counts_if = expr_equal(expr_with_int(OP_ADD, step, 1), steps);
   Expr *initial = at_step(planner, state, state->body, number(planner, 0), 0);
-  replace_state(r, state, applied(factor, state->body, offset),
-                expr_select(expr_less(number(planner, 0), steps), read_at(planner, add(r, last), 0, NULL, 0), initial));
+  replace_state(planner, r->graph, &r->given, state, applied(factor, state->body, offset),
+                expr_select(expr_less(number(planner, 0), steps),
+                            read_at(planner, new_tensor(r->planner, last), 0, NULL, 0), initial));
 }
 
 // The length of a stretch, or 0.

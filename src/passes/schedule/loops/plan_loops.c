@@ -2,6 +2,7 @@
 
 #include "passes/every_step.h"
 #include "passes/schedule/loops/decays.h"
+#include "passes/schedule/loops/histories.h"
 #include "passes/schedule/loops/lift.h"
 #include "passes/schedule/loops/nesting.h"
 #include "passes/schedule/loops/parallel.h"
@@ -59,7 +60,8 @@ bool plan_loops(Planner *planner, const ExprList *repeated, bool (*plan)(Planner
   const Graph *graph = lift_loops(planner->graph, variant->facts, repeated);
   mark_cycles(graph);
   speed_up_decays(graph);
-  graph = with_parallel_steps(planner, graph);
+  const Graph *regrouped = with_parallel_steps(planner, graph);
+  graph = regrouped == graph ? with_sparse_histories(planner, graph) : regrouped;
   mark_cycles(graph);
   planner->graph = graph;
   LaunchStages stages = split_into_stages(graph, variant->facts);
