@@ -60,6 +60,11 @@ def test_each_large_tensor_moves_once(run_fusec, name, sizes, tensors):
     assert sum(map(int, launches)) == pytest.approx(tensors * 65536 * 768 * 2, rel=0.02)
 
 
+def test_a_label_needs_no_pass_beside_an_entropy(run_fusec):
+    plan = run_fusec(ROOT / "examples/gradients/policy_grad.fus", "--dump-after", "fuse", *bind(M=1024, V=32000)).stdout
+    assert plan.split("\nwhen ")[1].count("reduce ") == 1
+
+
 def test_a_recurrence_stores_only_some_of_its_states(compiled):
     variant = first_variant(compiled("gated_recurrence_grad", *bind(B=32, T=2048, C=2048)))
     assert len(variant["launches"]) == 2

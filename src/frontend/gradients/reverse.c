@@ -106,10 +106,13 @@ void pass_to_read(Sweep *sweep, const Domain *domain, Expr *read, Term gradient)
   if (defer_moving_read(sweep, domain, read, gradient)) return;
   const Tensor *reader = sweep->tensor;
   bool is_one_to_one = reader->kind == TENSOR_MAP && note_of(sweep->c, reader).route == ONE_TO_ONE;
-  TermList terms = transposed_read(sweep->c, domain, read, gradient, is_one_to_one);
-  EACH(term, terms) {
-    term->origin = gradient.origin && terms.count == 1 && keeps_rows(reader, read) ? gradient.origin : NULL;
-    add_term(sweep, read->tensor, read->field, *term);
+  TermList parts = with_selected_apart(sweep, domain, read, gradient);
+  EACH(part, parts) {
+    TermList terms = transposed_read(sweep->c, domain, read, *part, is_one_to_one);
+    EACH(term, terms) {
+      term->origin = gradient.origin && terms.count == 1 && keeps_rows(reader, read) ? gradient.origin : NULL;
+      add_term(sweep, read->tensor, read->field, *term);
+    }
   }
 }
 

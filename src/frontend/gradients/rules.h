@@ -78,6 +78,8 @@ Expr *sums_from_the_end(Context *c, const Shape *shape, int axis, Expr *addend, 
 TermList transposed_read(Context *c, const Domain *domain, Expr *read, Term gradient, bool is_one_to_one);
 // formulas.c: the same read, with the indices that are made of ranges written out.
 Expr *with_formulas(Context *c, Expr *read);
+// selected.c: terms that add up to the gradient of a read, of which all but the last select one of the summed elements.
+TermList with_selected_apart(Sweep *sweep, const Domain *domain, Expr *read, Term gradient);
 // winners.c: the same mask of overlapping windows, which loads what won each.
 Expr *with_winners_stored(Context *c, Expr *mask);
 // scatter.c: the same for any index at all, by an adding update.

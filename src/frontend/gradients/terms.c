@@ -160,6 +160,24 @@ static Expr *shallow_mask(Context *c, const Domain *domain, Expr *mask) {
   return mask->depth > DEEPEST_MASK ? as_read(c, domain, mask) : mask;
 }
 
+// Tests of data that hold for a whole row, as that of its label does, are made once, on a value of that row.
+static Expr *dense_by_rows(Context *c, const Domain *domain, Term term) {
+  unsigned row = axes_in(term.value);
+  ExprList conditions = conjuncts_of(c, term.mask);
+  EACH(condition, conditions) {
+    // A constant suits any row.
+    bool is_of_row = reads_tensors(*condition) && __builtin_popcount(axes_in(*condition)) < domain->rank;
+    if (!row && is_of_row) row = axes_in(*condition);
+  }
+  if (!(axes_in(term.mask) & ~row)) return dense(term);
+  Term inner = unmasked(term.value), outer = inner;
+  EACH(condition, conditions) {
+    Term *part = axes_in(*condition) & ~row || !reads_tensors(*condition) ? &outer : &inner;
+    *part = masked(*part, *condition);
+  }
+  return dense(with_value(outer, as_read(c, domain, dense(inner))));
+}
+
 Term sum_of_terms(Context *c, const Domain *domain, TermList terms) {
   terms = with_slices_joined(c, domain, terms);
   Term sum = terms.items[0];
@@ -172,7 +190,7 @@ Term sum_of_terms(Context *c, const Domain *domain, TermList terms) {
     EACH(condition, own) if (expr_list_find(&common, *condition) < 0) rest = masked(rest, *condition);
     // Slices mostly cover their tensor between them, so only masks from data are worth joining.
     any = reads_tensors(rest.mask) ? shallow_mask(c, domain, either(any, rest.mask)) : always;
-    Expr *value = as_read(c, domain, dense(rest));
+    Expr *value = as_read(c, domain, dense_by_rows(c, domain, rest));
     total = total ? as_read(c, domain, plus(total, value)) : value;
   }
   sum = (Term){.mask = always, .value = total};
