@@ -30,8 +30,9 @@ typedef struct Task {
   const char *prediction; // NULL, or what the cost model expects
   Expr *blocks, *bytes_moved;
   int threads;
-  int cluster;           // blocks in one; or 0
-  int min_blocks;        // per SM, to cap its registers; or 0
-  int shared_bytes;      // dynamic ones
-  bool is_latency_bound; // so it starts before the kernel ahead of it ends
+  int cluster;              // blocks in one; or 0
+  int min_blocks;           // per SM, to cap its registers; or 0
+  int shared_bytes;         // dynamic ones
+  bool has_resident_blocks; // one for each SM
+  bool is_latency_bound;    // so it starts before the kernel ahead of it ends
 } Task;

@@ -25,10 +25,11 @@ static const double WARPGROUP_SHARE = 0.87, // of the peak, under the power limi
                     STORED_BYTES = 48, FILLER_CLOCKS = 4, CHUNK_INSTRUCTIONS = 8,
                     COMPUTED_INSTRUCTIONS = 12; // for 16 bytes that are copied, and an element that is not
 
-// Of direct operands: a warp's wait for memory under load, and the share of their slots that the schedulers fill.
-static const double MEMORY_LATENCY = 1500, ISSUE_SHARE = 0.8, MMA_CLOCKS = 4, SUM_CLOCKS = 8;
+// Of direct operands. The share is that of their slots which the schedulers fill.
+static const double DIRECT_STEP = 400, DIRECT_ITEM = 2000, LINE_CLOCKS = 2, ISSUE_SHARE = 0.8, MMA_CLOCKS = 4,
+                    SUM_CLOCKS = 8;
 
-enum { OTHER_REGISTERS = 30, BARRIER_BYTES = 1024, KIB = 1024 };
+enum { OTHER_REGISTERS = 30, DIRECT_REGISTERS = 18, BARRIER_BYTES = 1024, KIB = 1024 };
 
 static const Rates *rates_of(Gpu gpu) { return gpu.arch >= 90 && gpu.arch < 110 ? &HOPPER : &AMPERE; }
 
@@ -138,7 +139,7 @@ static double flops_of(const Workload *work) {
 static int direct_blocks(const Side *rows, const Side *columns, int products, const TileShape *shape) {
   int runs = shape->step / (QUAD * shape->run), threads = multiplying_threads(shape);
   int registers =
-      round_up(OTHER_REGISTERS + shape->row_blocks * (2 * runs * rows->run_words + products * shape->columns / 2) +
+      round_up(DIRECT_REGISTERS + shape->row_blocks * (2 * runs * rows->run_words + products * shape->columns / 2) +
                    shape->columns / 8 * columns->run_words,
                8);
   int shared = products * shape->walk_warps * sum_bytes_of_warp(shape);
@@ -161,24 +162,22 @@ static double direct_clocks(Gpu gpu, const Workload *work, const TileShape *shap
          runs = (double)shape->step / (QUAD * shape->run);
   double blocks = work->batches * ceil(work->rows.extent / rows) * ceil(work->columns.extent / shape->columns);
   double turns = ceil(blocks / gpu.sms), steps = work->depth / shape->step;
-  // Those of one warp's step. L1 takes a clock for each line that an instruction touches.
+  // Those of one warp's step. L1 is busy for each line that an instruction touches.
   double lines = runs * (rows * work->rows.run_loads + columns * work->columns.run_loads);
   double products = rows / 16 * shape->columns / 8 * shape->step / 16 * work->products;
   double instructions =
       shape->step * (rows * work->rows.instructions + shape->columns * work->columns.instructions) / WARP +
       runs * (rows * work->rows.run_loads + shape->columns * work->columns.run_loads) / 4 + products +
       OTHER_REGISTERS / 2.0;
-  double bytes = shape->step * rows * work->rows.stored_bytes,
-         shared = shape->step * columns * work->columns.stored_bytes;
-  // L1 keeps a small right operand for the blocks that follow.
-  double from_l2 = bytes + shared / (shared * steps <= 128 * KIB ? turns : 1);
+  double bytes = shape->step * rows * work->rows.stored_bytes;
   double busiest = fmax(fmax(instructions * WARP / LANES / ISSUE_SHARE, products * MMA_CLOCKS / 2),
-                        fmax(lines, fmax(from_l2 / L2_BYTES, bytes / MISSED_BYTES)));
-  double finish = ITEM + SUM_CLOCKS * shape->walk_warps * products / (shape->step / 16.0) +
+                        fmax(lines * LINE_CLOCKS, bytes / MISSED_BYTES));
+  double finish = DIRECT_ITEM + SUM_CLOCKS * shape->walk_warps * products / (shape->step / 16.0) +
                   rows * shape->columns / WARP * work->final_instructions;
-  double alone = ceil(steps / shape->walk_warps) * (MEMORY_LATENCY + 2 * instructions) + finish;
-  double busy = turns * steps * busiest, waiting = ceil(turns / together) * alone;
-  return fmax(busy, waiting) + fmin(busy, waiting) / 4;
+  double alone = ceil(steps / shape->walk_warps) * (DIRECT_STEP + 1.5 * instructions) + finish;
+  // Blocks that start while the previous kernel drains fill the first free SMs.
+  double busy = (turns + fmax(together - turns, 0) / 4) * steps * busiest, waiting = ceil(turns / together) * alone;
+  return fmax(busy, waiting) + fmin(busy, waiting) / 2;
 }
 
 // Of two shapes that memory holds back alike, the one with time to spare comes nearer.

@@ -134,6 +134,13 @@ __device__ __forceinline__ void copy_box(int at, const TensorMap &map, int x, in
 #endif
 }
 
+__device__ __forceinline__ void prefetch_box([[maybe_unused]] const TensorMap &map, [[maybe_unused]] int x,
+                                             [[maybe_unused]] int y, [[maybe_unused]] int z) {
+#ifndef FUSEC_EMULATOR
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(x), "r"(y), "r"(z));
+#endif
+}
+
 // The warpgroup that fills gives up registers, which those that multiply then take.
 template <int Count, bool Takes> __device__ __forceinline__ void set_registers() {
 #ifndef FUSEC_EMULATOR

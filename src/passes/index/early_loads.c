@@ -1,16 +1,23 @@
 // A kernel that starts early may use nothing that it loads until its predecessor has ended, but it may fill L2.
-// So its statements are cut down to the vector loads whose addresses need no data, and those become prefetches:
+// So its statements are cut down to the vector loads and the boxes whose addresses need no data, and those become
+// prefetches:
 //
-//   for chunk: 0, 8                                   if block < 1056
+//   for chunk: 0, 8                                   if block < 1024
 //     for r: 0, 4 (unrolled)                            for r: 0, 4 (unrolled)
 //       load w[block * 8192 + chunk * 1024 + ...]  ->     prefetch w[block * 8192 + ...]
 //       load x[chunk * 1024 + ...]
 //
-// What all blocks read, as `x` here, is likely to be the predecessor's result, and is left out.
+// What all blocks read, as `x` here, is likely to be the predecessor's result, and is left out. Of the vectors only
+// every other stretch is fetched: were all the first loads to hit, memory would be idle while they are used.
 #include "passes/index/early_loads.h"
 
-// Later threads start when the predecessor has ended. Only the thread at the start of a line asks for it.
-enum { RESIDENT_THREADS = 132 * 2048, LINE_BYTES = 128, STRETCH_BYTES = 512, EARLY_BYTES = 8 << 20 };
+enum {
+  EARLY_BYTES = 8 << 20, // what memory delivers between two kernels; more delays the predecessor's last loads
+  SMS = 132,
+  RESIDENT_THREADS = SMS * 2048, // later ones start when the predecessor has ended
+  LINE_BYTES = 128,
+  STRETCH_BYTES = 512,
+};
 
 typedef struct {
   KernelBuilder *builder;
@@ -74,6 +81,26 @@ static void add_prefetch(Slicer *slicer, const Stmt *load, Block *out) {
   PUSH(slicer->builder->arena, &out->statements, branch);
 }
 
+static void add_box_prefetch(Slicer *slicer, const Stmt *copy, Block *out) {
+  Stmt prefetch = {.kind = STMT_CALL, .call = CALL_PREFETCH_BOX};
+  for (int i = 2; i < 6; i++) {
+    Expr *operand = early_value(slicer, copy->operands.items[i]);
+    if (!operand) return;
+    PUSH(slicer->builder->arena, &prefetch.operands, operand);
+  }
+  if (input_at(slicer->builder, prefetch.operands.items[0])) PUSH(slicer->builder->arena, &out->statements, prefetch);
+}
+
+// What the copy engine is asked for in one pass over a block, outside its loops.
+static int64_t box_bytes(const Block *block) {
+  int64_t bytes = 0;
+  EACH(each, block->statements) {
+    if (each->kind == STMT_CALL && each->call == CALL_EXPECT_BOXES) bytes += each->operands.items[1]->integer;
+    if (each->kind == STMT_IF) bytes += box_bytes(each->body);
+  }
+  return bytes;
+}
+
 static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out);
 
 // Appends `head`, unless nothing is left of its statements.
@@ -96,6 +123,15 @@ static void slice_loop(Slicer *slicer, const Stmt *loop, Block *out) {
     slicer->turns = turns;
     return;
   }
+  int64_t bytes = box_bytes(loop->body), turns = bytes ? EARLY_BYTES / SMS / bytes : 1;
+  if (turns > 1 && loop->operands.count == 3) {
+    Stmt first_turns = {.kind = STMT_FOR, .target = loop->target};
+    Expr *operands[] = {start, expr_min(stop, expr_with_int(OP_ADD, start, turns)), loop->operands.items[2]};
+    for (int i = 0; i < COUNT_OF(operands); i++) PUSH(slicer->builder->arena, &first_turns.operands, operands[i]);
+    map_put(&slicer->known, loop->target, loop->target);
+    slice_under(slicer, first_turns, body, count, out);
+    return;
+  }
   map_put(&slicer->first_turns, loop->target, start);
   if (expr_is_const(start) && expr_is_const(stop) && start->integer < stop->integer)
     slice(slicer, body, count, out);
@@ -116,6 +152,7 @@ static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out)
     if (each->kind == STMT_CALL &&
         (each->call == CALL_LOAD || each->call == CALL_LOAD_ONCE || each->call == CALL_LOAD_EVICT_FIRST))
       add_prefetch(slicer, each, out);
+    if (each->kind == STMT_CALL && each->call == CALL_COPY_BOX) add_box_prefetch(slicer, each, out);
     if (each->kind == STMT_FOR) slice_loop(slicer, each, out);
     if (each->kind != STMT_IF) continue;
     const Stmt *body = each->body->statements.items;
@@ -131,7 +168,7 @@ static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out)
   }
 }
 
-void prefetch_inputs(KernelBuilder *builder, const Block *regions, Block *body) {
+static void prefetch_inputs(KernelBuilder *builder, const Block *regions, Block *body) {
   Slicer slicer = {
       .builder = builder, .known = {.arena = builder->arena}, .first_turns = {.arena = builder->arena}, .turns = 1};
   EACH(param, builder->kernel->params) map_put(&slicer.known, param->variable, param);
@@ -142,11 +179,29 @@ void prefetch_inputs(KernelBuilder *builder, const Block *regions, Block *body) 
   if (!slicer.block) return;
   Block early = {0};
   slice(&slicer, regions->statements.items, regions->statements.count, &early);
-  if (!slicer.bytes) return;
-  int64_t threads = EARLY_BYTES / slicer.bytes < RESIDENT_THREADS ? EARLY_BYTES / slicer.bytes : RESIDENT_THREADS;
-  Stmt branch = branch_on(&slicer, expr_less(slicer.block, expr_integer(builder->pool, TYPE_INDEX32,
-                                                                        threads / builder->kernel->max_threads)));
-  branch.comment = "Half of the first loads, into L2, while the previous kernel finishes.";
+  if (!early.statements.count) return;
+  int64_t threads = slicer.bytes > EARLY_BYTES / RESIDENT_THREADS ? EARLY_BYTES / slicer.bytes : RESIDENT_THREADS;
+  Expr *blocks = expr_integer(builder->pool, TYPE_INDEX32, threads / builder->kernel->max_threads);
+  Stmt branch = branch_on(&slicer, expr_less(slicer.block, blocks));
+  branch.comment = "Some of the first loads, into L2, while the previous kernel finishes.";
   branch.body = arena_copy(builder->arena, &early, sizeof early);
   PUSH(builder->arena, &body->statements, branch);
+}
+
+static bool sets_up_rings(const Stmt *statement) {
+  return statement->kind == STMT_CALL &&
+         (statement->call == CALL_OPEN_RING || statement->call == CALL_BARRIER || statement->call == CALL_MEET_CLUSTER);
+}
+
+void add_work_after_wait(KernelBuilder *builder, const Block *work, Release release, bool prefetches, Block *body) {
+  const Stmt releasing = {.kind = STMT_CALL, .call = CALL_RELEASE_SUCCESSOR}, *next = work->statements.items,
+             *end = next + work->statements.count;
+  Arena *arena = builder->arena;
+  if (release == RELEASE_AT_START) PUSH(arena, &body->statements, releasing);
+  if (prefetches) prefetch_inputs(builder, work, body);
+  for (; next < end && sets_up_rings(next); next++) PUSH(arena, &body->statements, *next);
+  if (builder->step->is_dependent)
+    PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_AWAIT_PREDECESSOR});
+  if (release == RELEASE_AFTER_WAIT) PUSH(arena, &body->statements, releasing);
+  for (; next < end; next++) PUSH(arena, &body->statements, *next);
 }

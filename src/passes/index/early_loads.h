@@ -3,5 +3,8 @@
 
 #include "passes/index/lowering.h"
 
-// Appends to `body` a prefetch of what each thread of `regions` loads first from the fusion's inputs.
-void prefetch_inputs(KernelBuilder *builder, const Block *regions, Block *body);
+typedef enum { RELEASE_AT_END, RELEASE_AFTER_WAIT, RELEASE_AT_START } Release;
+
+// Appends `work` to `body`, behind a wait for the predecessor if the step is dependent, and lets the successor start.
+// With `prefetches`, what the threads load first from the fusion's inputs is brought into L2 before that wait.
+void add_work_after_wait(KernelBuilder *builder, const Block *work, Release release, bool prefetches, Block *body);

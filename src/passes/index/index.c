@@ -180,7 +180,7 @@ static void describe(Kernel *kernel, Step *step, const Launch *launch) {
   }
 }
 
-static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *launch, Step *step, bool releases,
+static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *launch, Step *step, Release release,
                          bool prefetches) {
   Pool *pool = plan->graph->pool;
   Arena *arena = pool_arena(pool);
@@ -221,10 +221,7 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   if (builder.scratch) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = builder.scratch});
   EACH(table, builder.tables) PUSH(arena, &body->statements, (Stmt){.kind = STMT_DECLARE, .array = *table});
 
-  if (prefetches) prefetch_inputs(&builder, &regions, body);
-  if (step->is_dependent) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_AWAIT_PREDECESSOR});
-  if (releases) PUSH(arena, &body->statements, (Stmt){.kind = STMT_CALL, .call = CALL_RELEASE_SUCCESSOR});
-  EACH(statement, regions.statements) PUSH(arena, &body->statements, *statement);
+  add_work_after_wait(&builder, &regions, release, prefetches, body);
   drop_unused_arrays(body, &mentioned);
   bind_values(&builder);
   hide_negations(&builder);
@@ -238,6 +235,15 @@ static bool starts_early(const Launch *launch, int overlap) {
   bool is_latency_bound = !launch->task || launch->task->is_latency_bound;
   EACH(region, launch->regions) is_latency_bound &= (*region)->is_latency_bound;
   return !launch->product && overlap >= (is_latency_bound ? 2 : 3);
+}
+
+// A kernel with one block for each SM may start several launches early. Other kernels' blocks would then crowd onto the
+// few SMs that are free.
+static bool has_resident_blocks(const ScheduledVariant *variant) {
+  EACH(launch, variant->launches) {
+    if (launch->task && launch->task->has_resident_blocks) return true;
+  }
+  return false;
 }
 
 static bool is_zero(ScheduledVariant *variant, Expr *count) {
@@ -282,6 +288,7 @@ static Expr *total_bytes(const ScheduledVariant *scheduled, const Variant *varia
 static Variant lower_variant(const Program *program, ScheduledVariant *scheduled) {
   Arena *arena = pool_arena(program->graph->pool);
   int overlap = program->options->arch >= 90 ? knob(program->options, "overlap", 2) : 1;
+  Release release = overlap == 3 && has_resident_blocks(scheduled) ? RELEASE_AT_START : RELEASE_AFTER_WAIT;
   Variant variant = {0};
   Facts *outside = scheduled->facts, *facts = outside;
   Expr *counter = NULL;
@@ -303,7 +310,7 @@ static Variant lower_variant(const Program *program, ScheduledVariant *scheduled
     if (launch->product)
       step.bytes_moved = launch->bytes_moved;
     else
-      lower_launch(program->plan, scheduled, launch, &step, releases, overlap == 3);
+      lower_launch(program->plan, scheduled, launch, &step, releases ? release : RELEASE_AT_END, overlap == 3);
     if (program->plan->kernels.count > known && dumps_after(program->options, "index"))
       print_kernel_ir(program->options->dump, step.kernel, launch);
     Expr **sizes[] = {&step.blocks, &step.threads, &step.cluster, &step.bytes_moved};

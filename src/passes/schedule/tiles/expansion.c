@@ -82,6 +82,7 @@ int instructions_in(Expr *e) {
 
 double typical(Planner *planner, Expr *extent) {
   Interval range = facts_interval(planner->variant.facts, extent);
+  if (range.low <= 1 && range.high <= 8) return fmin(2, fmax(1, (double)range.high)); // so few are most often one
   if (range.high <= LARGE_EXTENT)
     return fmax(1, range.low > 1 ? (double)(range.low + range.high) / 2 : (double)range.high);
   return fmax(estimate(planner, extent), LARGE_EXTENT);

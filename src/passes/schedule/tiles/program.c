@@ -290,7 +290,7 @@ static void order_items(Builder *b) {
   } else if (!program->groups && program->rows->number && program->columns->number) {
     program->section = on_sizes(planner, even_section(row_tiles, number(planner, SECTION_TILES / shape->cluster)));
   }
-  program->is_persistent = shape->uses_warpgroups;
+  b->task.has_resident_blocks = program->is_persistent = shape->uses_warpgroups;
   Expr *clusters = program->is_persistent ? expr_with_int(OP_MIN, program->items, sm_count(planner) / shape->cluster)
                                           : program->items;
   b->task.blocks = on_sizes(planner, expr_with_int(OP_MUL, clusters, shape->cluster));

@@ -9,7 +9,7 @@
 #include "passes/schedule/tiles/runs.h"
 
 enum { WIDEST = 256, TYPICAL_BATCH = 16, MOST_PARTS = 16, WEIGHING_INSTRUCTIONS = 7, PART_BYTES = 16 << 20 };
-enum { WIDEST_DIRECT = 32, SHORTEST_RUN = 8, LONGEST_RUN = 32, MOST_WALK_WARPS = 16 };
+enum { WIDEST_DIRECT = 16, SHORTEST_RUN = 8, LONGEST_RUN = 32, MOST_WALK_WARPS = 16 };
 
 Gpu gpu_of(const Planner *planner) {
   return (Gpu){planner->options->arch, sm_count(planner), planner->options->has_hopper_instructions};
@@ -127,7 +127,7 @@ static void add_runs(Planner *planner, const Contraction *c, Workload *work) {
   // The order of a direct product's sums depends on its shape.
   if (c->chain || work->groups || work->folds || work->element_bytes != 2 || !expr_is(c->source->repeat.extent, 1) ||
       planner->mode > MODE_RAGGED || planner->options->batch_invariant ||
-      fmin(work->rows.extent, work->columns.extent) > 2 * WIDEST_DIRECT)
+      fmin(work->rows.extent, work->columns.extent) > WIDEST_DIRECT)
     return;
   double bytes =
       fmin(work->rows.stored_bytes / work->rows.operands, work->columns.stored_bytes / work->columns.operands);
@@ -177,7 +177,7 @@ static Workload swapped(Workload work) {
   work.columns = rows;
   work.groups_are_columns = true;
   // Its stores take one element each.
-  work.final_instructions += 2 * work.result_bytes;
+  work.final_instructions += 6 * work.result_bytes;
   work.result_bytes *= 2;
   return work;
 }
@@ -220,8 +220,10 @@ static void propose_walks(Chooser *chooser, TileShape shape) {
   int shortest = is_chain ? 16 : PANEL_BYTES / work->element_bytes;
   // Lines of stored bytes are as long as a panel's; one fold of 8-bit floats is as deep as they stay accurate.
   int longest = is_chain ? multiplying_threads(&shape) == WARP ? shortest * (work->score_depth <= 64 ? 2 : 1) : 128
-                : work->rows.instructions ? 4 * shortest
-                                          : shortest;
+                : work->rows.instructions ||
+                        (shape.uses_warpgroups && !work->folds && fmin(work->rows.extent, work->columns.extent) <= 64)
+                    ? 4 * shortest
+                    : shortest;
   bool may_share = shape.uses_warpgroups && work->copies_boxes && !is_chain && !work->groups &&
                    !work->rows.instructions && !work->columns.instructions && shape.columns * work->products >= 128 &&
                    largest_cluster(planner) > 1;
@@ -261,7 +263,8 @@ static void propose_direct(Chooser *chooser, bool is_swapped) {
                      .is_swapped = is_swapped};
   int64_t divisor = facts_divisor(chooser->planner->variant.facts, chooser->c->products.items[0].depth.extent);
   while (shape.columns < fmin(chooser->work.columns.extent, WIDEST_DIRECT)) shape.columns *= 2;
-  for (shape.row_blocks = 1; shape.row_blocks <= 2; shape.row_blocks++)
+  int most_blocks = shape.columns * chooser->work.products > WIDEST_DIRECT ? 1 : 2; // more would spill
+  for (shape.row_blocks = 1; shape.row_blocks <= most_blocks; shape.row_blocks++)
     for (shape.step = QUAD * shape.run; shape.step <= WIDEST && divisor % shape.step == 0; shape.step *= 2)
       for (shape.walk_warps = 1; shape.walk_warps <= MOST_WALK_WARPS; shape.walk_warps++) propose(chooser, shape);
 }
