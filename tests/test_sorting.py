@@ -73,7 +73,9 @@ def test_a_radix_sort_skips_just_the_digits_that_all_keys_share(kernels, varying
     assert_sorted(kernels.wide(x), x, descending=False)
 
 
-@pytest.mark.parametrize(("length", "k"), [(9, 0), (700, 30), (5000, 1), (4096, 256), (9000, 1024), (4500, 1025), (17001, 60)])
+@pytest.mark.parametrize(
+    ("length", "k"), [(9, 0), (700, 30), (5000, 1), (4096, 256), (9000, 1024), (4500, 1025), (17001, 60)]
+)
 def test_topk_takes_a_launch_time_k(kernels, length, k, monkeypatch):
     monkeypatch.setenv("FUSEC_EMULATOR_ORDER", ORDERS[k % 3])
     x = awkward_rows(length)

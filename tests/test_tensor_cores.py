@@ -268,3 +268,71 @@ def test_the_emulator_shows_a_missing_wait(call, toolchain, monkeypatch, arch, w
     assert_near(call(text, *flags)({}, x=x, w=w)[0], want)
     monkeypatch.setattr(toolchain, "build", build_without_wait)
     assert not torch.allclose(call(text.replace(" f(", " g("), *flags)({}, x=x, w=w)[0], want, rtol=0.02, atol=0.02)
+
+
+FEW_ROWS = """# layout: aligned
+# row-slack: y=0.016
+# data: codes=randint(0,256) scales=uniform(0.002,0.02) levels=normal(0,1)
+# check: M=1 N=37
+# check: M=7 N=16
+# check: M=11 N=50
+fusion f(x: bf16[M, 1280], codes: u8[N, 10, 64], scales: bf16[N, 10, 1], levels: bf16[16], w: bf16[N, 1280], r: bf16[M, N])
+    -> (y: bf16) where M <= 16 {{
+  nibbles = stack([codes & 15, codes >> 4], -1).flatten(2).to(i32)
+  y = r + {}
+}}"""
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        "linear(x, ((nibbles - 8) * scales).flatten(1).to(bf16))",
+        "linear(x, (levels[nibbles] * scales).flatten(1).to(bf16))",
+        "silu(linear(x, w) / 32) * linear(x, ((nibbles - 8) * scales).flatten(1).to(bf16))",
+    ],
+    ids=["scaled", "table", "gated"],
+)
+def test_few_rows_take_their_weights_straight_to_registers(check, compiled, product):
+    flags = (*HOPPER, "--schedule", "tile_rows=16", "--schedule", "tile_warps=4", "--schedule", "overlap=3")
+    assert "load_once(codes_in" in compiled(FEW_ROWS.format(product), *flags).read_text()
+    check(FEW_ROWS.format(product), *flags)
+
+
+def test_one_row_of_coded_weights_is_one_launch(compiled):
+    manifest = json.loads(compiled("int4_linear", *HOPPER, *bind(M=1, G=32, N=4096)).with_suffix(".json").read_text())
+    assert [launch["kernel"] for launch in manifest["fusions"][0]["variants"][0]["launches"]] == [
+        "int4_linear_direct_product"
+    ]
+
+
+def test_warpgroups_that_alternate_share_one_ring_over_several_rounds(check, compiled):
+    # 272 tiles of 3 steps: some blocks take three, and the ring of 2 slots wraps inside each.
+    text = """# check:
+# layout: aligned
+# row-slack: y=0.016
+fusion f(x: bf16[200, 136], w: bf16[544, 136]) -> (y: bf16) { y = relu(linear(x, w)) }"""
+    settings = "library=1 tile_teams=2 tile_rows=64 tile_columns=8 tile_step=64 tile_slots=2 tile_parts=1".split()
+    flags = (*HOPPER, *(word for setting in settings for word in ("--schedule", setting)))
+    assert "skip_turns<2>" in compiled(text, *flags).read_text()
+    check(text, *flags)
+
+
+@pytest.mark.parametrize(
+    ("tensor", "term"),
+    [
+        ("keep: bool[4, 77]", "where(keep[:, None, None], {}, -1e9)"),
+        ("bias: bf16[80, 77, 4]", "{} + bias.permute(2, 0, 1)"),
+    ],
+    ids=["odd_rows", "heads_last"],
+)
+def test_a_small_term_that_allows_no_vectors_is_copied_first(check, compiled, tensor, term):
+    text = f"""# check:
+# layout: aligned
+# row-slack: y=0.02
+fusion f(q: bf16[4, 4, 80, 32], k: bf16[4, 4, 77, 32], {tensor}) -> (y: bf16) {{
+  y = softmax({term.format("q @ k.mT / 6")}, -1) @ k
+}}"""
+    manifest = json.loads(compiled(text, *HOPPER).with_suffix(".json").read_text())
+    kernels = [launch["kernel"] for launch in manifest["fusions"][0]["variants"][0]["launches"]]
+    assert kernels[1:] == ["f_chained_products"]
+    check(text, *HOPPER)

@@ -15,12 +15,14 @@ HEADS = [8, 16, 20, 32, 64, 64, 80, 128]
 LENGTHS = [1, 3, 16, 33, 64, 100, 128, 150, 264]
 ARCHS = ["sm_90a", "sm_90a", "sm_90a", "sm_90", "sm_80"]
 SETTINGS = {
-    "tile_rows": [64, 128, 192, 256],
-    "tile_columns": [8, 16, 32, 64, 128, 256],
+    "tile_rows": [16, 32, 64, 128, 192, 256],
+    "tile_columns": [8, 16, 32, 64, 96, 128, 256],
     "tile_step": [16, 32, 64, 128, 256],
     "tile_parts": [2, 4],
     "tile_slots": [2, 3],
+    "tile_teams": [1, 2],
     "cluster": [1, 2],
+    "overlap": [3],
 }
 
 

@@ -22,7 +22,9 @@ static const double WARPGROUP_SHARE = 0.87, // of the peak, under the power limi
     MISSED_BYTES = 23,                                            // and when they miss
     LONE_FINISH = 1.5,                                            // how much longer one warpgroup takes for it than two
     TURN = 200, STEP = 40, CHAINED_STEP = 250, ITEM = 500, CHAINED_ITEM = 2000, LAUNCH = 4500, MERGE = 2800,
-                    STORED_BYTES = 48, FILLER_CLOCKS = 4, CHUNK_INSTRUCTIONS = 8,
+                    STORED_BYTES = 48,
+                    CHAINED_INSTRUCTIONS = 150, // of a thread in each step, beside those for its scores
+    FILLER_CLOCKS = 4, CHUNK_INSTRUCTIONS = 8,
                     COMPUTED_INSTRUCTIONS = 12; // for 16 bytes that are copied, and an element that is not
 
 // Of direct operands. The share is that of their slots which the schedulers fill.
@@ -100,7 +102,8 @@ static double step_clocks(const Rates *rates, const Workload *work, const TileSh
 
   double instructions = rows * step * (work->scores ? work->term_instructions : work->rows.instructions);
   if (work->scores) instructions += rows * columns;
-  if (!shape->uses_warpgroups) instructions += area / 32;
+  if (!shape->uses_warpgroups)
+    instructions += area / 32 + (work->scores ? CHAINED_INSTRUCTIONS * multiplying_threads(shape) : 0);
   if (threads_copy(work) || !shape->uses_warpgroups) instructions += loaded / VECTOR_BYTES * CHUNK_INSTRUCTIONS;
   double computed = !work->copies_chunks ? loaded : work->columns.instructions ? right_bytes(work, shape) : 0;
   double filling =
@@ -216,7 +219,7 @@ double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *sh
   double walk = steps * step_clocks(rates, work, shape, l2_bytes, warps);
   double clocks = turns * (walk + finish / fmin(together, turns));
   if (shape->alternates)
-    clocks = turns * fmax(walk + TURN + finish / 8, (walk + LONE_FINISH * finish) / 2) + LONE_FINISH * finish;
+    clocks = turns * fmax(walk + TURN + finish / 4, (walk + LONE_FINISH * finish) / 2) + LONE_FINISH * finish;
 
   clocks = with_memory(clocks, memory) + LAUNCH;
   double parts = shape->parts * work->batches * work->rows.extent * work->columns.extent * 2 * sizeof(float);

@@ -42,7 +42,9 @@ static void copy_boxes(TileWriter *w, const SharedTile *tile, Expr *barrier) {
 
 // Whether no other block reads it: it then had better not push the results of this launch out of L2.
 static bool is_streamed(const TileProgram *program, const SharedTile *tile) {
-  return program->scores.count && tile->ring != RING_RESIDENT && !program->rows->number && !program->columns->number;
+  bool is_shared = program->rows->number || program->columns->number;
+  EACH(batch, program->batch) is_shared |= tile->is_staged && !mentions(tile->value, batch->variable);
+  return program->scores.count && tile->ring != RING_RESIDENT && !is_shared;
 }
 
 static void copy_chunk(TileWriter *w, const SharedTile *tile, const Map *point, Expr *at) {
