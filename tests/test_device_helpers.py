@@ -26,6 +26,7 @@ FUNCTIONS = {
     "binary_logarithm": (torch.log2, 16),
     "logarithm_of_one_plus": (torch.log1p, 20),
     "square_root": (torch.sqrt, 2),
+    "rough_square_root": (torch.sqrt, 2),
     "inverse_sqrt": (torch.rsqrt, 2),
     "sigmoid": (torch.sigmoid, 5),
     "hyperbolic_tangent": (torch.tanh, 16),
@@ -54,8 +55,10 @@ INTEGER_OPERATIONS = {
 
 def kernels():
     """Each kernel's name, its input and output types, and element i of its output."""
-    for name in FUNCTIONS:
+    for name in [*FUNCTIONS, "rough_error_complement"]:
         yield name, "float", "float", f"{name}(a[i])"
+    for name in ("rough_sine", "rough_cosine"):
+        yield name, "float", "float", f"{name}(within_half_turn(a[i]))"
     for name in [*EXACT, "divide", "fast_divide", "float_floor_div", "fast_power", "small_power"]:
         yield name, "float", "float", f"{name}(a[i], b[i])"
     for name in INTEGER_OPERATIONS:
@@ -211,6 +214,21 @@ def test_function_is_accurate(apply, name):
     assert_close(got, exact, allowed, x, smallest=F32.tiny if name == "sigmoid" else F32.tiny * F32.eps)
     ends = (x == 0) | x.isinf()
     assert_same(got[ends], exact[ends], x[ends])
+
+
+@pytest.mark.parametrize(
+    ("name", "reference", "absolute", "relative"),
+    [
+        ("rough_sine", torch.sin, 2.0**-20, 2.0**-14),
+        ("rough_cosine", torch.cos, 2.0**-20, 0),
+        ("rough_error_complement", torch.erfc, 1e-7, 1e-6),
+    ],
+)
+def test_a_rough_function_keeps_its_bound(apply, name, reference, absolute, relative):
+    x = torch.cat([spread_floats(), torch.linspace(-8, 8, 4001)])
+    torch.testing.assert_close(
+        apply(name, x).double(), reference(x.double()), atol=absolute, rtol=relative, equal_nan=True
+    )
 
 
 FRACTIONS = [-3.9, -0.75, 0.01, 1 / 2.4, 1.5, 2.2, 3.9]

@@ -256,11 +256,24 @@ static bool is_fractional_power(const Expr *e) {
   return fabs(power) < 4 && power != trunc(power);
 }
 
+// The cheaper function that an f32 operation's marks allow, or NULL.
+static const char *marked_function(const Expr *e) {
+  bool is_rough = e->field & MARK_ROUGH, is_reduced = e->field & MARK_REDUCED_ANGLE;
+  switch (e->op) {
+  case OP_SIN: return is_reduced ? "rough_sine" : NULL;
+  case OP_COS: return is_reduced ? "rough_cosine" : NULL;
+  case OP_SQRT: return is_rough ? "rough_square_root" : NULL;
+  case OP_ERFC: return is_rough ? "rough_error_complement" : NULL;
+  default: return NULL;
+  }
+}
+
 static Code function_call(const Printer *p, const Expr *e) {
   Type type = e->type == TYPE_BOOL ? e->args[0]->type : e->type;
   const Functions *row = &functions[e->op];
   const char *name = type == TYPE_F32 ? row->f32 : type == TYPE_F64 ? row->f64 : row->integer;
   if (is_fractional_power(e)) name = "small_power";
+  if (type == TYPE_F32 && marked_function(e)) name = marked_function(e);
   assert(name);
   bool has_mixed_operands = e->op == OP_PHILOX || e->op == OP_QUOTIENT || e->op == OP_BIASED;
   bool folds = e->op >= OP_ADD && e->op <= OP_MAX;

@@ -49,6 +49,13 @@ typedef struct {
   const char *name;
 } Node;
 
+// In the `field` of an arithmetic operation. A mark changes no meaning, so anything may ignore or drop it.
+enum {
+  MARK_ROUGH = 1,         // its error may be about 2 ** -21 of its greatest value, and 2 ** -14 of a sine or a root
+  MARK_REDUCED_ANGLE = 2, // of a rough sine or cosine: its operand is within half a turn of 0
+  MARK_RANKING_KEY = 4,   // of an i64: an ordinal, above the complement of twice a position and one more bit
+};
+
 struct Expr {
   Pool *pool;
   Op op;
@@ -125,6 +132,13 @@ static inline Expr *expr_and(Expr *a, Expr *b) { return expr_binary(OP_AND, a, b
 static inline Expr *expr_or(Expr *a, Expr *b) { return expr_binary(OP_OR, a, b); }
 static inline Expr *expr_ceil_div(Expr *a, Expr *b) { return expr_div(expr_with_int(OP_ADD, expr_add(a, b), -1), b); }
 
+static inline Expr *expr_marked(const Expr *e, int mark) {
+  Expr marked = *e;
+  marked.field |= mark;
+  return expr_intern(e->pool, marked);
+}
+
+static inline bool is_ranking_key(const Expr *e) { return e->op == OP_BIT_OR && e->field & MARK_RANKING_KEY; }
 static inline bool expr_is_const(const Expr *e) { return e->op == OP_CONST; }
 // Whether it is this integer or boolean constant.
 static inline bool expr_is(const Expr *e, int64_t value) {

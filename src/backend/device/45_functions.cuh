@@ -52,6 +52,16 @@ __device__ __forceinline__ float square_root(float x) {
   return x == 0.0f || inverse == 0.0f ? x : corrected;
 }
 
+// Within two units in the last place.
+__device__ __forceinline__ float rough_square_root(float x) {
+#ifdef FUSEC_EMULATOR
+  x = sqrtf(x);
+#else
+  asm("sqrt.approx.f32 %0, %0;" : "+f"(x));
+#endif
+  return x;
+}
+
 __device__ __forceinline__ float sigmoid(float x) { return rcp(1.0f + ex2(mul(x, -1.442695f))); }
 
 __device__ __forceinline__ float hyperbolic_tangent(float x) {
@@ -68,6 +78,15 @@ __device__ __forceinline__ float error_function(float x) {
   const float slope = fmaf(fmaf(fmaf(tail, t, -0.15041053f), t, -0.917878f), t, -1.6279658f);
   const float far = copysignf(1.0f - ex2(mul(fabsf(x), slope)), x);
   return fabsf(x) < 0.25f ? mul(x, series) : far;
+}
+
+// 1 - erf(x), within 1e-7 and a millionth of itself.
+__device__ __forceinline__ float rough_error_complement(float x) {
+  const float t = fminf(fabsf(x), 5.0f);
+  const float tail = fmaf(fmaf(0.00022661059f, t, -0.0041042855f), t, 0.031715456f);
+  const float slope = fmaf(fmaf(fmaf(tail, t, -0.15036368f), t, -0.9179408f), t, -1.6279485f);
+  const float outside = ex2(mul(fabsf(x), slope));
+  return x < 0.0f ? 2.0f - outside : outside;
 }
 
 // CUDA's own functions, under the names that --use_fast_math does not replace.
@@ -126,6 +145,37 @@ __device__ __forceinline__ float cosine(float x) {
   if (fabsf(x) > 100000.0f) return of_huge_angle(x, true);
   const float biased = fmaf(fabsf(x), 0.31830987f, 0.5f) + 12582912.0f;
   return reduced_sine(fabsf(x), biased - 12582912.0f - 0.5f, __float_as_uint(biased) << 31);
+}
+
+inline __device__ __noinline__ float huge_angle_within_half_turn(float x) {
+  return atan2f(LIBRARY(sinf)(x), LIBRARY(cosf)(x));
+}
+
+// The same angle, between about -pi and pi. There the hardware's sine and cosine err by 2 ** -21.
+__device__ __forceinline__ float within_half_turn(float x) {
+  if (__builtin_expect(fabsf(x) > 1000000.0f, 0)) x = huge_angle_within_half_turn(x);
+  const float turns = fmaf(x, 0.15915494f, 12582912.0f) - 12582912.0f;
+  return fmaf(turns, 1.7484555e-07f, fmaf(turns, -6.2831855f, x));
+}
+
+__device__ __forceinline__ float rough_sine(float reduced) {
+  float value;
+#ifdef FUSEC_EMULATOR
+  value = sinf(reduced);
+#else
+  asm("sin.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(reduced));
+#endif
+  return fabsf(reduced) < 0x1p-6f ? reduced : value;
+}
+
+__device__ __forceinline__ float rough_cosine(float reduced) {
+  float value;
+#ifdef FUSEC_EMULATOR
+  value = cosf(reduced);
+#else
+  asm("cos.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(reduced));
+#endif
+  return value;
 }
 
 __device__ __forceinline__ double sigmoid_f64(double x) { return 1.0 / (1.0 + exp(-x)); }

@@ -16,27 +16,34 @@ typedef struct {
 // Stacked along the dimension.
 typedef struct {
   const Value *ordinals, *positions;
+  const Value *signs; // NULL, or 1 where the sign bit is set. It is right at least for the zeros.
 } Winners;
 
 static Expr *lowest_of(Context *c, Type type) {
   return type_is_float(type) ? expr_real(c->pool, type, -INFINITY) : expr_integer(c->pool, type, type_lowest(type));
 }
 
-// Turns sign and magnitude into two's complement, and back.
-static Expr *flip_negatives(Context *c, Expr *bits) {
-  return choose(negative(bits), minus(lowest_of(c, bits->type), bits), bits);
+static Expr *magnitude_of(Context *c, Expr *bits) {
+  return fold_binary(OP_BIT_AND, bits, expr_integer(c->pool, bits->type, type_highest(bits->type)));
 }
 
-// An integer that is ordered as `x` is. NaN is the largest, and the two zeros are equal.
-static Expr *ordinal_of(Context *c, Expr *x) {
+// An integer that is ordered as `x` is. All NaNs are equal and the largest, and the two zeros are equal.
+static Expr *ordinal_of(Context *c, Expr *x, int spare_bits) {
   if (!type_is_float(x->type)) return x;
   Expr *bits = expr_bits(OP_TO_BITS, x, x->type);
-  Expr *of_nan = expr_integer(c->pool, bits->type, INT64_C(0x7fff) << (8 * type_bytes(bits->type) - 16));
-  return choose(expr_unary(OP_IS_NAN, x), of_nan, flip_negatives(c, bits));
+  // The least NaN whose spare bits are 0.
+  int64_t of_nan = x->type == TYPE_F64 ? INT64_C(0x7ff0000000000001) : 0x7f800000 + (1 << spare_bits);
+  Expr *magnitude = fold_with_int(OP_MIN, magnitude_of(c, bits), of_nan);
+  return choose(less(x, expr_real(c->pool, x->type, 0)), fold_unary(OP_NEG, magnitude), magnitude);
 }
 
 static int spare_bits_of(Type storage) {
   return storage == TYPE_F16 ? 13 : storage == TYPE_BF16 || storage == TYPE_F8E4M3 || storage == TYPE_F8E5M2 ? 16 : 0;
+}
+
+static Expr *sign_bit_of(Expr *x) {
+  Expr *bits = expr_bits(OP_TO_BITS, x, x->type);
+  return fold_with_int(OP_BIT_AND, fold_with_int(OP_SHIFT_RIGHT, bits, 8 * type_bytes(bits->type) - 1), 1);
 }
 
 static Expr *each_element(Context *c, const Value *value) {
@@ -75,7 +82,7 @@ static Winners find_by_comparing(Context *c, const Search *search, const Value *
     place = add_result(c, &positions, make_map(c, &kept, expr_read(c->pool, round, 1, axes.at)));
   }
   const Value *best = all_results(c, search, values);
-  return (Winners){best, all_results(c, search, positions)};
+  return (Winners){best, all_results(c, search, positions), NULL};
 }
 
 // No two keys are equal. With the last winner wrapped round to the lowest integer, the next is a plain maximum.
@@ -92,28 +99,30 @@ static const Value *largest_keys(Context *c, const Search *search, const Value *
   return all_results(c, search, winners);
 }
 
-// A key is an ordinal above its position, which is counted down so that the first of equals wins.
-static Winners find_by_keys(Context *c, const Search *search, const Value *ordinals, int64_t longest) {
-  bool is_wide = longest > 1 << search->spare_bits;
+// A key is an ordinal above its position, which is counted down so that the first of equals wins. Last comes a float's
+// sign, which its ordinal lacks if it is 0.
+static Winners find_by_keys(Context *c, const Search *search, const Value *ordinals, Expr *sign, int64_t longest) {
+  bool is_wide = longest << (sign != NULL) > 1 << search->spare_bits;
   Type type = is_wide ? TYPE_I64 : TYPE_I32;
-  int shift = is_wide ? 32 : 0;
+  int shift = is_wide ? 32 : 0, sign_bits = sign || is_wide;
   Expr *last = expr_integer(c->pool, type, (INT64_C(1) << (is_wide ? 32 : search->spare_bits)) - 1);
   Expr *high = fold_with_int(OP_SHIFT_LEFT, convert(each_element(c, ordinals), type), shift);
-  Expr *low = minus(last, convert(expr_axis(c->pool, search->dimension), type));
-  const Value *winners = largest_keys(c, search, map_like(c, ordinals, fold_binary(OP_BIT_OR, high, low)));
-  Expr *key = each_element(c, winners), *countdown = fold_binary(OP_BIT_AND, key, last);
-  const Value *best =
-      map_like(c, winners, convert(fold_with_int(OP_SHIFT_RIGHT, minus(key, countdown), shift), TYPE_I32));
+  Expr *place = convert(fold_with_int(OP_MUL, expr_axis(c->pool, search->dimension), 1 << sign_bits), TYPE_I32);
+  if (sign) place = fold_binary(OP_BIT_OR, place, sign);
+  Expr *low = is_wide ? convert(fold_unary(OP_BIT_NOT, place), TYPE_U32) : fold_binary(OP_BIT_XOR, place, last);
+  Expr *key = expr_binary(OP_BIT_OR, high, low);
+  const Value *winners =
+      largest_keys(c, search, map_like(c, ordinals, is_wide ? expr_marked(key, MARK_RANKING_KEY) : key));
+  key = each_element(c, winners);
+  Expr *ordinal =
+      is_wide ? fold_with_int(OP_SHIFT_RIGHT, key, shift) : fold_binary(OP_BIT_AND, key, fold_unary(OP_BIT_NOT, last));
+  place = fold_binary(OP_BIT_AND, fold_unary(OP_BIT_NOT, key), last);
+  Winners found = {.ordinals = map_like(c, winners, convert(ordinal, TYPE_I32))};
   // A later sort of the positions takes fewer passes for knowing that they are narrow.
-  Expr *position = convert(minus(last, countdown), longest <= INT32_MAX ? TYPE_I32 : TYPE_I64);
-  return (Winners){best, map_like(c, winners, convert(position, TYPE_I64))};
-}
-
-// The row is at most `longest` long.
-static Winners find_directly(Context *c, const Search *search, const Value *input, int64_t longest) {
-  const Value *ordinals = map_like(c, input, ordinal_of(c, each_element(c, input)));
-  if (type_of(ordinals) != TYPE_I32 || longest > INT64_C(1) << 32) return find_by_comparing(c, search, ordinals);
-  return find_by_keys(c, search, ordinals, longest);
+  found.positions =
+      map_like(c, winners, convert(convert(fold_with_int(OP_SHIFT_RIGHT, place, sign_bits), TYPE_I32), TYPE_I64));
+  if (sign) found.signs = map_like(c, winners, convert(fold_with_int(OP_BIT_AND, place, 1), TYPE_I32));
+  return found;
 }
 
 // Reverses the order of ordinals. Those of floats are negated, which leaves their spare bits 0.
@@ -121,17 +130,33 @@ static Expr *reversed(Expr *ordinal, Type type) {
   return fold_unary(type_is_float(type) ? OP_NEG : OP_BIT_NOT, ordinal);
 }
 
+// Where the keys have no room for a zero's sign, the element is read again.
+static Expr *zero_at_winner(Context *c, const Value *input, const Search *search, const Winners *winners) {
+  if (winners->signs)
+    return expr_bits(OP_FROM_BITS, fold_with_int(OP_SHIFT_LEFT, each_element(c, winners->signs), 31), TYPE_F32);
+  Shape index = axes_of(c, input->tensor->rank);
+  index.at[search->dimension] = convert(each_element(c, winners->positions), TYPE_INDEX);
+  return element(c, input, &index);
+}
+
+// The row is at most `longest` long.
 static const Value *topk_in_rounds(Context *c, const Value *input, Search search, bool is_largest, int64_t longest) {
   Type type = type_of(input);
   Expr *x = convert(each_element(c, input), type == TYPE_BOOL ? TYPE_I32 : type);
-  const Value *contenders = map_like(c, input, is_largest ? x : reversed(ordinal_of(c, x), type));
-  Winners winners = find_directly(c, &search, contenders, longest);
-  Expr *ordinal = each_element(c, winners.ordinals);
-  if (!is_largest) ordinal = reversed(ordinal, type);
-  Expr *value =
-      type_is_float(type) ? expr_bits(OP_FROM_BITS, flip_negatives(c, ordinal), type) : convert(ordinal, type);
+  Expr *ordinal = ordinal_of(c, x, search.spare_bits);
+  const Value *ordinals = map_like(c, input, is_largest ? ordinal : reversed(ordinal, type));
+  Winners winners = ordinal->type != TYPE_I32 || longest > INT32_MAX / 2
+                        ? find_by_comparing(c, &search, ordinals)
+                        : find_by_keys(c, &search, ordinals, type_is_float(type) ? sign_bit_of(x) : NULL, longest);
+  Expr *value = each_element(c, winners.ordinals);
+  if (!is_largest) value = reversed(value, type);
+  if (type_is_float(type)) {
+    Expr *bits = choose(negative(value), minus(lowest_of(c, value->type), value), value);
+    value =
+        choose(equals_int(value, 0), zero_at_winner(c, input, &search, &winners), expr_bits(OP_FROM_BITS, bits, type));
+  }
   Shape shape = shape_of(winners.ordinals);
-  return pair_value(c, make_stored_map(c, &shape, value, input->storage), winners.positions, true);
+  return pair_value(c, make_stored_map(c, &shape, convert(value, type), input->storage), winners.positions, true);
 }
 
 // The first `count` values of each sorted row, and their positions.

@@ -216,14 +216,17 @@ static bool is_power_of_two(const Expr *e) {
   return is_closed;
 }
 
+static bool is_regular(const Team *team) { return is_power_of_two(team->stride) && is_power_of_two(team->count); }
+
+static bool lies_in_warp(Lowering *lowering, const Team *team) {
+  return is_regular(team) && prove(lowering->facts, expr_with_int(OP_LE, expr_mul(team->stride, team->count), WARP));
+}
+
 static void merge_team(Lowering *lowering, const Held **states, int count, const Team *team) {
   if (expr_is(team->count, 1) && !team->spans_cluster) return;
-  bool has_whole_warps =
-      facts_divisor(lowering->facts, lowering->region->threads) % WARP == 0 || is_power_of_two(team->count);
-  bool is_regular = has_whole_warps && is_power_of_two(team->stride) && is_power_of_two(team->count);
-  bool is_in_warp =
-      is_regular && prove(lowering->facts, expr_with_int(OP_LE, expr_mul(team->stride, team->count), WARP));
-  bool is_row = expr_is(team->stride, 1) && (is_regular || facts_divisor(lowering->facts, team->count) % WARP == 0);
+  bool is_in_warp = lies_in_warp(lowering, team);
+  bool is_row =
+      expr_is(team->stride, 1) && (is_regular(team) || facts_divisor(lowering->facts, team->count) % WARP == 0);
   if (team->spans_cluster || (is_row && !is_in_warp)) {
     merge_rows(lowering, states, count, team);
     return;
@@ -256,6 +259,17 @@ static bool next_team(Lowering *lowering, Expr *reduce, int *next, Team *team) {
     team->block = place->block;
   }
   return team->stride;
+}
+
+bool lanes_holding(Lowering *lowering, Expr *reduce, Lanes *lanes) {
+  *lanes = (Lanes){constant(lowering, 1), constant(lowering, 1)};
+  Team team;
+  for (int next = 0; next_team(lowering, reduce, &next, &team);) {
+    if (expr_is(team.count, 1) && !team.spans_cluster) continue;
+    if (team.spans_cluster || !expr_is(lanes->count, 1) || !lies_in_warp(lowering, &team)) return false;
+    *lanes = (Lanes){team.stride, team.count};
+  }
+  return true;
 }
 
 // Whether nothing is left after these but to store results that a whole row shares.

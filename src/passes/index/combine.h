@@ -6,6 +6,13 @@
 Task start_reduction(Lowering *lowering, Expr *reduce);
 // The reductions run over the same digits, and share their barriers. Afterwards their results are at hand.
 void finish_reductions(Lowering *lowering, const TaskList *tasks);
+// Threads that lie `stride` apart within a warp. Both are powers of two.
+typedef struct {
+  Expr *stride, *count;
+} Lanes;
+
+// Whether such lanes are all that take part in the reduction.
+bool lanes_holding(Lowering *lowering, Expr *reduce, Lanes *lanes);
 // What a scan has summed in the chunks so far: declared before the loop over chunks, if there is one.
 void declare_carry(Lowering *lowering, Expr *scan);
 void emit_scan(Lowering *lowering, Expr *scan);

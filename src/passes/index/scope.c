@@ -163,7 +163,10 @@ Expr *in_registers(Lowering *lowering, Expr *e) {
   } else {
     Expr **args = NEW_ARRAY(lowering->arena, Expr *, e->count);
     for (int i = 0; i < e->count; i++) args[i] = in_registers(lowering, e->args[i]);
-    result = expr_rebuild(e, e->count, args);
+    // As a value of its own, the reduced angle serves both the sine and the cosine.
+    bool takes_angle = (e->op == OP_SIN || e->op == OP_COS) && e->field == MARK_ROUGH;
+    if (takes_angle) args[0] = expr_helper(CALL_REDUCE_ANGLE, TYPE_F32, TYPE_F32, 1, args);
+    result = expr_rebuild(takes_angle ? expr_marked(e, MARK_REDUCED_ANGLE) : e, e->count, args);
   }
   map_put(&lowering->scope->translated, e, result);
   void *name = map_get(&lowering->builder->names, e);

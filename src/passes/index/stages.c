@@ -3,6 +3,7 @@
 #include "passes/index/combine.h"
 #include "passes/index/keep.h"
 #include "passes/index/masks.h"
+#include "passes/index/ranking.h"
 
 enum { MOST_IN_A_BATCH = 8 };
 
@@ -55,7 +56,7 @@ void emit_reductions(Lowering *lowering, const ExprList *roots) {
       emit_scan(lowering, first);
     } else if (reduction_of(first)->kind == REDUCE_CHAIN) {
       emit_chain(lowering, first);
-    } else {
+    } else if (!emit_ranked_round(lowering, first)) {
       TaskList batch = start_batch(lowering, &s.reductions);
       keep_shared_values(lowering, &batch);
       emit_tasks(lowering, &batch);

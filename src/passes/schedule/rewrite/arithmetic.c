@@ -9,13 +9,15 @@ enum { DEEPEST_PRODUCT = 6 };
 
 typedef struct {
   int reads;
-  bool meets_step; // its value reaches a rounding or a comparison, where 6 / 3 had better be 2
+  bool meets_step;   // its value reaches a rounding or a comparison, where 6 / 3 had better be 2
+  bool needs_digits; // it reaches something other than outputs of narrow floats
 } Use;
 
 typedef struct {
   Arena *arena;
   Graph *graph;
-  Map uses; // Tensor -> Use
+  Map uses;          // Tensor -> Use
+  bool needs_digits; // the tensor in hand does
 } Chooser;
 
 static Use *use_of(Chooser *chooser, const Tensor *tensor) {
@@ -46,6 +48,16 @@ static void note_uses(Chooser *chooser, Expr *e, bool meets_step, Map *steps) {
       if (node->args[k]->op == OP_READ) use_of(chooser, node->args[k]->tensor)->reads++;
     }
   }
+}
+
+// Errors may grow without bound through a scan or a loop.
+static void note_digits(Chooser *chooser, const Tensor *tensor) {
+  Use *use = use_of(chooser, tensor);
+  use->needs_digits |= tensor->cycle || chooser->graph->loops.count ||
+                       (tensor->kind != TENSOR_MAP && tensor->kind != TENSOR_REDUCE && tensor->kind != TENSOR_UPDATE);
+  if (!use->needs_digits) return;
+  TensorList operands = operands_of_tensor(tensor, &(Map){.arena = chooser->arena});
+  EACH(operand, operands) use_of(chooser, *operand)->needs_digits = true;
 }
 
 // Whether the reciprocal of `e` is never so small or large that it loses digits: that of a count or a softmax's total.
@@ -130,6 +142,28 @@ static Expr *add(Chooser *chooser, Expr *e) {
   return e;
 }
 
+// Beside 1, an error function needs no digits of its own near 0, and 1 + erf(x) is erfc(-x). NULL for any other sum.
+static Expr *as_error_complement(Expr *e) {
+  for (int side = 0; side < 2 && e->type == TYPE_F32 && e->count == 2; side++) {
+    Expr *one = e->args[side], *erf = past_views(e->args[1 - side]);
+    if (!expr_is_const(one) || one->real != 1 || (e->op == OP_SUB && side)) continue;
+    if (reads_map(erf) && erf->tensor->cut == CUT_IF_NEEDED) erf = body_at(erf, 0);
+    if (erf->op == OP_ERF)
+      return expr_marked(expr_unary(OP_ERFC, e->op == OP_ADD ? expr_unary(OP_NEG, erf->args[0]) : erf->args[0]),
+                         MARK_ROUGH);
+  }
+  return NULL;
+}
+
+// Near its zeros the hardware's sine is as far off as the rounding of an angle makes it, so the angle must have one.
+static bool has_rough_form(const Expr *e) {
+  if (e->op != OP_SIN && e->op != OP_COS) return e->op == OP_SQRT;
+  const Expr *angle = e->args[0];
+  while (reads_map(angle)) angle = angle->tensor->body;
+  return angle->op == OP_MUL || angle->op == OP_FMA || angle->op == OP_ADD || angle->op == OP_SUB ||
+         angle->op == OP_FAST_DIV;
+}
+
 static Expr *rewrite(Chooser *chooser, Expr *e, const Map *steps, Map *done) {
   if (e->on_host || !e->count) return e;
   Expr *result = map_get(done, e);
@@ -139,7 +173,12 @@ static Expr *rewrite(Chooser *chooser, Expr *e, const Map *steps, Map *done) {
   result = expr_rebuild(e, e->count, args);
   if (e->op == OP_DIV) result = divide(chooser, result, map_get(steps, e));
   if (e->op == OP_POW && e->type == TYPE_F32 && !map_get(steps, e)) result = expr_op(OP_FAST_POW, 2, args);
-  if ((e->op == OP_ADD || e->op == OP_SUB) && type_is_float(e->type)) result = add(chooser, result);
+  if ((e->op == OP_ADD || e->op == OP_SUB) && type_is_float(e->type)) {
+    Expr *complement = as_error_complement(result);
+    result = complement ? complement : add(chooser, result);
+  }
+  if (e->type == TYPE_F32 && !chooser->needs_digits && !map_get(steps, e) && has_rough_form(result))
+    result = expr_marked(result, MARK_ROUGH);
   map_put(done, e, result);
   return result;
 }
@@ -184,12 +223,13 @@ void choose_instructions(Graph *graph) {
   EACH(tensor, graph->tensors) if (is_plain_sum(*tensor)) drop_single_axes(*tensor);
   merge_dependent_sums(graph);
   Arena *arena = pool_arena(graph->pool);
-  Chooser chooser = {arena, graph, {.arena = arena}};
+  Chooser chooser = {arena, graph, {.arena = arena}, false};
   Map *steps = NEW_ARRAY(arena, Map, graph->tensors.count);
   EACH(output, graph->outputs) {
     Use *use = use_of(&chooser, output->value);
     use->reads++;
     use->meets_step |= !type_is_float(output->param->storage);
+    use->needs_digits |= !type_is_float(output->param->storage) || type_bytes(output->param->storage) > 2;
   }
   for (int i = graph->tensors.count - 1; i >= 0; i--) {
     const Tensor *tensor = graph->tensors.items[i];
@@ -197,6 +237,7 @@ void choose_instructions(Graph *graph) {
         tensor->kind == TENSOR_SCAN ||
         (tensor->kind == TENSOR_REDUCE && (tensor->combiner == COMBINE_SUM || tensor->combiner >= COMBINE_MOMENTS));
     bool meets_step = (use_of(&chooser, tensor)->meets_step && !is_sum) || tensor->kind == TENSOR_SORT;
+    note_digits(&chooser, tensor);
     steps[i].arena = arena;
     if (tensor->body) note_uses(&chooser, tensor->body, meets_step, &steps[i]);
     if (tensor->counts_if) note_uses(&chooser, tensor->counts_if, false, &steps[i]);
@@ -206,6 +247,7 @@ void choose_instructions(Graph *graph) {
   }
   for (int i = 0; i < graph->tensors.count; i++) {
     Tensor *tensor = graph->tensors.items[i];
+    chooser.needs_digits = use_of(&chooser, tensor)->needs_digits;
     if (tensor->body && !tensor->update)
       tensor->body = rewrite(&chooser, tensor->body, &steps[i], &(Map){.arena = arena});
     if (is_plain_sum(tensor) && !tensor->rank) join_sums(&chooser, tensor);
