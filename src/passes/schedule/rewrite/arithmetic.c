@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "passes/schedule/rewrite/dependent_sums.h"
+#include "passes/schedule/rewrite/linear_operands.h"
 #include "passes/schedule/rewrite/reads.h"
 
 enum { DEEPEST_PRODUCT = 6 };
@@ -221,6 +222,7 @@ static void drop_single_axes(Tensor *sum) {
 
 void choose_instructions(Graph *graph) {
   EACH(tensor, graph->tensors) if (is_plain_sum(*tensor)) drop_single_axes(*tensor);
+  distribute_products(graph);
   merge_dependent_sums(graph);
   Arena *arena = pool_arena(graph->pool);
   Chooser chooser = {arena, graph, {.arena = arena}, false};

@@ -52,12 +52,6 @@ static Notes *notes_of(Rewriter *r, const Tensor *tensor) {
   return map_get(&r->notes, tensor);
 }
 
-static TensorList operands_of_step(const Rewriter *r, const Tensor *tensor) {
-  Tensor acyclic = *tensor;
-  acyclic.next = NULL;
-  return operands_of_tensor(&acyclic, &(Map){.arena = r->arena});
-}
-
 static int long_axes(const Tensor *tensor) {
   int count = 0;
   for (int d = 0; d < tensor->rank; d++) count += !expr_is(tensor->extents[d], 1);
@@ -70,7 +64,7 @@ static void note_consumers(Rewriter *r) {
     const Tensor *reader = r->graph->tensors.items[i];
     const Notes *own = notes_of(r, reader);
     bool is_map = reader->kind == TENSOR_MAP, reduces = reader->kind == TENSOR_REDUCE && !reader->is_product;
-    TensorList operands = operands_of_step(r, reader);
+    TensorList operands = operands_in_step(r->arena, reader);
     EACH(operand, operands) {
       Notes *notes = notes_of(r, *operand);
       int growth = long_axes(reader) - long_axes(*operand);
@@ -83,7 +77,7 @@ static void note_consumers(Rewriter *r) {
 
 static void note_producers(Rewriter *r, const Tensor *tensor) {
   Notes *notes = notes_of(r, tensor);
-  TensorList operands = operands_of_step(r, tensor);
+  TensorList operands = operands_in_step(r->arena, tensor);
   notes->level = 0;
   notes->follows_product = tensor->is_product;
   EACH(operand, operands) {
@@ -249,13 +243,6 @@ static Tensor *new_tensor(Rewriter *r, const Tensor *like, Notes notes) {
   return tensor;
 }
 
-static void make_elementwise(Tensor *tensor, Expr *body) {
-  tensor->kind = TENSOR_MAP;
-  tensor->combiner = COMBINE_SUM;
-  tensor->inner_rank = 0;
-  tensor->body = body;
-}
-
 // The field that is the reduction's first, or NO_FIELD. The state has a masked element as a selection, not as a tensor.
 static int field_like(Pass *pass, const OnlineSums *sums, const Tensor *reduction) {
   if (!finds_peak(reduction) && reduction->combiner != COMBINE_SUM) return NO_FIELD;
@@ -410,31 +397,7 @@ static bool merge_sum(Rewriter *r, Tensor *sum) {
   return false;
 }
 
-static void place(Rewriter *r, Tensor *tensor, Map *placed, TensorList *order) {
-  if (map_get(placed, tensor)) return;
-  map_put(placed, tensor, tensor);
-  tensor->body = from_heirs(r, tensor->body);
-  TensorList operands = operands_of_step(r, tensor);
-  EACH(operand, operands) place(r, *operand, placed, order);
-  PUSH(r->arena, order, tensor);
-}
-
-// A state comes after all of its operands, and the terms that nothing reads any more go.
-static void restore_order(Rewriter *r) {
-  Map placed = {.arena = r->arena}, needed = placed, seen = placed;
-  TensorList order = {0}, pending = {0}, kept = {0};
-  EACH(tensor, r->graph->tensors) place(r, *tensor, &placed, &order);
-  EACH(output, r->graph->outputs) PUSH(r->arena, &pending, output->value);
-  while (pending.count) {
-    Tensor *tensor = pending.items[--pending.count];
-    if (map_get(&needed, tensor)) continue;
-    map_put(&needed, tensor, tensor);
-    TensorList operands = operands_of_tensor(tensor, &seen);
-    EACH(operand, operands) PUSH(r->arena, &pending, *operand);
-  }
-  EACH(tensor, order) if (map_get(&needed, *tensor)) PUSH(r->arena, &kept, *tensor);
-  r->graph->tensors = kept;
-}
+static void read_from_heirs(void *rewriter, Tensor *tensor) { tensor->body = from_heirs(rewriter, tensor->body); }
 
 void merge_dependent_sums(Graph *graph) {
   Arena *arena = pool_arena(graph->pool);
@@ -449,5 +412,5 @@ void merge_dependent_sums(Graph *graph) {
     note_producers(&r, tensor);
     r.has_changed = true;
   }
-  if (r.has_changed) restore_order(&r);
+  if (r.has_changed) restore_order(graph, read_from_heirs, &r);
 }

@@ -43,3 +43,51 @@ static bool has_no_sign(const Expr *e, int *steps) {
 }
 
 bool is_never_negative(const Expr *e) { return has_no_sign(e, &(int){0}); }
+
+TensorList operands_in_step(Arena *arena, const Tensor *tensor) {
+  Tensor acyclic = *tensor;
+  acyclic.next = NULL;
+  return operands_of_tensor(&acyclic, &(Map){.arena = arena});
+}
+
+void make_elementwise(Tensor *tensor, Expr *body) {
+  tensor->kind = TENSOR_MAP;
+  tensor->combiner = COMBINE_SUM;
+  tensor->inner_rank = 0;
+  tensor->is_product = false;
+  tensor->body = body;
+}
+
+typedef struct {
+  void (*visit)(void *context, Tensor *tensor);
+  void *context;
+  Map placed;
+  TensorList order;
+} Sorter;
+
+static void place(Sorter *sorter, Tensor *tensor) {
+  if (map_get(&sorter->placed, tensor)) return;
+  map_put(&sorter->placed, tensor, tensor);
+  if (sorter->visit) sorter->visit(sorter->context, tensor);
+  TensorList operands = operands_in_step(sorter->placed.arena, tensor);
+  EACH(operand, operands) place(sorter, *operand);
+  PUSH(sorter->placed.arena, &sorter->order, tensor);
+}
+
+void restore_order(Graph *graph, void (*visit)(void *context, Tensor *tensor), void *context) {
+  Arena *arena = pool_arena(graph->pool);
+  Map needed = {.arena = arena}, seen = needed;
+  Sorter sorter = {visit, context, needed, {0}};
+  TensorList pending = {0}, kept = {0};
+  EACH(tensor, graph->tensors) place(&sorter, *tensor);
+  EACH(output, graph->outputs) PUSH(arena, &pending, output->value);
+  while (pending.count) {
+    Tensor *tensor = pending.items[--pending.count];
+    if (map_get(&needed, tensor)) continue;
+    map_put(&needed, tensor, tensor);
+    TensorList operands = operands_of_tensor(tensor, &seen);
+    EACH(operand, operands) PUSH(arena, &pending, *operand);
+  }
+  EACH(tensor, sorter.order) if (map_get(&needed, *tensor)) PUSH(arena, &kept, *tensor);
+  graph->tensors = kept;
+}

@@ -1,4 +1,4 @@
-// Looks through the reads of tensors, at what defines them.
+// Looks through the reads of tensors at what defines them, and puts a graph in order after they have changed.
 #pragma once
 
 #include "ir/graph.h"
@@ -10,3 +10,11 @@ Expr *body_at(const Expr *read, int first_inner);
 Expr *past_views(Expr *e);
 // Whether a float is sure to be at least 0, or NaN.
 bool is_never_negative(const Expr *e);
+
+// The tensors that it needs within one step of any loop.
+TensorList operands_in_step(Arena *arena, const Tensor *tensor);
+// Turns a reduction into a map.
+void make_elementwise(Tensor *tensor, Expr *body);
+// Lists new tensors, puts each after its operands, and drops those that no output needs. `visit`, unless NULL, may
+// change each tensor first.
+void restore_order(Graph *graph, void (*visit)(void *context, Tensor *tensor), void *context);

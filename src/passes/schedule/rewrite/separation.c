@@ -34,9 +34,9 @@ static Expr *without_fma(Expr *e) {
 // Fills in x, k and c, if `e` is k * x + c. Its c is NULL where it has none.
 static bool as_affine(Separator *s, Expr *e, Dependence *affine) {
   if (++s->steps > MOST_STEPS || !varies(s, e)) return false;
-  e = without_fma(e);
   *affine = (Dependence){.of = e, .value = e};
   if (!needs_results(s, e)) return true;
+  e = without_fma(e);
   bool adds = e->op == OP_ADD || e->op == OP_SUB;
   if (e->op != OP_NEG && e->op != OP_MUL && !adds && !is_division(e)) return false;
   int side = e->count == 2 && !varies(s, e->args[0]);
