@@ -58,7 +58,7 @@ static int registers_needed(const Workload *work, const TileShape *shape) {
   if (is_decoded(work)) words = 24 * work->rows.operands;
   if (!shape->uses_warpgroups) words += 8;
   return shape->row_blocks * (sums + scores + words) + OTHER_REGISTERS +
-         (work->scores ? 0 : shape->row_blocks * sums / 20);
+         (work->scores || shape->alternates ? 0 : shape->row_blocks * sums / 8);
 }
 
 static double tile_bytes(int along_side, int depth, const Side *side, int element_bytes) {
