@@ -25,7 +25,8 @@ typedef struct {
   KernelBuilder *builder;
   Map frames;   // Block -> Frame
   Map binders;  // variable or Array -> the Frame that declares it
-  Map pointers; // the set of the pointer parameters
+  Map params;   // variable -> KernelParam
+  Map derived;  // the set of the variables that are named after others
   Frame *floor; // a region's values stay inside it
 } Binder;
 
@@ -49,8 +50,28 @@ static Value *value_of(Binder *binder, Frame *frame, Expr *e) {
   return map_get(values, e);
 }
 
+static void name_terms(Binder *binder, Expr *offset, const char *role) {
+  Map *roles = &binder->builder->roles;
+  if (map_get(roles, offset) || (offset->op != OP_ADD && offset->op != OP_MUL && offset->op != OP_CONVERT)) return;
+  map_put(roles, offset, (void *)role);
+  for (int i = 0; i < offset->count; i++) name_terms(binder, offset->args[i], role);
+}
+
+// The terms of an offset are named for the first pointer that they are added to.
+static void name_offsets(Binder *binder, ExprList operands) {
+  for (int i = 0; i + 1 < operands.count; i++) {
+    const Expr *operand = operands.items[i];
+    const KernelParam *param = map_get(&binder->params, operand);
+    bool is_shared = operand->op == OP_ELEMENT && !operand->count && array_of(operand)->is_shared;
+    if (!is_shared && !(param && param->is_pointer)) continue;
+    const char *pointer = is_shared ? operand->node->name : operand->var->name;
+    name_terms(binder, operands.items[i + 1], arena_printf(binder->builder->arena, "%s_at", pointer));
+  }
+}
+
 static void count_uses(Binder *binder, Frame *frame, Expr *e) {
   if (!e->count || value_of(binder, frame, e)->uses++) return;
+  if (e->op == OP_FETCH) name_offsets(binder, (ExprList){e->args, e->count, 0});
   for (int i = 0; i < e->count; i++) count_uses(binder, frame, e->args[i]);
 }
 
@@ -60,22 +81,6 @@ static bool is_trivial(const Expr *e) {
           !e->args[0]->count);
 }
 
-static void name_terms(Binder *binder, Expr *offset, const char *role) {
-  Map *roles = &binder->builder->roles;
-  if (map_get(roles, offset) || (offset->op != OP_ADD && offset->op != OP_MUL && offset->op != OP_CONVERT)) return;
-  map_put(roles, offset, (void *)role);
-  for (int i = 0; i < offset->count; i++) name_terms(binder, offset->args[i], role);
-}
-
-// The terms of an offset are named for the first pointer that they are added to.
-static void name_offsets(Binder *binder, const Stmt *call) {
-  for (int i = 0; i + 1 < call->operands.count; i++) {
-    if (!map_get(&binder->pointers, call->operands.items[i])) continue;
-    const char *pointer = call->operands.items[i]->var->name;
-    name_terms(binder, call->operands.items[i + 1], arena_printf(binder->builder->arena, "%s_at", pointer));
-  }
-}
-
 static bool is_about_indices(const Expr *condition) {
   while (condition->type == TYPE_BOOL && condition->count) condition = condition->args[0];
   return condition->type == TYPE_INDEX || condition->type == TYPE_INDEX32;
@@ -83,7 +88,6 @@ static bool is_about_indices(const Expr *condition) {
 
 static const char *role_by_operation(const Expr *e) {
   if (e->type == TYPE_BOOL) return is_about_indices(e) ? "inside" : "condition";
-  if (e->type == TYPE_INDEX || e->type == TYPE_INDEX32) return "index";
   switch (e->op) {
   case OP_ADD:
   case OP_FMA: return "total";
@@ -100,10 +104,36 @@ static const char *role_by_operation(const Expr *e) {
   }
 }
 
+// The name of the one coordinate that an index is made of, besides sizes; NULL for any other index.
+static const char *coordinate_in(const Binder *binder, Expr *index) {
+  const Expr *found = NULL;
+  ExprList parts = expr_parts(index);
+  EACH(part, parts) {
+    if ((*part)->op != OP_VAR || map_get(&binder->params, *part)) continue;
+    if (found || map_get(&binder->derived, *part)) return NULL;
+    found = *part;
+  }
+  return found ? found->var->name : NULL;
+}
+
+// As `step_offset` for `step * 128`.
+static const char *name_of_index(const Binder *binder, Expr *index) {
+  const char *coordinate = coordinate_in(binder, index);
+  while (index->op == OP_CONVERT) index = index->args[0];
+  const char *role = index->op == OP_MUL                                     ? "offset"
+                     : index->op == OP_QUOTIENT || index->op == OP_PLAIN_DIV ? "quotient"
+                     : index->op == OP_PLAIN_MOD || index->op == OP_SUB      ? "remainder"
+                     : index->op == OP_MIN || index->op == OP_MAX            ? "clamped"
+                     : index->op == OP_ADD                                   ? "position"
+                                                                             : "index";
+  return coordinate ? arena_printf(binder->builder->arena, "%s_%s", coordinate, role) : role;
+}
+
+// NULL where it has neither a name nor a role.
 static const char *name_for(Binder *binder, const Expr *e) {
   const char *name = map_get(&binder->builder->names, e);
   if (!name) name = map_get(&binder->builder->roles, e);
-  if (!name) return role_by_operation(e);
+  if (!name) return NULL;
   EACH(param, binder->builder->kernel->params) {
     if (!strcmp(param->variable->var->name, name)) return arena_printf(binder->builder->arena, "%s_value", name);
   }
@@ -129,8 +159,12 @@ static Expr *bound(Binder *binder, Frame *frame, Expr *e, bool is_whole_operand,
   // A shuffle needs every lane, so it cannot wait behind a selection.
   if (e->op == OP_SHUFFLE || (!is_trivial(value->result) && (value->uses > 1 || (deserves_name && !stands_alone)))) {
     Stmt let = {.kind = STMT_LET};
-    let.target =
-        expr_variable(builder->pool, e->type, (Var){.kind = VAR_LOCAL, .name = name_for(binder, e), .dimension = -1});
+    const char *given = name_for(binder, e);
+    const char *name = given                    ? given
+                       : type_is_index(e->type) ? name_of_index(binder, value->result)
+                                                : role_by_operation(e);
+    let.target = expr_variable(builder->pool, e->type, (Var){.kind = VAR_LOCAL, .name = name, .dimension = -1});
+    if (!map_get(&builder->names, e)) map_put(&binder->derived, let.target, e);
     PUSH(builder->arena, &let.operands, value->result);
     PUSH(builder->arena, &home->rewritten->statements, let);
     *value = (Value){value->uses, let.target, 1};
@@ -152,7 +186,7 @@ static void visit_block(Binder *binder, Frame *outer, const Stmt *owner, Block *
     Stmt statement = *each;
     if (statement.array) map_put(&binder->binders, statement.array, frame);
     if (statement.array && statement.target) continue; // see `mark_changing`
-    if (!rewrites && statement.kind == STMT_CALL) name_offsets(binder, &statement);
+    if (!rewrites && statement.kind == STMT_CALL) name_offsets(binder, statement.operands);
     Expr *target = statement.target;
     Expr **indices = target ? arena_copy(arena, target->args, sizeof(Expr *) * (size_t)target->count) : NULL;
     for (int i = 0; i < statement.operands.count + (target ? target->count : 0); i++) {
@@ -177,10 +211,8 @@ static void visit_block(Binder *binder, Frame *outer, const Stmt *owner, Block *
 
 void bind_values(KernelBuilder *builder) {
   Map empty = {.arena = builder->arena};
-  Binder binder = {.builder = builder, .frames = empty, .binders = empty, .pointers = empty};
-  EACH(param, builder->kernel->params) {
-    if (param->is_pointer) map_put(&binder.pointers, param->variable, param);
-  }
+  Binder binder = {.builder = builder, .frames = empty, .binders = empty, .params = empty, .derived = empty};
+  EACH(param, builder->kernel->params) map_put(&binder.params, param->variable, param);
   visit_block(&binder, NULL, NULL, builder->kernel->body, false);
   visit_block(&binder, NULL, NULL, builder->kernel->body, true);
 }

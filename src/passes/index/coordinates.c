@@ -74,6 +74,7 @@ static void place_block(Lowering *lowering, Expr *block) {
   EACH(digit, blocks->digits) {
     if (digit != layout_digit(blocks, digit->axis, UNIT_BLOCK)) continue;
     BandPlace *place = &lowering->placement.bands[digit->axis];
+    name_role(lowering->builder, digit->unit_stride, band_name(lowering, digit->axis, "block_stride"));
     place->block =
         coordinate(lowering, band_name(lowering, digit->axis, "block"),
                    layout_coordinate(blocks, digit->axis, (Holder){.of[UNIT_BLOCK] = block}), place->band.blocks);
@@ -102,6 +103,7 @@ static void place_threads(Lowering *lowering, Placement *placement, const char *
     if (transposes && value == expr_with_int(OP_FLOOR_DIV, thread, WARP)) value = lowering->builder->warp;
     place->thread = coordinate(lowering, band_name(lowering, digit->axis, name), value, place->band.threads);
     place->stride = simplified(lowering, digit->unit_stride);
+    name_role(lowering->builder, place->stride, band_name(lowering, digit->axis, "thread_stride"));
   }
 }
 
@@ -197,6 +199,8 @@ void place_thread(Lowering *lowering, Expr *block) {
       facts_assume(lowering->facts, expr_at_most(constant(lowering, 1), band->blocks));
   }
   name_role(lowering->builder, region->threads, "threads");
+  name_role(lowering->builder, region->blocks, "blocks");
+  if (region->rows_ahead) name_role(lowering->builder, region->rows_ahead, "rows_ahead");
   assume_in_range(lowering, lowering->builder->thread, region->threads);
   facts_assume(lowering->facts, expr_at_most(constant(lowering, 0), block));
   if (region->runs_backwards) {

@@ -50,6 +50,14 @@ static Ranged from_host(Hoister *hoister, Expr *original) {
 
 static Ranged narrow(Hoister *hoister, Expr *e, double cap);
 
+// Names a host value for what it does to `user`, as `r_y_stride`, unless it has a role already.
+static void name_by_use(Hoister *hoister, Expr *value, Expr *user, const char *use) {
+  if (!value->on_host || expr_is_const(value)) return;
+  while (user->op == OP_ADD || user->op == OP_MUL) user = user->args[user->args[0]->on_host ? user->count - 1 : 0];
+  if (user->op == OP_VAR && !user->on_host)
+    name_role(hoister->builder, value, arena_printf(hoister->builder->arena, "%s_%s", user->var->name, use));
+}
+
 // `cap` bounds a value that only grows as it is computed.
 static Ranged combined(Op op, Ranged a, Ranged b, double cap) {
   double low = a.low + b.low, high = a.high + b.high;
@@ -110,6 +118,7 @@ static Ranged narrow_sum(Hoister *hoister, Expr *sum, double cap) {
   }
   EACH(bucket, by_host) {
     Ranged multiples = narrow(hoister, joined(pool, OP_ADD, &bucket->parts), cap);
+    name_by_use(hoister, bucket->key, bucket->parts.items[0], "stride");
     PUSH(arena, &parts, combined(OP_MUL, multiples, from_host(hoister, bucket->key), cap));
   }
   if (constant_term(sum)) PUSH(arena, &parts, from_host(hoister, expr_index(pool, constant_term(sum))));
@@ -133,7 +142,10 @@ static Ranged narrow_chain(Hoister *hoister, Expr *e, double cap) {
     Ranged operand = narrow(hoister, e->args[i], INFINITY);
     result = result.e ? combined(e->op, result, operand, INFINITY) : operand;
   }
-  return hosted.count ? combined(e->op, result, from_host(hoister, joined(e->pool, e->op, &hosted)), cap) : result;
+  if (!hosted.count) return result;
+  Expr *operand = joined(e->pool, e->op, &hosted);
+  name_by_use(hoister, operand, e, e->op == OP_MUL ? "stride" : "bound");
+  return combined(e->op, result, from_host(hoister, operand), cap);
 }
 
 static Ranged narrow_division(Hoister *hoister, Expr *e) {
@@ -143,6 +155,7 @@ static Ranged narrow_division(Hoister *hoister, Expr *e) {
   bool is_plain = (a.low >= 0 || prove(hoister->facts, expr_at_most(zero, e->args[0]))) &&
                   prove(hoister->facts, expr_less(zero, divisor));
   bool is_quotient = e->op == OP_FLOOR_DIV;
+  name_by_use(hoister, divisor, e->args[0], "divisor");
   if (is_plain && a.e->type == TYPE_INDEX32 && divisor->on_host && !expr_is_const(on_host(builder, divisor)) &&
       fits_32_bits(builder, divisor)) {
     Expr *safe = on_host(builder, expr_with_int(OP_MAX, divisor, 1));
@@ -206,6 +219,8 @@ static Ranged narrow_operands(Hoister *hoister, Expr *e) {
   Expr **args = NEW_ARRAY(hoister->builder->arena, Expr *, e->count);
   Ranged result = {NULL, INFINITY, -INFINITY};
   Type common = TYPE_INDEX32;
+  for (int i = 0; i < 2 && e->op >= OP_LT && e->op <= OP_NE; i++)
+    if (e->args[i]->type == TYPE_INDEX) name_by_use(hoister, e->args[i], e->args[1 - i], "bound");
   for (int i = 0; i < e->count; i++) {
     Ranged operand = narrow(hoister, e->args[i], INFINITY);
     args[i] = operand.e;
@@ -287,6 +302,8 @@ static void narrow_block(Hoister *hoister, Block *block) {
   EACH(statement, block->statements) {
     Expr *target = statement->target, **operands = statement->operands.items;
     if (statement->kind == STMT_FOR && !map_get(&hoister->done, target)) {
+      name_by_use(hoister, operands[1], target, "end");
+      if (statement->operands.count > 2) name_by_use(hoister, operands[2], target, "step");
       Ranged stop = narrow(hoister, operands[1], INFINITY);
       Expr *variable =
           expr_variable(target->pool, stop.high <= (double)GUARDED ? TYPE_INDEX32 : TYPE_INDEX, *target->var);

@@ -205,6 +205,7 @@ static void lower_launch(Plan *plan, ScheduledVariant *variant, const Launch *la
   builder.facts = variant->facts;
   if (launch->task) {
     kernel->is_task = true;
+    name_role(&builder, launch->task->blocks, "blocks");
     lower_task(&builder, launch->task, &regions);
   } else {
     describe(kernel, step, launch);

@@ -39,6 +39,8 @@ Expr *pointer_to(KernelBuilder *builder, const Buffer *buffer, bool is_written) 
   const void *key = buffer->param ? (const void *)buffer->address : buffer;
   if (!map_get(&builder->pointers, key)) {
     Expr *address = expr_substitute(buffer->address, &builder->variant->derived);
+    if (buffer->elements)
+      name_role(builder, buffer->elements, arena_printf(builder->arena, "%s_elements", buffer->node.name));
     map_put(&builder->pointers, key,
             add_param(builder, buffer->node.name, TYPE_INDEX, address,
                       (KernelParam){.is_pointer = true, .pointee = buffer->storage}));
