@@ -34,6 +34,11 @@ static Sources find_sources(Planner *planner, const Readers *readers, const Tens
   return sources;
 }
 
+// A product in parts has no epilogue, so storing its step would take a launch. Every other such step can go without.
+static bool is_added_by_readers(Planner *planner, const Sources *step) {
+  return map_get(&planner->replaced, step->reduction) && is_stored(planner, step->stream);
+}
+
 void store_residuals(Planner *planner) {
   Readers readers = find_readers(planner);
   Map known = {.arena = planner->arena};
@@ -45,7 +50,7 @@ void store_residuals(Planner *planner) {
                       is_deeper(planner, sources.reduction, sources.stream);
     map_put(&known, tensor, arena_copy(planner->arena, &sources, sizeof sources));
     const Sources *earlier = sources.is_step ? map_get(&known, sources.stream) : NULL;
-    if (earlier && earlier->is_step && !is_stored(planner, tensor))
+    if (earlier && earlier->is_step && !is_stored(planner, tensor) && !is_added_by_readers(planner, earlier))
       store_tensor(planner, sources.stream,
                    arena_printf(planner->arena, "%s is a residual, which every later layer needs",
                                 describe_tensor(planner, sources.stream)));
