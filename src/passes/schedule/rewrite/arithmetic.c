@@ -106,6 +106,19 @@ static Expr *divide(Chooser *chooser, Expr *e, bool meets_step) {
   return expr_mul(dividend, expr_convert(inverse, TYPE_F32));
 }
 
+static Expr *definition_of(Expr *e) { return reads_map(past_views(e)) ? body_at(past_views(e), 0) : e; }
+
+// The exponential of a log-softmax is the softmax, whose own exponential the program mostly has too.
+static Expr *exponential(Expr *e) {
+  Expr *exponent = definition_of(e->args[0]);
+  Expr *logarithm = exponent->op == OP_SUB ? definition_of(exponent->args[1]) : NULL;
+  if (!logarithm || logarithm->op != OP_LOG) return e;
+  const Expr *total = past_views(logarithm->args[0]);
+  if (total->op != OP_READ || total->tensor->kind == TENSOR_MAP || !is_moderate(total)) return e;
+  Expr *inverse = expr_binary(OP_FAST_DIV, expr_real(e->pool, TYPE_F32, 1), logarithm->args[0]);
+  return expr_mul(expr_unary(OP_EXP, exponent->args[0]), inverse);
+}
+
 static bool holds_a_read(Expr *e) {
   ExprList parts = expr_parts(e);
   EACH(part, parts) if ((*part)->op == OP_READ) return true;
@@ -173,6 +186,7 @@ static Expr *rewrite(Chooser *chooser, Expr *e, const Map *steps, Map *done) {
   for (int i = 0; i < e->count; i++) args[i] = rewrite(chooser, e->args[i], steps, done);
   result = expr_rebuild(e, e->count, args);
   if (e->op == OP_DIV) result = divide(chooser, result, map_get(steps, e));
+  if (e->op == OP_EXP && e->type == TYPE_F32) result = exponential(result);
   if (e->op == OP_POW && e->type == TYPE_F32 && !map_get(steps, e)) result = expr_op(OP_FAST_POW, 2, args);
   if ((e->op == OP_ADD || e->op == OP_SUB) && type_is_float(e->type)) {
     Expr *complement = as_error_complement(result);
