@@ -186,12 +186,12 @@ template <class T> __device__ __forceinline__ T weight_at(T distance, double rat
     return exp(mul(distance, rate));
 }
 
-// The power of two at or below a magnitude, kept to where it and its inverse are normal.
+// The power of two at or below a magnitude, kept to where it and its inverse are normal. That of no elements is -inf.
 __device__ __forceinline__ float unit_of(float size) {
-  return __int_as_float(min(max(__float_as_int(size) & 0x7f800000, 0x00800000), 0x7e800000));
+  return __int_as_float(min(max(__float_as_int(size), 0x00800000), 0x7e800000) & 0x7f800000);
 }
 __device__ __forceinline__ double unit_of(double size) {
-  const long long exponent = __double_as_longlong(size) >> 52 & 0x7ff;
+  const long long exponent = __double_as_longlong(size) >> 52;
   return __longlong_as_double((exponent < 1 ? 1 : exponent > 0x7fd ? 0x7fd : exponent) << 52);
 }
 

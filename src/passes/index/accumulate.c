@@ -19,7 +19,7 @@ static void add_element(Lowering *lowering, const Reduction *reduction, const He
   if (states->in_step) second = counting_state(lowering, states);
   if (value->type != states->array->type)
     emit_call(lowering, CALL_TALLY, state, value->args[0], NULL);
-  else if (reduction->merges && !has_position && state_fields(reduction->combiner) > 1)
+  else if (reduction->merges && !has_position && reduction->combiner > COMBINE_MIN)
     merge_fields(lowering, state, state_fields(reduction->combiner), fields);
   else if (reduction->combiner == COMBINE_SUM && value->op == OP_MUL && type_is_float(value->type) && !value->on_host &&
            !map_get(&lowering->kept, value))
