@@ -51,6 +51,7 @@ Space *space_of_sink(Planner *planner, Sink *sink) {
     Expr *extent = on_sizes(planner, sink->domain[axis]);
     member.axes[axis] = expr_is(extent, 1) ? number(planner, 0) : add_digit(space, extent, false)->variable;
   }
+  if (sink->slices) space->digits.items[0]->is_atomic = true;
   PUSH(planner->arena, &space->members, member);
   return space;
 }

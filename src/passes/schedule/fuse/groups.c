@@ -62,6 +62,7 @@ static void add_feeders(const Directory *directory, const Group *group, SinkList
     EACH(writer, writers) PUSH(arena, feeders, *writer);
   }
   EACH(sink, group->sinks) {
+    if ((*sink)->beside) add_feeders(directory, &(Group){.reads = reads_of((*sink)->beside)}, feeders);
     if (!(*sink)->buffer) continue;
     SinkList writers = listed_under(&directory->writers, (*sink)->buffer);
     EACH(writer, writers) {

@@ -30,6 +30,8 @@ struct Sink {
   bool is_in_range;  // its targets are, though the prover may not see it
   bool is_staged;    // it only copies from the workspace
   const char *reason;
+  Expr *slices; // NULL, or how many slices of columns its first axis takes in turn, which is therefore never split
+  Sink *beside; // NULL, or one whose slices it shares, and which it therefore runs no earlier than
 
   // In place of `buffer`: a reduction, whose axes are the domain, and the states that `parts` blocks leave of it.
   Tensor *partial;
