@@ -47,7 +47,7 @@ Expr *place_in_run(Lowering *lowering, const Run *run, const Use *use);
 // transfers.c
 void emit_load(Lowering *lowering, const Run *run);
 // Its two halves, which do not tell the scope that it holds the run.
-const Held *declare_loaded(Lowering *lowering, const Run *run, const char *suffix);
+Held *declare_loaded(Lowering *lowering, const Run *run, const char *suffix);
 void emit_load_into(Lowering *lowering, const Run *run, const Held *held);
 // Asks for what the run will be once `first` is `next`.
 void emit_prefetch(Lowering *lowering, const Run *run, Expr *first, Expr *next);

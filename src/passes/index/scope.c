@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <stdarg.h>
 
-#include "passes/index/runs.h"
+#include "passes/index/zero_fill.h"
 
 void emit(Lowering *lowering, Stmt statement) { PUSH(lowering->arena, &lowering->scope->block->statements, statement); }
 
@@ -160,6 +160,8 @@ Expr *in_registers(Lowering *lowering, Expr *e) {
     result = held_element(lowering, held, NULL);
   } else if (e->op == OP_REDUCE) {
     result = result_of(lowering, e);
+  } else if (only_fills_with_zeros(lowering, e)) {
+    result = in_registers(lowering, e->args[1]);
   } else {
     Expr **args = NEW_ARRAY(lowering->arena, Expr *, e->count);
     for (int i = 0; i < e->count; i++) args[i] = in_registers(lowering, e->args[i]);

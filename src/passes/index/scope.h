@@ -27,8 +27,9 @@ struct Scope {
 struct Held {
   Array *array;
   VarSet loops;
-  VarSet in_step; // of these, the loops along which deviations share a count
-  Expr *row;      // NULL, or an index before those of the loops
+  VarSet in_step;   // of these, the loops along which deviations share a count
+  Expr *row;        // NULL, or an index before those of the loops
+  Expr **loaded_if; // NULL, or for each place of a run that was loaded once: its mask, or NULL for never
 };
 
 // Writes into the current scope.

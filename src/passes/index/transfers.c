@@ -104,8 +104,9 @@ static void load_stretch(const Transfer *transfer, int place, int width) {
     return;
   }
   Expr *mask = is_safe ? joined(lowering->pool, OP_OR, &distinct) : for_some_use(lowering, run);
-  Scope *before =
-      enter_if(lowering, simplified(lowering, expr_and(mask, joined(lowering->pool, OP_AND, &run->wanted))));
+  Expr *is_loaded = simplified(lowering, expr_and(mask, joined(lowering->pool, OP_AND, &run->wanted)));
+  for (int i = 0; transfer->held->loaded_if && i < width; i++) transfer->held->loaded_if[place + i] = is_loaded;
+  Scope *before = enter_if(lowering, is_loaded);
   Expr *evicts =
       is_safe && width * type_bytes(run->buffer->storage) == VECTOR_BYTES ? when_evicted_first(lowering, run) : NULL;
   emit_call(lowering,
@@ -118,7 +119,7 @@ static void load_stretch(const Transfer *transfer, int place, int width) {
   lowering->scope = before;
 }
 
-const Held *declare_loaded(Lowering *lowering, const Run *run, const char *suffix) {
+Held *declare_loaded(Lowering *lowering, const Run *run, const char *suffix) {
   Array array = {.node.name = arena_printf(lowering->arena, "%s_%s", run->buffer->node.name, suffix),
                  .kind = ARRAY_LOADED,
                  .type = run->buffer->storage,
@@ -143,7 +144,8 @@ void emit_load_into(Lowering *lowering, const Run *run, const Held *held) {
 }
 
 void emit_load(Lowering *lowering, const Run *run) {
-  const Held *held = declare_loaded(lowering, run, "in");
+  Held *held = declare_loaded(lowering, run, "in");
+  if (!run->is_unaligned) held->loaded_if = NEW_ARRAY(lowering->arena, Expr *, run->stop - run->start);
   emit_load_into(lowering, run, held);
   map_put(&lowering->scope->held, run, (void *)held);
 }
