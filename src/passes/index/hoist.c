@@ -244,7 +244,14 @@ static Ranged narrow_operands(Hoister *hoister, Expr *e) {
 
 static bool is_element_number(const Hoister *hoister, const Expr *term) {
   return term->op == OP_VAR && !map_get(&hoister->builder->definitions, term) &&
+         facts_interval(hoister->facts, (Expr *)term).low >= 0 &&
          facts_interval(hoister->facts, (Expr *)term).high < VECTOR_BYTES;
+}
+
+static bool holds_an_element(Expr *e) {
+  ExprList parts = expr_parts(e);
+  EACH(part, parts) if ((*part)->op == OP_ELEMENT) return true;
+  return false;
 }
 
 // `a + i < b` becomes `i < b - a`, whose right side all elements of a vector share. NULL where that does not apply.
@@ -260,6 +267,10 @@ static Expr *solved_for_element(Hoister *hoister, const Expr *comparison) {
       sides[side] = expr_convert(sum->args[i], own->type);
       sides[1 - side] = is_widened ? expr_sub(other, expr_convert(rest, TYPE_I64))
                                    : simplify_expr(hoister->facts, expr_sub(other, rest));
+      if (!is_widened && !holds_an_element(sides[1 - side])) return expr_rebuild(comparison, 2, sides);
+      // A bound from memory may need 64 bits, but only its distance from the vector matters.
+      sides[1 - side] = expr_with_int(OP_MIN, expr_with_int(OP_MAX, sides[1 - side], -1), VECTOR_BYTES);
+      for (int k = 0; is_widened && k < 2; k++) sides[k] = expr_convert(k == side ? sum->args[i] : sides[k], TYPE_I32);
       return expr_rebuild(comparison, 2, sides);
     }
   }

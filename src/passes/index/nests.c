@@ -1,6 +1,8 @@
 #include "passes/index/nests.h"
 
 #include "passes/index/accumulate.h"
+#include "passes/index/masks.h"
+#include "passes/index/packed.h"
 
 enum { DEEPEST_MASK = 8 };
 
@@ -30,7 +32,9 @@ static ExprList conditions_of(Lowering *lowering, const TaskList *tasks) {
     for (int i = 0; task->run && i < task->run->uses.count; i++)
       PUSH(lowering->arena, &conditions, task->run->uses.items[i].condition);
     for (int i = 0; task->reduce && i < task->reduce->count; i += reduction_of(task->reduce)->arity)
-      PUSH(lowering->arena, &conditions, task->reduce->args[i]);
+      PUSH(lowering->arena, &conditions,
+           expr_and(task->reduce->args[i],
+                    support_of_element(lowering, reduction_of(task->reduce), task->reduce->args + i + 1)));
   }
   return conditions;
 }
@@ -104,8 +108,9 @@ static VarSet inner_loops(Lowering *lowering, const TaskList *tasks) {
 
 static void emit_vector(Lowering *lowering, const TaskList *tasks, const Held **values, VarSet inner) {
   bool *is_done = NEW_ARRAY(lowering->arena, bool, tasks->count), are_all_done = true;
+  compute_in_pairs(lowering, tasks, values, is_done);
   for (int i = 0; i < tasks->count; i++) {
-    is_done[i] = tasks->items[i].reduce && add_vector(lowering, &tasks->items[i], inner);
+    is_done[i] |= tasks->items[i].reduce && add_vector(lowering, &tasks->items[i], inner);
     are_all_done &= is_done[i];
   }
   if (are_all_done) return;

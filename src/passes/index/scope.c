@@ -147,6 +147,19 @@ static Expr *result_of(Lowering *lowering, Expr *reduce) {
   return expr_convert(expr_intern(lowering->pool, result), reduce->type);
 }
 
+static Expr *with_cheaper_instructions(Expr *e) {
+  Expr *a = e->args[0];
+  // As a value of its own, the reduced angle serves both the sine and the cosine.
+  if ((e->op == OP_SIN || e->op == OP_COS) && e->field == MARK_ROUGH)
+    return expr_rebuild(expr_marked(e, MARK_REDUCED_ANGLE), 1,
+                        (Expr *[]){expr_helper(CALL_REDUCE_ANGLE, TYPE_F32, TYPE_F32, 1, &a)});
+  if (e->op == OP_BIASED && expr_is(e->args[1], -1) && a->op == OP_ELEMENT && array_of(a)->kind == ARRAY_LOADED &&
+      array_of(a)->type == TYPE_U8)
+    return expr_helper(CALL_BIASED_BYTE, TYPE_F32, TYPE_F32, 2,
+                       (Expr *[]){expr_rebuild(a, a->count - 1, a->args), a->args[a->count - 1]});
+  return e;
+}
+
 Expr *in_registers(Lowering *lowering, Expr *e) {
   if (e->on_host || !e->count) return e;
   Expr *result = map_get(&lowering->scope->translated, e);
@@ -165,10 +178,7 @@ Expr *in_registers(Lowering *lowering, Expr *e) {
   } else {
     Expr **args = NEW_ARRAY(lowering->arena, Expr *, e->count);
     for (int i = 0; i < e->count; i++) args[i] = in_registers(lowering, e->args[i]);
-    // As a value of its own, the reduced angle serves both the sine and the cosine.
-    bool takes_angle = (e->op == OP_SIN || e->op == OP_COS) && e->field == MARK_ROUGH;
-    if (takes_angle) args[0] = expr_helper(CALL_REDUCE_ANGLE, TYPE_F32, TYPE_F32, 1, args);
-    result = expr_rebuild(takes_angle ? expr_marked(e, MARK_REDUCED_ANGLE) : e, e->count, args);
+    result = with_cheaper_instructions(expr_rebuild(e, e->count, args));
   }
   map_put(&lowering->scope->translated, e, result);
   void *name = map_get(&lowering->builder->names, e);

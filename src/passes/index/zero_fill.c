@@ -29,10 +29,17 @@ static void check_place(void *context, int place, Map *values) {
 
 static bool fills_with_zeros(const Expr *e) { return e->op == OP_SELECT && is_positive_zero(e->args[2]); }
 
+// An operand that makes `e` 0 wherever it is 0 itself; or NULL.
+static const Expr *value_kept_at_zero(const Expr *e) {
+  if (e->op == OP_SUB && e->args[0]->op == OP_BIASED && expr_is_const(e->args[1]) && e->args[1]->real == 0x1p23)
+    return e->args[0]->args[0];
+  return fills_with_zeros(e) ? e->args[1] : e->op == OP_CONVERT ? e->args[0] : NULL;
+}
+
 bool only_fills_with_zeros(Lowering *lowering, const Expr *select) {
   if (!fills_with_zeros(select)) return false;
   const Expr *load = select->args[1];
-  while (fills_with_zeros(load) || load->op == OP_CONVERT) load = load->args[load->op == OP_SELECT];
+  while (value_kept_at_zero(load)) load = value_kept_at_zero(load);
   const Run *run = load->op == OP_LOAD ? map_get(&lowering->runs, load) : NULL;
   const Held *held = run ? find_held(lowering, run) : NULL;
   if (!held || !held->loaded_if) return false;
