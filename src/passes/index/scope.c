@@ -57,11 +57,35 @@ bool already_holds(const Scope *scope, const Expr *condition) {
   return scope && (expr_list_find(&scope->holds, condition) >= 0 || already_holds(scope->outer, condition));
 }
 
+static bool orders_indices(const Expr *e) {
+  return (e->op == OP_LT || e->op == OP_LE) && e->args[0]->type == TYPE_INDEX;
+}
+
+static Facts *facts_in(Lowering *lowering, Scope *scope) {
+  if (!scope) return lowering->facts;
+  if (scope->facts) return scope->facts;
+  Facts *outer = scope->facts = facts_in(lowering, scope->outer);
+  EACH(condition, scope->holds) {
+    if (!orders_indices(*condition)) continue;
+    if (scope->facts == outer) scope->facts = facts_copy(outer);
+    facts_assume(scope->facts, *condition);
+  }
+  return scope->facts;
+}
+
+// A constant where the branches around it decide a comparison; otherwise `e`.
+static Expr *decided_by_branches(Lowering *lowering, Expr *e) {
+  Facts *facts = orders_indices(e) && !e->on_host ? facts_in(lowering, lowering->scope) : lowering->facts;
+  Expr *simple = facts == lowering->facts ? e : simplify_expr(facts, e);
+  return expr_is_const(simple) ? simple : e;
+}
+
 Scope *enter_if(Lowering *lowering, Expr *condition) {
   Scope *before = lowering->scope;
   ExprList all = operands_of(OP_AND, condition), fresh = {0};
   EACH(part, all) {
-    if (!already_holds(before, *part)) PUSH(lowering->arena, &fresh, *part);
+    if (!already_holds(before, *part) && !expr_is(decided_by_branches(lowering, *part), true))
+      PUSH(lowering->arena, &fresh, *part);
   }
   if (!fresh.count) return before;
   Stmt statement = {.kind = STMT_IF};
@@ -173,6 +197,8 @@ Expr *in_registers(Lowering *lowering, Expr *e) {
     result = held_element(lowering, held, NULL);
   } else if (e->op == OP_REDUCE) {
     result = result_of(lowering, e);
+  } else if (e->op == OP_SELECT && expr_is_const(decided_by_branches(lowering, e->args[0]))) {
+    result = in_registers(lowering, e->args[decided_by_branches(lowering, e->args[0])->integer ? 1 : 2]);
   } else if (only_fills_with_zeros(lowering, e)) {
     result = in_registers(lowering, e->args[1]);
   } else {

@@ -17,6 +17,7 @@ struct Scope {
   Block *block;
   VarSet open;    // the loops around it
   ExprList holds; // the conditions around it
+  Facts *facts;   // NULL, or the region's with those of them that order indices
   Map held;       // Run, or first field of an OP_REDUCE -> Held
   Map translated;
   VEC(Slots) slots;
