@@ -244,27 +244,12 @@ template <int Warps> __device__ __forceinline__ int sum_before(int value, int (&
   return sum - value;
 }
 
-// The lanes whose digit has the same value as this lane's in one bit.
-__device__ __forceinline__ unsigned lanes_that_agree(int digit, int bit) {
-  unsigned lanes;
-#ifdef FUSEC_EMULATOR
-  lanes = __ballot_sync(~0u, digit & bit);
-  if (!(digit & bit)) lanes = ~lanes;
-#else
-  // The compiler would test the bit twice.
-  asm volatile("{ .reg .pred p; and.b32 %0, %1, %2; setp.ne.u32 p, %0, 0; vote.sync.ballot.b32 %0, p, -1;"
-               "  @!p not.b32 %0, %0; }"
-               : "=r"(lanes)
-               : "r"(digit), "r"(bit));
-#endif
-  return lanes;
-}
-
-// The lanes in `equals` share a counter in shared memory, and take its next values in order. For whole warps.
-__device__ __forceinline__ int take_places(int &counter, unsigned equals, bool takes) {
+// The lanes in `equals` share a counter in shared memory, and take its next values in order. A lane with
+// none takes nothing. For whole warps.
+__device__ __forceinline__ int take_places(int &counter, unsigned equals) {
   const int next = counter, before = __popc(equals & ((1U << threadIdx.x % 32) - 1));
   __syncwarp();
-  if (takes && !before) counter = next + __popc(equals);
+  if (equals && !before) counter = next + __popc(equals);
   __syncwarp();
   return next + before;
 }
@@ -301,8 +286,19 @@ template <class Entry, int Held> struct RadixTile {
   __device__ __forceinline__ int rank_in_warp(int digit) {
     unsigned equals = ~0u;
 #pragma unroll
-    for (int bit = 1; bit < 256; bit *= 2) equals &= lanes_that_agree(digit, bit);
-    return take_places(starts[threadIdx.x / 32][digit], equals, true);
+  for (int bit = 1; bit < 256; bit *= 2) {
+#ifdef FUSEC_EMULATOR
+    const unsigned votes = __ballot_sync(~0u, digit & bit);
+    equals &= digit & bit ? votes : ~votes;
+#else
+    // The compiler would test the bit twice.
+    asm volatile("{ .reg .pred p; .reg .b32 v; and.b32 v, %1, %2; setp.ne.u32 p, v, 0; vote.sync.ballot.b32 v, p, -1;"
+                 "  @!p not.b32 v, v; and.b32 %0, %0, v; }"
+                 : "+r"(equals)
+                 : "r"(digit), "r"(bit));
+#endif
+  }
+    return take_places(starts[threadIdx.x / 32][digit], equals);
   }
   // Where the entries of the `tiles` before this one end. `word` is this tile's.
   static __device__ __forceinline__ int look_back(const volatile int *word, int tiles) {

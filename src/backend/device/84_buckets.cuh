@@ -29,107 +29,129 @@ template <int Threads> struct CountingSort {
     for (int warp = 0; warp < warps; end += counts[warp++]) places[warp][threadIdx.x] = end;
     __syncthreads();
   }
-  // For whole warps. The digits are below `digits`.
-  __device__ __forceinline__ int place(int digit, int digits, bool is_item) {
-    unsigned equals = __ballot_sync(~0u, is_item);
-#pragma unroll 1
-    for (int bit = 1; bit < digits; bit *= 2) equals &= lanes_that_agree(digit, bit);
-    return take_places(places[threadIdx.x / 32][digit], equals, is_item);
+  // The lanes that have an item with this lane's digit. For whole warps.
+  static __device__ __forceinline__ unsigned equals(int digit, bool is_item) {
+    unsigned lanes = __ballot_sync(~0u, is_item);
+#pragma unroll
+    for (int bit = 1; bit < Threads; bit *= 2) {
+      const bool is_set = digit & bit;
+      lanes &= __ballot_sync(~0u, is_set) ^ (is_set ? 0 : ~0u);
+    }
+    return is_item ? lanes : 0;
+  }
+  __device__ __forceinline__ int place(int digit, unsigned equals) {
+    return take_places(places[threadIdx.x / 32][digit], equals);
   }
 };
 
-// An entry has the key's high bits above the index's position.
-template <int Threads, int Held> struct BucketTile {
-  static constexpr int size = Threads * Held, position_bits = 20;
-  CountingSort<Threads> sort;
-  int keys[size];
+// Two numbers in one access, since each scattered access takes a whole sector.
+__device__ __forceinline__ void store_pair(int *pairs, int index, int first, int second) {
+  ((unsigned long long *)pairs)[index] = (unsigned long long)second << 32 | (unsigned)first;
+}
 
-  __device__ __forceinline__ void put(int slot, int key) { keys[slot] = key; }
+// A tile has `turns` indices for each thread, up to `Held`. An entry has the key's high bits above the index's
+// position.
+template <int Threads, int Held> struct BucketTile {
+  static constexpr int position_bits = 20;
+  CountingSort<Threads> sort;
+  unsigned items[Threads * Held]; // the keys, and later the entries
+
+  __device__ __forceinline__ void put(int slot, int key) { items[slot] = key; }
   // `starts` gets a row for each tile: where its entries of each bucket start, and those of the last end.
-  __device__ __forceinline__ void store(unsigned *entries, int *starts, int length, int buckets) {
-    const int bits = 31 - __clz(buckets), origin = blockIdx.x * size,
-              slot = threadIdx.x / 32 * 32 * Held + threadIdx.x % 32;
+  __device__ __forceinline__ void store(unsigned *entries, int *starts, int length, int buckets, int turns) {
+    const int bits = 31 - __clz(buckets), origin = blockIdx.x * Threads * turns;
+    const int slot = threadIdx.x / 32 * 32 * turns + threadIdx.x % 32, count = min(length - origin, Threads * turns);
     sort.start();
     __syncthreads();
-    int held[Held], first, end;
+    unsigned keys[Held], equals[Held];
 #pragma unroll
-    for (int i = 0; i < Held; i++) {
-      held[i] = keys[slot + 32 * i];
-      if (origin + slot + 32 * i < length) sort.count(held[i] & (buckets - 1));
+    for (int i = 0; i < Held && i < turns; i++) {
+      keys[i] = items[slot + 32 * i];
+      equals[i] = sort.equals(keys[i] & (buckets - 1), slot + 32 * i < count);
+      if (equals[i]) sort.count(keys[i] & (buckets - 1));
     }
+    int first, end;
     sort.plan(first, end);
     if ((int)threadIdx.x <= buckets) starts[blockIdx.x * (buckets + 1) + threadIdx.x] = first;
 #pragma unroll
-    for (int i = 0; i < Held; i++) {
-      const int position = origin + slot + 32 * i;
-      const int place = sort.place(held[i] & (buckets - 1), buckets, position < length);
-      if (position < length) entries[origin + place] = (unsigned)(held[i] >> bits) << position_bits | position;
+    for (int i = 0; i < Held && i < turns; i++) {
+      const int place = sort.place(keys[i] & (buckets - 1), equals[i]);
+      if (equals[i]) items[place] = keys[i] >> bits << position_bits | (origin + slot + 32 * i);
     }
+    __syncthreads();
+    for (int place = threadIdx.x; place < count; place += Threads) entries[origin + place] = items[place];
   }
 };
 
 // A block takes one bucket, whose entries lie in a segment of each tile. It has a thread for each tile too.
 template <int Threads, int Held> struct BucketRuns {
-  using Tile = BucketTile<Threads, Held>;
-  static constexpr int at_once = 4;
+  static constexpr int position_bits = BucketTile<Threads, Held>::position_bits;
   CountingSort<Threads> sort;
   int firsts[Threads], shifts[Threads]; // a segment's first number in the bucket, and from that to its place in memory
   int origin, count;
 
-  // Entries number `first`, `first + 32` and so on, or the last one in place of those past it.
-  __device__ __forceinline__ void load(unsigned (&held)[at_once], const unsigned *entries, int first, int tiles) const {
-    int numbers[at_once], segments[at_once] = {};
-#pragma unroll
-    for (int i = 0; i < at_once; i++) numbers[i] = min(first + 32 * i, count - 1);
-#pragma unroll 1
-    for (int left = tiles; left > 1; left -= left / 2) {
-#pragma unroll
-      for (int i = 0; i < at_once; i++) segments[i] += firsts[segments[i] + left / 2] <= numbers[i] ? left / 2 : 0;
-    }
-#pragma unroll
-    for (int i = 0; i < at_once; i++) held[i] = entries[numbers[i] + shifts[segments[i]]];
-  }
-  __device__ __forceinline__ void find_segments(const int *starts, int tiles, int buckets) {
-    const int *const own = starts + threadIdx.x * (buckets + 1) + blockIdx.x;
+  __device__ __forceinline__ void find_segments(const int *starts, int tiles, int turns) {
+    const int *const own = starts + threadIdx.x * (gridDim.x + 1) + blockIdx.x;
     const int start = (int)threadIdx.x < tiles ? own[0] : 0, end = (int)threadIdx.x < tiles ? own[1] : 0;
+    sort.start();
     const int first = sum_before(end - start, sort.warp_totals), earlier = sum_before(start, sort.warp_totals);
     firsts[threadIdx.x] = first;
-    shifts[threadIdx.x] = threadIdx.x * Tile::size + start - first;
+    shifts[threadIdx.x] = threadIdx.x * Threads * turns + start - first;
     if (threadIdx.x == Threads - 1) origin = earlier, count = first;
     __syncthreads();
   }
-  // Each of the keys below `keys` gets two `bounds`. The indices that are out of range have the key `keys`.
-  __device__ __forceinline__ void store(int *sorted, int *order, int *bounds, const unsigned *entries,
-                                        const int *starts, int length, int keys) {
-    const int tiles = (length + Tile::size - 1) / Tile::size, lane = threadIdx.x % 32, bits = 31 - __clz(gridDim.x);
-    sort.start();
-    find_segments(starts, tiles, gridDim.x);
-    const int share = (count + Threads - 1) / Threads * 32, from = threadIdx.x / 32 * share;
-    const int to = min(from + share, count), key = threadIdx.x << bits | blockIdx.x;
-    unsigned held[at_once];
+  // Entries number `first`, `first + 32` and so on, or the last one in place of those past it.
+  template <int AtOnce>
+  __device__ __forceinline__ void load(unsigned (&held)[AtOnce], const unsigned *entries, int first, int tiles) const {
+    int numbers[AtOnce], segments[AtOnce] = {};
+#pragma unroll
+    for (int i = 0; i < AtOnce; i++) numbers[i] = min(first + 32 * i, count - 1);
 #pragma unroll 1
-    for (int number = from; number < to; number += 32 * at_once) {
+    for (int left = tiles; left > 1; left -= left / 2) {
+#pragma unroll
+      for (int i = 0; i < AtOnce; i++) segments[i] += firsts[segments[i] + left / 2] <= numbers[i] ? left / 2 : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < AtOnce; i++) held[i] = entries[numbers[i] + shifts[segments[i]]];
+  }
+  template <int AtOnce>
+  __device__ __forceinline__ void group(int *sorted, int *bounds, const unsigned *entries, int tiles, int keys) {
+    const int share = (count + Threads - 1) / Threads * 32, from = threadIdx.x / 32 * share,
+              to = min(from + share, count);
+    const int lane = threadIdx.x % 32, bits = 31 - __clz(gridDim.x), key = threadIdx.x << bits | blockIdx.x;
+    unsigned held[AtOnce];
+#pragma unroll 1
+    for (int number = from; number < to; number += 32 * AtOnce) {
       load(held, entries, number + lane, tiles);
 #pragma unroll
-      for (int i = 0; i < at_once; i++)
-        if (number + 32 * i + lane < to) sort.count(held[i] >> Tile::position_bits);
+      for (int i = 0; i < AtOnce; i++)
+        if (number + 32 * i + lane < to) sort.count(held[i] >> position_bits);
     }
     int first, end;
     sort.plan(first, end);
-    if (key < keys) bounds[2 * key] = origin + first, bounds[2 * key + 1] = origin + end;
+    if (key < keys) store_pair(bounds, key, origin + first, origin + end);
 #pragma unroll 1
-    for (int number = from; number < to; number += 32 * at_once) {
-      if (share > 32 * at_once) load(held, entries, number + lane, tiles);
+    for (int number = from; number < to; number += 32 * AtOnce) {
+      if (share > 32 * AtOnce) load(held, entries, number + lane, tiles);
+      unsigned equals[AtOnce];
 #pragma unroll
-      for (int i = 0; i < at_once; i++) {
-        if (number + 32 * i >= to) break;
-        const bool is_item = number + 32 * i + lane < to;
-        const int digit = held[i] >> Tile::position_bits;
-        const int place = origin + sort.place(digit, (keys >> bits) + 1, is_item);
-        if (!is_item) continue;
-        sorted[place] = digit << bits | blockIdx.x;
-        order[place] = held[i] & ((1 << Tile::position_bits) - 1);
+      for (int i = 0; i < AtOnce; i++) equals[i] = sort.equals(held[i] >> position_bits, number + 32 * i + lane < to);
+#pragma unroll
+      for (int i = 0; i < AtOnce; i++) {
+        const int digit = held[i] >> position_bits, place = origin + sort.place(digit, equals[i]);
+        if (equals[i]) store_pair(sorted, place, digit << bits | blockIdx.x, held[i] & ((1 << position_bits) - 1));
       }
     }
+  }
+  // `sorted` gets each index's key and position, and `bounds` the start and the end of each run. The indices that are
+  // out of range have the key `keys`.
+  __device__ __forceinline__ void store(int *sorted, int *bounds, const unsigned *entries, const int *starts,
+                                        int length, int keys, int turns) {
+    const int tiles = (length + Threads * turns - 1) / (Threads * turns);
+    find_segments(starts, tiles, turns);
+    if (count <= Threads)
+      group<1>(sorted, bounds, entries, tiles, keys);
+    else
+      group<5>(sorted, bounds, entries, tiles, keys);
   }
 };

@@ -29,14 +29,16 @@ static Buffer *list_of(Planner *planner, const char *name, Type storage, Expr *l
 }
 
 Buckets plan_buckets(Planner *planner, const Sort *sort, Expr *keys) {
-  Expr *tiles = on_sizes(planner, expr_ceil_div(sort->length, number(planner, (int64_t)THREADS * HELD)));
-  Buckets buckets = {.step = {.sort = sort, .entry = entry_format(sort, 8), .held = HELD}, .keys = keys};
+  Expr *filling = expr_ceil_div(sort->length, number(planner, (int64_t)THREADS * sm_count(planner)));
+  Expr *turns = on_sizes(planner, expr_with_int(OP_MAX, expr_with_int(OP_MIN, filling, HELD), 1));
+  Expr *tiles = on_sizes(planner, expr_ceil_div(sort->length, expr_with_int(OP_MUL, turns, THREADS)));
+  Buckets buckets = {
+      .step = {.sort = sort, .entry = entry_format(sort, 8), .held = HELD}, .keys = keys, .turns = turns};
   SortStep *step = &buckets.step;
   step->parts = bucket_count(planner, sort->length, keys);
   step->entries = list_of(planner, "entries", TYPE_U32, sort->length);
   step->counts = list_of(planner, "bucket_starts", TYPE_I32, expr_mul(tiles, expr_with_int(OP_ADD, step->parts, 1)));
-  buckets.sorted = list_of(planner, "sorted", TYPE_I32, sort->length);
-  buckets.order = list_of(planner, "order", TYPE_I32, sort->length);
+  buckets.sorted = list_of(planner, "sorted", TYPE_I32, expr_with_int(OP_MUL, sort->length, 2));
   buckets.bounds = list_of(planner, "run_bounds", TYPE_I32, expr_with_int(OP_MUL, keys, 2));
   const Buckets *work = arena_copy(planner->arena, &buckets, sizeof buckets);
 
@@ -65,8 +67,8 @@ Buckets plan_buckets(Planner *planner, const Sort *sort, Expr *keys) {
                 .threads = THREADS,
                 .min_blocks = 2,
                 .is_latency_bound = true};
-  Buffer *const results[] = {buckets.sorted, buckets.order, buckets.bounds};
-  for (int i = 0; i < COUNT_OF(results); i++) PUSH(planner->arena, &task.writes, results[i]);
+  PUSH(planner->arena, &task.writes, buckets.sorted);
+  PUSH(planner->arena, &task.writes, buckets.bounds);
   add_task(planner, task, "the indices with one target are found first");
   return buckets;
 }

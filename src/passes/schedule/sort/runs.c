@@ -9,9 +9,9 @@ enum { SEARCHING_THREADS = 256, COUNTING_THREADS = 1024, COUNTED_AT_ONCE = 12 };
 struct SortedKeys {
   Sort *sort;
   // Each is NULL until it is needed.
-  Tensor *keys, *order; // the sort's tensor, or what the buckets give
-  Tensor *pairs;        // with buckets: the start and the end of each key's run
-  Tensor *bounds[2];    // otherwise, by `RunSearch.by_key`
+  Tensor *items;     // the sort's tensor, or the buckets' pairs of a key and a position
+  Tensor *pairs;     // with buckets: the start and the end of each key's run
+  Tensor *bounds[2]; // otherwise, by `RunSearch.by_key`
   Tensor *counts;
 };
 
@@ -95,28 +95,30 @@ static Expr *in_row(Planner *planner, const Runs *runs, Tensor *tensor, int fiel
 // Plans the tasks that bring equal keys together, the first time.
 static SortedKeys *sorted_keys(Planner *planner, const Runs *runs) {
   SortedKeys *sorted = runs->sorted;
-  if (sorted->keys) return sorted;
+  if (sorted->items) return sorted;
   if (fits_in_buckets(planner, sorted->sort, runs->keys)) {
     Buckets buckets = plan_buckets(planner, sorted->sort, runs->keys);
-    sorted->keys = tensor_in(planner, buckets.sorted);
-    sorted->order = tensor_in(planner, buckets.order);
+    sorted->items = tensor_in(planner, buckets.sorted);
     sorted->pairs = tensor_in(planner, buckets.bounds);
   } else {
     if (sorted->sort->row) plan_whole_rows(planner, sorted->sort);
-    sorted->keys = sorted->order = sorted->sort->tensor;
+    sorted->items = sorted->sort->tensor;
   }
   return sorted;
 }
 
-Expr *key_at(Planner *planner, const Runs *runs, Expr *position) {
-  return in_row(planner, runs, sorted_keys(planner, runs)->keys, 0, position);
+static Expr *sorted_item(Planner *planner, const Runs *runs, int field, Expr *position) {
+  const SortedKeys *sorted = sorted_keys(planner, runs);
+  if (!sorted->pairs) return in_row(planner, runs, sorted->items, field, position);
+  return in_row(planner, runs, sorted->items, 0, expr_with_int(OP_ADD, expr_with_int(OP_MUL, position, 2), field));
 }
+
+Expr *key_at(Planner *planner, const Runs *runs, Expr *position) { return sorted_item(planner, runs, 0, position); }
 
 Expr *at_sorted_slot(Planner *planner, const Runs *runs, Expr *e, Expr *position) {
   Expr *indices[MAX_RANK];
   for (int axis = 0; axis < runs->update->rank; axis++) indices[axis] = expr_axis(planner->pool, axis);
-  Tensor *order = sorted_keys(planner, runs)->order;
-  locate_slot(runs->update, in_row(planner, runs, order, order->kind == TENSOR_SORT, position), indices);
+  locate_slot(runs->update, sorted_item(planner, runs, 1, position), indices);
   return at_indices(e, runs->update->rank, indices);
 }
 

@@ -72,8 +72,9 @@ typedef struct {
 typedef struct {
   SortStep step;
   Expr *keys;
-  Buffer *sorted, *order; // as a sort gives them, but the runs come in no useful order
-  Buffer *bounds;         // where each key's run starts, and ends
+  Expr *turns;    // the indices that each thread takes of a tile
+  Buffer *sorted; // each index's key and position, as a sort gives them, but with the runs in no useful order
+  Buffer *bounds; // where each key's run starts, and ends
 } Buckets;
 
 // sorts.c
