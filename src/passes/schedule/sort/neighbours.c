@@ -195,5 +195,7 @@ void plan_sorts(Planner *planner) {
     sort_indices(planner, (*tensor)->update);
   }
   if (has_sorts) fuse_after_sorts(planner);
-  if (has_scatters) fuse_after_scatters(planner);
+  if (!has_scatters) return;
+  fuse_after_scatters(planner);
+  share_passes_of_scatters(planner);
 }

@@ -5,26 +5,28 @@
 // A new tensor is written whole, each element from its own run. In place, the first of each run writes its target.
 //
 // A long run would keep its thread for too long. So a run of n >= PIECE slots is cut into n // PIECE pieces, the last
-// of which takes the rest, and earlier launches combine each piece, each GROUP of pieces, and the groups. A piece that
+// of which takes the rest, and other launches combine each piece, each GROUP of pieces, and then those. A piece that
 // starts at sorted position p is stored at p // PIECE. No other piece is, and it contains the last position with that
-// quotient, from which its thread finds the run. The order of a sum thus depends on nothing but the run's length.
+// quotient, from which its thread finds the run. Groups are numbered in the same way. The order of a sum thus depends
+// on nothing but the run's length.
 #include "passes/schedule/sort/scatters.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "passes/graph_rewrite.h"
+#include "passes/schedule/fuse/inliner.h"
 #include "passes/schedule/fuse/repeats.h"
+#include "passes/schedule/sort/chains.h"
 #include "passes/schedule/sort/runs.h"
 #include "passes/schedule/sort/sort.h"
 
 enum {
   PIECE = 32,
-  GROUP = 64,
+  GROUP = 32,
   MOST_UNCUT_SLOTS = 128,
-  // What a thread loads before it combines any. Few threads take pieces and groups, so each must have more on the way.
+  // What a thread loads before it combines any. Few threads take groups and totals, so each must have more on the way.
   SLOTS_AT_ONCE = 4,
-  AT_ONCE_IN_PIECES = 8,
+  AT_ONCE_IN_TOTALS = 8,
   AT_ONCE_IN_GROUPS = 16,
   WIDE_ROW = 16,
 };
@@ -48,23 +50,8 @@ static Combiner combiner_of(const Tensor *updated) {
   }
 }
 
-static Expr *combined(const Tensor *updated, Expr *a, Expr *b) {
-  Combiner combiner = combiner_of(updated);
-  if (updated->type == TYPE_BOOL) return expr_binary(combiner == COMBINE_MAX ? OP_OR : OP_AND, a, b);
-  static const Op ops[] = {
-      [COMBINE_SUM] = OP_ADD, [COMBINE_PRODUCT] = OP_MUL, [COMBINE_MAX] = OP_MAX, [COMBINE_MIN] = OP_MIN};
-  return expr_binary(ops[combiner], a, b);
-}
-
-static Expr *identity_of(Pool *pool, const Tensor *updated) {
-  Combiner combiner = combiner_of(updated);
-  Type type = updated->type;
-  if (type == TYPE_BOOL) return expr_bool(pool, combiner == COMBINE_MIN);
-  if (combiner == COMBINE_SUM || combiner == COMBINE_PRODUCT)
-    return expr_integer(pool, type, combiner == COMBINE_PRODUCT);
-  if (type_is_float(type)) return expr_real(pool, type, combiner == COMBINE_MAX ? -INFINITY : INFINITY);
-  int64_t highest = type == TYPE_I64 ? INT64_MAX : INT32_MAX;
-  return expr_integer(pool, type, combiner == COMBINE_MAX ? -highest - 1 : highest);
+static Expr *with_update(const Tensor *updated, Expr *old, Expr *value) {
+  return combined(&(Tensor){.type = updated->type, .combiner = combiner_of(updated)}, old, value);
 }
 
 // A tensor over the update's domain, with `extent` in place of the slots.
@@ -92,77 +79,102 @@ static Expr *sorted_value(const Scatter *scatter, Expr *position) {
   return at_sorted_slot(scatter->planner, &scatter->runs, scatter->updated->update->value, position);
 }
 
-// Where a condition holds, the items from `start` to below `end`.
-typedef struct {
-  Tensor *items; // NULL for the update's values, in sorted order
-  Expr *condition, *start, *end;
-  int step, at_once;
-} Span;
-
-// For each of `extent` indices, one thread combines a span.
-static Expr *combined_span(const Scatter *scatter, Expr *extent, Span span) {
-  Planner *planner = scatter->planner;
-  Tensor total = over_domain(scatter, "combined", extent);
-  Expr *link = expr_axis(planner->pool, total.rank);
-  // At least two, since a reduction of one element would be written out without its links.
-  Expr *past = expr_with_int(OP_MAX, span.items ? span.items->extents[scatter->runs.along] : scatter->runs.slots, 2);
-  total.kind = TENSOR_REDUCE;
-  total.combiner = combiner_of(scatter->updated);
-  total.extents[total.rank + total.inner_rank++] = on_sizes(planner, past);
-  for (int64_t i = 0; i < span.at_once; i++) {
-    // Past the end the first item is loaded again, which costs no traffic and no branch.
-    Expr *index = expr_with_int(OP_ADD, link, i * span.step), *is_inside = expr_less(index, span.end);
-    index = i ? expr_select(is_inside, index, link) : link;
-    Expr *item = span.items ? element_at(scatter, span.items, index) : sorted_value(scatter, index);
-    if (i) item = expr_select(is_inside, item, identity_of(planner->pool, scatter->updated));
-    total.body = i ? combined(scatter->updated, total.body, item) : item;
-  }
-  Tensor *added = add_tensor(planner, total);
-  Expr *next = expr_with_int(OP_ADD, link, (int64_t)span.at_once * span.step);
-  Expr *links[] = {expr_select(expr_and(span.condition, expr_less(span.start, span.end)), span.start, past),
-                   expr_select(expr_less(next, span.end), next, past)};
-  map_put(&planner->links, added, arena_copy(planner->arena, links, sizeof links));
-  return element_at(scatter, added, scatter->axis);
+// For each of `extent` indices, one thread combines a span of `items`, or with NULL of the values in sorted order.
+static Expr *combined_span(const Scatter *scatter, Expr *extent, Tensor *items, Span span) {
+  Tensor shape = over_domain(scatter, NULL, extent);
+  shape.combiner = combiner_of(scatter->updated);
+  Expr *link = expr_axis(scatter->planner->pool, shape.rank);
+  Expr *item = items ? element_at(scatter, items, link) : sorted_value(scatter, link);
+  Expr *links = items ? items->extents[scatter->runs.along] : scatter->runs.slots;
+  return element_at(scatter, add_chain(scatter->planner, shape, item, links, span), scatter->axis);
 }
 
-// A tensor with room for each piece, which holds the combined span where its condition holds.
-static Tensor *stored_spans(const Scatter *scatter, const char *name, Span span) {
+// The piece or the group with the number that the scatter's axis has, of which there is room for `extent`.
+typedef struct {
+  Expr *extent, *key;
+  Run run;
+  Expr *number; // within its run
+  Expr *exists, *is_last;
+} Part;
+
+static Expr *parts_in(Expr *slots, int size) { return expr_with_int(OP_FLOOR_DIV, slots, size); }
+
+static Part part_of_size(const Scatter *scatter, int size) {
   Planner *planner = scatter->planner;
-  Expr *pieces = expr_with_int(OP_FLOOR_DIV, scatter->runs.slots, PIECE);
-  pieces = on_sizes(planner, expr_select(scatter->cuts_runs, pieces, number(planner, 0)));
-  Tensor shape = over_domain(scatter, name, pieces);
-  Sink sink = {
-      .rank = shape.rank, .condition = span.condition, .reason = "a long run of equal indices is combined in pieces"};
-  sink.buffer = workspace_buffer(planner, name, shape.type, shape.rank, shape.extents);
-  sink.value = combined_span(scatter, pieces, span);
-  memcpy(sink.domain, sink.buffer->shape, sizeof sink.domain);
-  for (int axis = 0; axis < shape.rank; axis++) sink.target[axis] = expr_axis(planner->pool, axis);
-  add_sink(planner, sink);
-  return tensor_in(planner, sink.buffer);
+  const Runs *runs = &scatter->runs;
+  Expr *probe = expr_with_int(OP_ADD, expr_with_int(OP_MUL, scatter->axis, size), size - 1);
+  Part part = {.extent =
+                   on_sizes(planner, expr_select(scatter->cuts_runs, parts_in(runs->slots, size), number(planner, 0))),
+               .key = key_at(planner, runs, probe)};
+  part.run = scatter->is_dense ? run_of_key(planner, runs, part.key) : run_around(planner, runs, probe);
+  part.number = expr_sub(scatter->axis, parts_in(part.run.start, size));
+  Expr *count = parts_in(expr_sub(part.run.end, part.run.start), size);
+  part.exists = expr_and(expr_less(part.key, runs->keys), expr_less(part.number, count));
+  part.is_last = expr_at_most(count, expr_with_int(OP_ADD, part.number, 1));
+  return part;
+}
+
+// A part takes `length` of the items from `first` to below `end`, and the last takes the rest.
+static Span span_of_part(Part part, Expr *first, Expr *end, int length, int at_once) {
+  Expr *start = expr_add(first, expr_with_int(OP_MUL, part.number, length));
+  return (Span){part.exists, start, expr_select(part.is_last, end, expr_with_int(OP_ADD, start, length)), at_once};
+}
+
+static Buffer *buffer_for_parts(const Scatter *scatter, const char *name, Expr *extent) {
+  Tensor shape = over_domain(scatter, name, extent);
+  return workspace_buffer(scatter->planner, name, shape.type, shape.rank, shape.extents);
+}
+
+// Stores the combined span of each part, from `origin` on in the buffer.
+static Sink *store_parts(const Scatter *scatter, Buffer *buffer, Expr *origin, Part part, Expr *condition,
+                         Expr *value) {
+  Sink sink = {.rank = buffer->rank,
+               .buffer = buffer,
+               .value = value,
+               .condition = condition,
+               .reason = "a long run of equal indices is combined in pieces"};
+  memcpy(sink.domain, buffer->shape, sizeof sink.domain);
+  for (int axis = 0; axis < sink.rank; axis++) sink.target[axis] = expr_axis(scatter->planner->pool, axis);
+  sink.domain[scatter->runs.along] = part.extent;
+  sink.target[scatter->runs.along] = expr_add(scatter->axis, origin);
+  return add_sink(scatter->planner, sink);
 }
 
 // At the first piece of each long run, all of that run combined.
-static Tensor *totals_of_long_runs(const Scatter *scatter) {
+static Tensor *totals_of_long_runs(const Scatter *scatter, Expr *is_long) {
   Planner *planner = scatter->planner;
-  const Runs *runs = &scatter->runs;
-  Expr *piece = scatter->axis, *origin = expr_with_int(OP_MUL, piece, PIECE);
-  Expr *probe = expr_with_int(OP_ADD, origin, PIECE - 1), *key = key_at(planner, runs, probe);
-  Run run = scatter->is_dense ? run_of_key(planner, runs, key) : run_around(planner, runs, probe);
-  Expr *first = expr_with_int(OP_FLOOR_DIV, run.start, PIECE);
-  Expr *end = expr_add(first, expr_with_int(OP_FLOOR_DIV, expr_sub(run.end, run.start), PIECE));
-  Expr *is_piece = expr_and(expr_less(key, runs->keys), expr_less(piece, end));
+  Part piece = part_of_size(scatter, PIECE), group = part_of_size(scatter, PIECE * GROUP);
+  Buffer *buffer = buffer_for_parts(scatter, "pieces", expr_add(piece.extent, group.extent));
+  Tensor *parts = tensor_in(planner, buffer);
+  LongRuns runs = {.update = scatter->updated->update,
+                   .along = scatter->runs.along,
+                   .is_long = is_long,
+                   .pieces = piece.extent,
+                   .key = piece.key};
 
-  Expr *start = expr_add(origin, expr_with_int(OP_MOD, run.start, PIECE));
-  Expr *stop =
-      expr_select(expr_less(expr_with_int(OP_ADD, piece, 1), end), expr_with_int(OP_ADD, start, PIECE), run.end);
-  Tensor *items = stored_spans(scatter, "pieces", (Span){NULL, is_piece, start, stop, 1, AT_ONCE_IN_PIECES});
-  Expr *leads_group = expr_with_int(OP_EQ, expr_with_int(OP_MOD, expr_sub(piece, first), GROUP), 0);
-  stop = expr_min(expr_with_int(OP_ADD, piece, GROUP), end);
-  items = stored_spans(scatter, "groups",
-                       (Span){items, expr_and(is_piece, leads_group), piece, stop, 1, AT_ONCE_IN_GROUPS});
-  if (is_known(planner, expr_with_int(OP_LT, runs->slots, (int64_t)(GROUP + 1) * PIECE))) return items;
-  return stored_spans(scatter, "totals",
-                      (Span){items, expr_and(is_piece, expr_equal(piece, first)), piece, end, GROUP, SLOTS_AT_ONCE});
+  Span span = span_of_part(piece, piece.run.start, piece.run.end, PIECE, SLOTS_AT_ONCE);
+  Expr *zero = number(planner, 0);
+  runs.of_pieces =
+      store_parts(scatter, buffer, zero, piece, piece.exists, combined_span(scatter, piece.extent, NULL, span));
+
+  Expr *first = parts_in(group.run.start, PIECE);
+  Expr *end = expr_add(first, parts_in(expr_sub(group.run.end, group.run.start), PIECE));
+  span = span_of_part(group, first, end, GROUP, AT_ONCE_IN_GROUPS);
+  if (!expr_is(group.extent, 0))
+    store_parts(scatter, buffer, piece.extent, group, group.exists, combined_span(scatter, group.extent, parts, span));
+
+  Expr *length = expr_sub(piece.run.end, piece.run.start), *groups = parts_in(length, PIECE * GROUP);
+  Expr *has_groups = expr_less(zero, groups);
+  first = expr_select(has_groups, expr_add(piece.extent, parts_in(piece.run.start, PIECE * GROUP)), scatter->axis);
+  end = expr_add(first, expr_select(has_groups, groups, parts_in(length, PIECE)));
+  runs.is_first = expr_and(piece.exists, expr_equal(piece.number, zero));
+  runs.total = combined_span(scatter, piece.extent, parts, (Span){runs.is_first, first, end, AT_ONCE_IN_TOTALS});
+  buffer = buffer_for_parts(scatter, "totals", piece.extent);
+  store_parts(scatter, buffer, zero, piece, runs.is_first, runs.total);
+  Tensor *totals = tensor_in(planner, buffer);
+  if (scatter->is_dense && !scatter->runs.batch)
+    map_put(&planner->sorts, totals, arena_copy(planner->arena, &runs, sizeof runs));
+  return totals;
 }
 
 // Whether every slot adds the same value, so that only their number matters.
@@ -186,14 +198,14 @@ static Expr *after_run(const Scatter *scatter, Expr *extent, Run run, Expr *cond
   Expr *length = expr_sub(run.end, run.start);
   if (updated->update->collision == COLLISION_LAST) return sorted_value(scatter, expr_with_int(OP_SUB, run.end, 1));
   if (only_counts(updated)) return after_counting(updated, length, old);
-  Span whole = {NULL, condition, run.start, run.end, 1, SLOTS_AT_ONCE};
-  if (expr_is(scatter->cuts_runs, false)) return combined(updated, old, combined_span(scatter, extent, whole));
+  Span whole = {condition, run.start, run.end, SLOTS_AT_ONCE};
+  if (expr_is(scatter->cuts_runs, false)) return with_update(updated, old, combined_span(scatter, extent, NULL, whole));
   Expr *is_long = expr_and(scatter->cuts_runs, expr_at_most(number(planner, PIECE), length));
   // A short run reads out of range, and so loads nothing.
   Expr *piece = expr_select(is_long, expr_with_int(OP_FLOOR_DIV, run.start, PIECE), number(planner, -1));
-  Expr *of_long = element_at(scatter, totals_of_long_runs(scatter), piece);
+  Expr *of_long = element_at(scatter, totals_of_long_runs(scatter, is_long), piece);
   whole.condition = expr_and(condition, expr_unary(OP_NOT, is_long));
-  return combined(updated, old, expr_select(is_long, of_long, combined_span(scatter, extent, whole)));
+  return with_update(updated, old, expr_select(is_long, of_long, combined_span(scatter, extent, NULL, whole)));
 }
 
 // Whether the key is the position that a sort gives for this axis.
@@ -295,7 +307,7 @@ void resolve_collisions(Planner *planner, const Tensor *updated, Sink *sink) {
   const Update *update = updated->update;
   if (needs_no_sort(planner, update)) {
     if (update->collision == COLLISION_LAST) return;
-    sink->value = combined(updated, expr_read(planner->pool, update->base, 0, sink->target), sink->value);
+    sink->value = with_update(updated, expr_read(planner->pool, update->base, 0, sink->target), sink->value);
     return;
   }
   Scatter scatter = scatter_of(planner, updated, false);
