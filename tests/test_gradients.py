@@ -60,6 +60,27 @@ def test_each_large_tensor_moves_once(run_fusec, name, sizes, tensors):
     assert sum(map(int, launches)) == pytest.approx(tensors * 65536 * 768 * 2, rel=0.02)
 
 
+@pytest.mark.parametrize(
+    ("weight", "forward"),
+    [
+        ("f32[64]", "batch_norm(x, None, None, w, None, training=True)"),
+        ("f32[64, 63]", "softmax(x + w[:, arange(32)[:, None] - arange(32) + 31], -1)"),
+    ],
+)
+def test_a_sum_over_the_batch_shares_the_pass_of_its_terms(run_fusec, tmp_path, weight, forward):
+    (tmp_path / "model.fus").write_text(f"""
+        fusion f(x: bf16[32, 64, 32, 32], w: {weight}, dy: bf16[32, 64, 32, 32]) -> (dx: bf16, dw: f32) {{
+          dx, dw = grad({forward}, (x, w), dy)
+        }}""")
+    plan = run_fusec(tmp_path / "model.fus", "--dump-after", "fuse").stdout
+    assert plan.split("\nwhen ")[1].count("load dy") == 1
+
+
+def test_a_scatter_and_a_sum_share_the_launch_that_reads_their_rows(compiled):
+    launches = first_variant(compiled("embedding_grad", *bind(B=64, T=1024, V=50257, C=768)))["launches"]
+    assert sum(argument["value"] == "dy" for launch in launches for argument in launch["args"]) == 1
+
+
 def test_a_label_needs_no_pass_beside_an_entropy(run_fusec):
     plan = run_fusec(ROOT / "examples/gradients/policy_grad.fus", "--dump-after", "fuse", *bind(M=1024, V=32000)).stdout
     assert plan.split("\nwhen ")[1].count("reduce ") == 1

@@ -80,6 +80,8 @@ TermList transposed_read(Context *c, const Domain *domain, Expr *read, Term grad
 Expr *with_formulas(Context *c, Expr *read);
 // selected.c: terms that add up to the gradient of a read, of which all but the last select one of the summed elements.
 TermList with_selected_apart(Sweep *sweep, const Domain *domain, Expr *read, Term gradient);
+// stages.c: `e` summed over the domain's axes from `first` on. Those from `first_run` on run through a plane.
+Expr *sum_in_stages(Context *c, Domain domain, int first, int first_run, Expr *e);
 // winners.c: the same mask of overlapping windows, which loads what won each.
 Expr *with_winners_stored(Context *c, Expr *mask);
 // scatter.c: the same for any index at all, by an adding update.

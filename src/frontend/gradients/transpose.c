@@ -21,7 +21,6 @@ enum {
   MOST_COMPARED = 16, // the values that a sum tries, in place of a scatter
   MOST_CHOICES = 8,   // one within another
   MOST_CASES = 32,
-  LONG_RUN = 256, // elements whose sum costs little to store
 };
 
 typedef struct {
@@ -315,26 +314,14 @@ static void narrow_range(System *s, Unknown unknown) {
   settle(s, unknown, plus(new_unknown(s, fold_with_int(OP_MAX, minus(high, low), 0)), low));
 }
 
-// A channel's sum over planes and a batch is first taken plane by plane. That stage can share a pass with whatever else
-// reduces the planes, as a norm does. `first_run` is the first of the domain's axes that run through a plane.
-static Expr *sum_in_stages(Context *c, Domain domain, int first, int first_run, Expr *e) {
-  Expr *length = evaluate(product_of(c->pool, domain.rank - first_run, domain.extents + first_run), &c->binds);
-  if (first < first_run && first_run < domain.rank && !c->counter && (!length || length->integer >= LONG_RUN)) {
-    // The batch goes first, as it does in memory.
-    Domain planes = domain;
-    Expr *inward[MAX_AXES], *outward[MAX_AXES];
-    for (int d = 0; d < domain.rank; d++) {
-      int place = d < first ? d + first_run - first : d < first_run ? d - first : d;
-      planes.extents[place] = domain.extents[d];
-      inward[d] = expr_axis(c->pool, place);
-      outward[place] = expr_axis(c->pool, d);
-    }
-    e = reduced(c, COMBINE_SUM, &planes, first_run, at_index(c, e, domain.rank, inward));
-    e->tensor->cut = CUT_ALWAYS;
-    e = at_index(c, e, domain.rank, outward);
-    domain.rank = first_run;
-  }
-  return reduced(c, COMBINE_SUM, &domain, first, e);
+// A table of relative positions gets the diagonals of a sum over the batch. Stored, that sum is made in its terms'
+// order.
+static void store_batch_sum(Context *c, Expr *value) {
+  const Expr *read = behind_views(c, value);
+  Tensor *sum = read->op == OP_READ ? read->tensor : NULL;
+  if (!sum || sum->kind != TENSOR_REDUCE || sum->is_product || c->counter) return;
+  Expr *terms = evaluate(product_of(c->pool, sum->inner_rank, sum->extents + sum->rank), &c->binds);
+  if (!terms || terms->integer > MOST_COMPARED) sum->cut = CUT_ALWAYS;
 }
 
 // Sums over the unknowns that are left, and puts the tensor's axes in place of the targets.
@@ -370,6 +357,7 @@ static Term summed(System *s, Expr *read, const Shape *targets) {
     *term = masked(*term, *condition);
   }
   if (s->has_overlaps) each.mask = with_winners_stored(c, each.mask);
+  if (s->has_overlaps) store_batch_sum(c, each.value);
   total.value = sum_in_stages(c, domain, shape.rank, first_run, dense(each));
   if (expr_is(copies, 1)) return total;
   total.value = times(total.value, convert(copies, total.value->type));
