@@ -113,13 +113,6 @@ static bool can_share_a_pass(Lowering *lowering, const TaskList *wide, VarSet ro
   EACH(task, *wide) {
     if (!task->run || task->run->buffer->overwrites) return false;
   }
-  ExprList roots = roots_of(lowering, wide);
-  EACH(root, roots) {
-    ExprList parts = expr_parts(*root);
-    EACH(part, parts) {
-      if ((*part)->op == OP_REDUCE) return false;
-    }
-  }
   return true;
 }
 
