@@ -144,6 +144,11 @@ static Expr *throughout(Bounder *b, Expr *condition) {
   return expr_binary(condition->op, gap.high, zero);
 }
 
+static bool never_holds(Bounder *b, Expr *condition) {
+  Expr *always = throughout(b, simplify_expr(b->facts, condition));
+  return expr_is(simplify_expr(b->facts, always), false) && !facts_are_contradictory(b->facts);
+}
+
 void require_for_all_steps(Graph *graph, Facts *no_facts) {
   Facts *facts = facts_copy(no_facts);
   if (graph->step_requirements.count)
@@ -152,9 +157,10 @@ void require_for_all_steps(Graph *graph, Facts *no_facts) {
   EACH(each, graph->step_requirements) {
     Requirement requirement = *each;
     for (Expr *counter; (counter = innermost_counter(requirement.condition));) {
-      Bounder bounder = bounder_for(graph, facts, counter);
+      Bounder bounder = bounder_for(graph, facts, counter), alone = bounder_for(graph, no_facts, counter);
       Expr *always = throughout(&bounder, simplify_expr(bounder.facts, requirement.condition));
-      if (expr_is(simplify_expr(bounder.facts, always), false) && !facts_are_contradictory(bounder.facts))
+      // Where only the other requirements rule it out, a call with no steps may be what they leave.
+      if (never_holds(&bounder, requirement.condition) && never_holds(&alone, requirement.condition))
         fail_at(requirement.location, "in some step of the loop, as far as can be seen, %s", requirement.message);
       // It was worked out for loops that have steps.
       for (const Expr *each_loop = counter; each_loop; each_loop = loop_of(graph, each_loop)->outer)
