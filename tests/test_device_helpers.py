@@ -55,7 +55,7 @@ INTEGER_OPERATIONS = {
 
 def kernels():
     """Each kernel's name, its input and output types, and element i of its output."""
-    for name in [*FUNCTIONS, "rough_error_complement"]:
+    for name in [*FUNCTIONS, "rough_error_complement", "rough_logarithm"]:
         yield name, "float", "float", f"{name}(a[i])"
     for name in ("rough_sine", "rough_cosine"):
         yield name, "float", "float", f"{name}(within_half_turn(a[i]))"
@@ -221,6 +221,7 @@ def test_function_is_accurate(apply, name):
     [
         ("rough_sine", torch.sin, 2.0**-20, 2.0**-14),
         ("rough_cosine", torch.cos, 2.0**-20, 0),
+        ("rough_logarithm", torch.log, 2.0**-22, 2.0**-21),
         ("rough_error_complement", torch.erfc, 1e-7, 1e-6),
     ],
 )

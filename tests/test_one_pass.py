@@ -13,6 +13,7 @@ ONE_PASS = {
     "divergence": "y = kl_div(log_softmax(x, -1), softmax(v, -1), reduction='none').sum(-1)",
     "soft targets": "y = -sum(v * log_softmax(x, -1), -1)",
     "variance": "p = softmax(x, -1); y = sum(p * (v - sum(p * v, -1, keepdim=True)) ** 2, -1)",
+    "flattened": "p = softmax(x.flatten(), 0).view(M, N); y = sum(p * v)",
     "covariance of columns": "y = sum((x - mean(x, 0)) * (v - mean(v, 0)), 0)",
 }
 ATTENTION = """\

@@ -263,6 +263,7 @@ static const char *marked_function(const Expr *e) {
   case OP_SIN: return is_reduced ? "rough_sine" : NULL;
   case OP_COS: return is_reduced ? "rough_cosine" : NULL;
   case OP_SQRT: return is_rough ? "rough_square_root" : NULL;
+  case OP_LOG: return is_rough ? "rough_logarithm" : NULL;
   case OP_ERFC: return is_rough ? "rough_error_complement" : NULL;
   default: return NULL;
   }

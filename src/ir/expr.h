@@ -51,7 +51,7 @@ typedef struct {
 
 // In the `field` of an arithmetic operation. A mark changes no meaning, so anything may ignore or drop it.
 enum {
-  MARK_ROUGH = 1,         // its error may be about 2 ** -21 of its greatest value, and 2 ** -14 of a sine or a root
+  MARK_ROUGH = 1,         // its error may be about 2 ** -21 even where its value is small; see device/45_functions.cuh
   MARK_REDUCED_ANGLE = 2, // of a rough sine or cosine: its operand is within half a turn of 0
   MARK_RANKING_KEY = 4,   // of an i64: an ordinal, above the complement of twice a position and one more bit
 };

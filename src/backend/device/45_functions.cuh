@@ -23,6 +23,9 @@ __device__ __forceinline__ float logarithm(float x) {
   return fabsf(x - 1.0f) < 0.125f ? near : far;
 }
 
+// Near 1 its error is 2 ** -22, however small the result.
+__device__ __forceinline__ float rough_logarithm(float x) { return mul(lg2(x), 0.6931472f); }
+
 // Exact on powers of two, which the instruction is not, so that a floor of it is the exponent.
 __device__ __forceinline__ float binary_logarithm(float x) {
   const float near = mul(logarithm_series(x - 1.0f), 1.442695f), far = lg2(x), whole = rintf(far);

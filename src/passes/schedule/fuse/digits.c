@@ -137,6 +137,18 @@ static bool is_proper_factor(Planner *planner, Expr *factor) {
          is_known(planner, expr_at_most(number(planner, 0), factor));
 }
 
+// A width that is known only at launch, such as a quantiser's group, mostly divides its axis, and then gets a variant.
+static void ask_if_it_divides(Space *space, const Digit *digit, Expr *divisor) {
+  Planner *planner = space->planner;
+  if (planner->mode != MODE_VECTOR || planner->options->batch_invariant || expr_is_const(on_sizes(planner, divisor)) ||
+      innermost_counter(divisor) || exact_quotient(planner->variant.facts, digit->extent, divisor) ||
+      is_known(planner, expr_at_most(digit->extent, divisor)) || is_lesser_work(planner, &space->digits))
+    return;
+  Expr *divides = expr_with_int(OP_EQ, expr_mod(digit->extent, expr_with_int(OP_MAX, divisor, 1)), 0);
+  if (ask(planner, expr_and(expr_less(number(planner, 0), divisor), divides)))
+    assume(planner, expr_with_int(OP_EQ, expr_mod(digit->extent, divisor), 0));
+}
+
 static bool refine_division(Space *space, Expr *numerator, Expr *divisor) {
   Planner *planner = space->planner;
   ExprList terms = operands_of(OP_ADD, numerator);
@@ -144,6 +156,7 @@ static bool refine_division(Space *space, Expr *numerator, Expr *divisor) {
     int position = splittable(space, *term);
     if (position < 0) continue;
     const Digit *digit = space->digits.items[position];
+    if (numerator == digit->variable) ask_if_it_divides(space, digit, divisor);
     Expr *step = host_factor(*term);
     if (is_known(planner, expr_with_int(OP_LE, step, 0))) step = on_sizes(planner, expr_unary(OP_NEG, step));
     Expr *low = exact_quotient(planner->variant.facts, divisor, step);

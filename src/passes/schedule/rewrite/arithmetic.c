@@ -6,7 +6,7 @@
 #include "passes/schedule/rewrite/linear_operands.h"
 #include "passes/schedule/rewrite/reads.h"
 
-enum { DEEPEST_PRODUCT = 6 };
+enum { DEEPEST_PRODUCT = 6, MOST_STEPS = 32 };
 
 typedef struct {
   int reads;
@@ -169,6 +169,17 @@ static Expr *as_error_complement(Expr *e) {
   return NULL;
 }
 
+// Whether it is made of a function that no float gives exactly, and so is some units in the last place off.
+static bool is_inexact(const Expr *e, int *steps) {
+  while (reads_map(e)) e = e->tensor->body;
+  if (blurs(e)) return true;
+  bool is_smooth = e->op == OP_ADD || e->op == OP_SUB || e->op == OP_MUL || e->op == OP_FMA || e->op == OP_FAST_DIV ||
+                   e->op == OP_MIN || e->op == OP_MAX;
+  for (int i = 0; is_smooth && i < e->count && ++*steps < MOST_STEPS; i++)
+    if (is_inexact(e->args[i], steps)) return true;
+  return false;
+}
+
 // Near its zeros the hardware's sine is as far off as the rounding of an angle makes it, so the angle must have one.
 static bool has_rough_form(const Expr *e) {
   if (e->op != OP_SIN && e->op != OP_COS) return e->op == OP_SQRT;
@@ -193,6 +204,9 @@ static Expr *rewrite(Chooser *chooser, Expr *e, const Map *steps, Map *done) {
     result = complement ? complement : add(chooser, result);
   }
   if (e->type == TYPE_F32 && !chooser->needs_digits && !map_get(steps, e) && has_rough_form(result))
+    result = expr_marked(result, MARK_ROUGH);
+  // Near 1, the hardware's logarithm errs by no more than such an operand does.
+  if (e->op == OP_LOG && e->type == TYPE_F32 && !map_get(steps, e) && is_inexact(result->args[0], &(int){0}))
     result = expr_marked(result, MARK_ROUGH);
   map_put(done, e, result);
   return result;

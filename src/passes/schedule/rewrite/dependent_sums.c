@@ -11,6 +11,7 @@
 
 #include <math.h>
 
+#include "passes/graph_rewrite.h"
 #include "passes/schedule/rewrite/online_sums.h"
 #include "passes/schedule/rewrite/reads.h"
 
@@ -45,6 +46,7 @@ typedef struct {
   const Tensor *anchor;
   int level, steps;
   Map expanded;
+  Facts *facts; // about the anchor's axes
 } Pass;
 
 static Notes *notes_of(Rewriter *r, const Tensor *tensor) {
@@ -54,7 +56,8 @@ static Notes *notes_of(Rewriter *r, const Tensor *tensor) {
 
 static int long_axes(const Tensor *tensor) {
   int count = 0;
-  for (int d = 0; d < tensor->rank; d++) count += !expr_is(tensor->extents[d], 1);
+  for (int d = 0; d < tensor->rank; d++)
+    count += !expr_is_const(tensor->extents[d]) || tensor->extents[d]->integer > SHORT_ROW;
   return count;
 }
 
@@ -126,7 +129,7 @@ static Expr *expanded(Pass *pass, Expr *e) {
   Expr *result = map_get(&pass->expanded, e);
   if (result) return result;
   if (e->op == OP_READ) {
-    result = past_views(e);
+    result = simplify_expr(pass->facts, past_views(e));
     if (reads_map(result) && is_result(pass, result) && !result->tensor->cut && !result->tensor->cycle &&
         varies(pass, result) && ++pass->steps <= MOST_STEPS)
       result = expanded(pass, body_at(result, 0));
@@ -137,6 +140,18 @@ static Expr *expanded(Pass *pass, Expr *e) {
   }
   map_put(&pass->expanded, e, result);
   return result;
+}
+
+// The row is the sum's axes in one, as where a picture is flattened for its softmax.
+static bool match_flattened(const Tensor *sum, const ExprList *ours, Expr *position, const Tensor *row, Map *axes) {
+  Expr *length = row->extents[position->var->dimension], *elements = expr_index(position->pool, 1);
+  for (int i = ours->count - 1; i >= 0; i--) {
+    Expr *extent = sum->extents[ours->items[i]->var->dimension];
+    map_put(axes, ours->items[i], i ? expr_mod(position, extent) : position);
+    position = expr_div(position, extent);
+    elements = expr_mul(elements, extent);
+  }
+  return simplify_expr(facts_new(length->pool), elements) == length;
 }
 
 // Maps the sum's axes to those of the reduction that `read` reads. False unless the sum runs over that one's whole
@@ -152,16 +167,25 @@ static bool match_axes(const Tensor *sum, const Expr *read, Map *axes) {
       return false;
     map_put(axes, index, expr_axis(pool, d));
   }
-  int next = row->rank, end = row->rank + row->inner_rank;
+  ExprList ours = {0}, theirs = {0};
   for (int d = 0; d < sum->rank + sum->inner_rank; d++) {
-    while (next < end && expr_is(row->extents[next], 1)) next++;
-    if (map_get(axes, expr_axis(pool, d))) continue;
-    bool is_single = expr_is(sum->extents[d], 1);
-    if (!is_single && (d < sum->rank || next == end || sum->extents[d] != row->extents[next])) return false;
-    map_put(axes, expr_axis(pool, d), is_single ? expr_index(pool, 0) : expr_axis(pool, next++));
+    Expr *axis = expr_axis(pool, d);
+    if (map_get(axes, axis)) continue;
+    if (expr_is(sum->extents[d], 1))
+      map_put(axes, axis, expr_index(pool, 0));
+    else if (d < sum->rank)
+      return false;
+    else
+      PUSH(axes->arena, &ours, axis);
   }
-  while (next < end && expr_is(row->extents[next], 1)) next++;
-  return next == end;
+  for (int d = row->rank; d < row->rank + row->inner_rank; d++)
+    if (!expr_is(row->extents[d], 1)) PUSH(axes->arena, &theirs, expr_axis(pool, d));
+  if (theirs.count == 1 && ours.count > 1) return match_flattened(sum, &ours, theirs.items[0], row, axes);
+  for (int i = 0; i < ours.count && ours.count == theirs.count; i++) {
+    if (sum->extents[ours.items[i]->var->dimension] != row->extents[theirs.items[i]->var->dimension]) return false;
+    map_put(axes, ours.items[i], theirs.items[i]);
+  }
+  return ours.count == theirs.count;
 }
 
 // Whether it reads, for the row in hand, a reduction of the anchor's shape.
@@ -175,7 +199,9 @@ static bool is_of_row(const Pass *pass, const Expr *read) {
   return is_alike;
 }
 
-static Expr *element_of(const Tensor *reduction) { return past_views(reduction->body); }
+static Expr *element_of(const Pass *pass, const Tensor *reduction) {
+  return simplify_expr(pass->facts, past_views(reduction->body));
+}
 
 static bool finds_peak(const Tensor *tensor) {
   return tensor->combiner == COMBINE_MAX || tensor->combiner == COMBINE_SOFTMAX;
@@ -188,7 +214,7 @@ static ExprList peaked_values(const Pass *pass, const ExprList *results) {
     const Tensor *tensor = (*read)->tensor;
     const OnlineSums *sums = notes_of(pass->r, tensor)->sums;
     if (!is_of_row(pass, *read)) continue;
-    if (!sums && finds_peak(tensor)) expr_list_add_once(&values, element_of(tensor));
+    if (!sums && finds_peak(tensor)) expr_list_add_once(&values, element_of(pass, tensor));
     if (sums && sums->state.fields[(*read)->field].kind == FIELD_PEAK)
       expr_list_add_once(&values, sums->operands[sums->state.fields[(*read)->field].operand]);
   }
@@ -247,7 +273,7 @@ static Tensor *new_tensor(Rewriter *r, const Tensor *like, Notes notes) {
 static int field_like(Pass *pass, const OnlineSums *sums, const Tensor *reduction) {
   if (!finds_peak(reduction) && reduction->combiner != COMBINE_SUM) return NO_FIELD;
   int (*find)(const OnlineSums *, const Expr *) = finds_peak(reduction) ? find_peak : find_plain_sum;
-  Expr *element = element_of(reduction);
+  Expr *element = element_of(pass, reduction);
   int field = find(sums, element);
   return field == NO_FIELD && reads_map(element) ? find(sums, expanded(pass, body_at(element, 0))) : field;
 }
@@ -379,7 +405,7 @@ static void replace_sum(Rewriter *r, Tensor *sum, const Expr *read, const Tensor
 }
 
 static bool merge_sum(Rewriter *r, Tensor *sum) {
-  Pass pass = {r, NULL, notes_of(r, sum)->level - 1, 0, {.arena = r->arena}};
+  Pass pass = {r, NULL, notes_of(r, sum)->level - 1, 0, {.arena = r->arena}, NULL};
   ExprList results = pass.level ? results_in(&pass, sum->body) : (ExprList){0};
   EACH(read, results) {
     Tensor anchor = *(*read)->tensor;
@@ -389,6 +415,7 @@ static bool merge_sum(Rewriter *r, Tensor *sum) {
     // Between two products, the pass is the tile program's (tiles/one_pass.h).
     if (constant_length(&anchor) <= SHORT_ROW || (notes->follows_product && notes->feeds_product)) return false;
     pass.anchor = &anchor;
+    pass.facts = facts_within(facts_new(r->pool), anchor.rank + anchor.inner_rank, anchor.extents);
     pass.steps = 0;
     Expr *total = summed_online(&pass, sum, expanded(&pass, expr_substitute(sum->body, &axes)));
     if (total) replace_sum(r, sum, *read, &anchor, total);
