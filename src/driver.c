@@ -294,9 +294,9 @@ static int apply_flag(Options *options, int flag, const Invocation *invocation) 
   case FLAG_DUMP_AFTER:
     options->passes.dump_after = optarg;
     if (is_pass_name(optarg)) return GO_ON;
-    return REFUSE(
-        "--dump-after takes flatten, simplify, predicates, concretize, rewrite, fuse, schedule or index, not '%s'",
-        optarg);
+    return REFUSE("--dump-after takes flatten, simplify, predicates, concretize, rewrite, fuse, layout, schedule or "
+                  "index, not '%s'",
+                  optarg);
   case FLAG_EXPLAIN:
     options->explanation = optarg ? EXPLAIN_DOT : EXPLAIN_TEXT;
     return optarg && strcmp(optarg, "dot") != 0 ? REFUSE("--explain takes =dot or nothing, not '%s'", optarg) : GO_ON;

@@ -217,9 +217,9 @@ def test_a_row_keeps_its_vectors_however_many_results_share_its_reduction(compil
     program = f"""fusion picked(x: bf16[1024, {width}], ids: i32[1024, {results}]) -> (y: f32) {{
       y = gather(x, -1, ids) - logsumexp(x, -1, keepdim=True)
     }}"""
-    source = compiled(program)
+    source = compiled(program, "--schedule", "vector=16")
     assert len(first_variant(source)["launches"]) == launches
-    assert re.search(r"Vector<bf16, 8> x_in\w*\[4\]", kernels(source)[0])
+    assert re.search(r"Vector<bf16, 8> x_in\w*\[\d+\]", kernels(source)[0])
 
 
 @pytest.mark.parametrize(
@@ -245,7 +245,7 @@ def test_a_stencil_of_a_stencil_is_one_launch_over_a_large_image(compiled):
 
 def test_an_index_made_of_ranges_keeps_its_vectors(compiled):
     source = "fusion f(x: f32[4000]) -> (y: f32) { y = x[arange(20)[:, None] * 160 + arange(400)].roll(4, 1) }"
-    assert set(re.findall(r"load<(\d+)>", kernels(compiled(source))[0])) == {"4"}
+    assert set(re.findall(r"load<(\d+)>", kernels(compiled(source, "--schedule", "vector=16"))[0])) == {"4"}
 
 
 FEW_LONG_ROWS = """

@@ -16,11 +16,16 @@ enum {
 // One bit per variable, by `Var.dimension`: digits in a region, and loop variables in a kernel.
 typedef uint64_t VarSet;
 
+// What the cost model said of a region's layout.
 typedef struct {
-  double bytes;        // to and from memory
-  double instructions; // of all threads, without those for addresses
-  double threads;
-} Work;
+  double microseconds;
+  const char *bound;     // "memory"
+  bool is_typical;       // some sizes are unknown, and typical ones stood for them
+  const char *runner_up; // NULL where there was one proposal
+  double runner_up_microseconds;
+  int group;             // its number in the variant, for the dump
+  const char *proposals; // as `--dump-after layout` prints them, or NULL
+} Forecast;
 
 typedef struct Buffer Buffer;
 struct Buffer {
@@ -143,6 +148,7 @@ typedef struct {
   // NULL, or where this is one of several schedules of the same work: when it is the one that runs.
   Expr *is_chosen;
   struct Facts *facts; // with what that implies
+  Expr *slices;        // NULL, or the turns in which it and the regions beside it share out their blocks
   Expr *part;          // in the offsets of partial stores: which block's state this is
 
   VEC(Band) bands; // in the order of thread numbers, fastest first
@@ -151,7 +157,6 @@ typedef struct {
   Expr *cluster; // NULL for none
   bool has_large_clusters;
   int max_threads, min_blocks;
-  int registers;           // that a thread should make do with, or 0
   bool is_latency_bound;   // latency rules it, so it starts before the kernel ahead of it ends
   bool loads_evict_first;  // its large inputs must not push what it stores out of L2
   bool keeps_last_loads;   // except the last of them, which the next launch reads first
@@ -166,7 +171,7 @@ typedef struct {
   bool stays_packed;       // values are unpacked again after each reduction, to save registers
   Expr *rows_ahead; // NULL, or how far on or back along the looped or last band lie the rows that a block asks L2 for
   Expr *bytes_moved;
-  Work work; // all 0 unless every size is bound
+  Forecast forecast;
   Strategy strategy;
   const char *summary;
 } Region;

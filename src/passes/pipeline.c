@@ -37,7 +37,7 @@ static const struct {
 bool is_pass_name(const char *name) {
   for (int i = 0; i < COUNT_OF(passes); i++)
     if (strcmp(passes[i].name, name) == 0) return true;
-  return !strcmp(name, "rewrite") || !strcmp(name, "fuse");
+  return !strcmp(name, "rewrite") || !strcmp(name, "fuse") || !strcmp(name, "layout");
 }
 
 bool dumps_after(const PassOptions *options, const char *name) {

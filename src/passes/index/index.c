@@ -5,7 +5,7 @@
 #include "passes/index/early_loads.h"
 #include "passes/index/params.h"
 #include "passes/index/tasks.h"
-#include "target/work.h"
+#include "passes/schedule/layout/predictions.h"
 
 enum { MOST_SIMPLIFIED_STEPS = 16 }; // a longer sum of their bytes is left as it is
 
@@ -150,18 +150,6 @@ static Kernel *shared_kernel(Plan *plan, Kernel *kernel, const ScheduledVariant 
   return kernel;
 }
 
-// NULL where a size is not known.
-static const char *prediction_for(Arena *arena, const Launch *launch) {
-  Work all = {0};
-  EACH(region, launch->regions) {
-    Work own = (*region)->work;
-    if (!own.threads) return NULL;
-    all = (Work){all.bytes + own.bytes, all.instructions + own.instructions, all.threads + own.threads};
-  }
-  Prediction prediction = predict(all);
-  return arena_printf(arena, "%.1f us on an H100, bound by %s", prediction.microseconds, prediction.bound);
-}
-
 static void describe(Kernel *kernel, Step *step, const Launch *launch) {
   const Region *first = launch->regions.items[0];
   Arena *arena = pool_arena(first->threads->pool);
@@ -171,7 +159,7 @@ static void describe(Kernel *kernel, Step *step, const Launch *launch) {
   step->cluster = first->cluster;
   step->has_large_clusters = first->has_large_clusters;
   step->bytes_moved = expr_index(first->threads->pool, 0);
-  step->prediction = prediction_for(arena, launch);
+  step->prediction = describe_prediction(arena, launch);
   kernel->min_blocks = first->min_blocks;
   EACH(region, launch->regions) {
     if ((*region)->max_threads > kernel->max_threads) kernel->max_threads = (*region)->max_threads;

@@ -2,9 +2,6 @@
 
 #include "target/instructions.h"
 
-// In instructions for each element. A value that costs the SM some of its blocks must save more.
-enum { LEAST_COST = 10, LEAST_CROWDING_COST = 12, MANY_USES = 3, MOST_KEPT = 64, WORKING_REGISTERS = 40 };
-
 // The parts of the roots that are computed for each element, short of loads, reductions and what is kept already.
 // A part that is in `stops` is listed, but not entered.
 static ExprList computed_parts(Lowering *lowering, ExprList roots, VarSet loops, const Map *stops) {
@@ -26,7 +23,7 @@ static ExprList computed_parts(Lowering *lowering, ExprList roots, VarSet loops,
 static int cost_of(Lowering *lowering, Expr *value, VarSet loops) {
   ExprList parts = computed_parts(lowering, (ExprList){&value, 1, 1}, loops, &(Map){.arena = lowering->arena});
   int cost = 0;
-  EACH(part, parts) cost += instructions_of((*part)->op);
+  EACH(part, parts) cost += instructions_for(*part);
   return cost;
 }
 
@@ -44,16 +41,11 @@ static void keep(Lowering *lowering, Expr *value, VarSet loops) {
   map_put(&lowering->kept, value, held);
 }
 
-static void make_room(Kernel *kernel, int registers) {
-  int blocks = REGISTERS_PER_SM / (registers * kernel->max_threads);
-  if (kernel->min_blocks > blocks) kernel->min_blocks = blocks;
-}
-
 void keep_shared_values(Lowering *lowering, const TaskList *batch) {
   VarSet loops = batch->items[0].loops;
   int room = lowering->region->kept_values;
   // Outside all loops a value that is used again gets a variable anyway.
-  if (!room || !loops || lowering->chunk_loops || turns_of(lowering, loops) > MOST_KEPT) return;
+  if (!room || !loops || lowering->chunk_loops) return;
   Map stops = {.arena = lowering->arena};
   ExprList now = computed_parts(lowering, roots_of(lowering, batch), loops, &stops);
   EACH(part, now) map_put(&stops, *part, *part);
@@ -64,11 +56,8 @@ void keep_shared_values(Lowering *lowering, const TaskList *batch) {
     if (!map_get(&stops, *part) || (*part)->type == TYPE_BOOL) continue;
     int uses = 0, registers = values * type_bytes((*part)->type) / 4;
     EACH(user, later) uses += expr_list_find(&(ExprList){(*user)->args, (*user)->count, (*user)->count}, *part) >= 0;
-    int cost = cost_of(lowering, *part, loops) * (uses >= MANY_USES ? uses : registers == values);
-    bool has_room = kept + registers <= room;
-    if (has_room ? cost < LEAST_COST : kept || cost < LEAST_CROWDING_COST) continue;
+    if (kept + registers > room || !is_worth_keeping(cost_of(lowering, *part, loops), uses)) continue;
     keep(lowering, *part, loops);
     kept += registers;
-    if (!has_room) make_room(lowering->builder->kernel, registers + WORKING_REGISTERS);
   }
 }

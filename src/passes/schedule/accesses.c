@@ -4,7 +4,7 @@
 
 #include "target/instructions.h"
 
-enum { LONGEST_STEP = 4, MAJOR_SHARE = 8 };
+enum { LONGEST_STEP = 4 };
 
 static void insert_by_stride(Planner *planner, Access *access, Digit *digit) {
   double stride = estimate(planner, stride_along(access, digit));
@@ -89,7 +89,7 @@ double estimated_instructions(Planner *planner, const DigitList *digits, const S
     EACH(digit, *digits) {
       if ((*digit)->bit & variables_in(&planner->digit_use, *e)) elements *= estimate(planner, (*digit)->extent);
     }
-    instructions += elements * instructions_of((*e)->op);
+    instructions += elements * instructions_for(*e);
   }
   return instructions;
 }

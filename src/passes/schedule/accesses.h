@@ -3,6 +3,8 @@
 
 #include "passes/schedule/planner.h"
 
+enum { MAJOR_SHARE = 8 }; // a major access moves at least an eighth of what the largest does
+
 typedef struct {
   Buffer *buffer;
   Expr *offset;

@@ -7,7 +7,7 @@ enum { TYPICAL_SIZE = 512, LESSER_WORK = 16 };
 
 const Knob knobs[] = {
     {"threads", "threads per block, where any number would do", {64, 128, 256, 512}},
-    {"repeat", "tiles that a thread holds at once", {1, 2, 4, 8}},
+    {"repeat", "tiles that a thread holds at once", {1, 2, 3, 4, 6, 8, 16}},
     {"vector", "bytes per access, at most", {4, 8, 16}},
     {"reuse", "rows that a thread takes to share loads and costly values", {1, 2, 4, 8}},
     {"lanes", "threads side by side, in transposes and column reductions", {4, 8, 16, 32}},
@@ -15,7 +15,7 @@ const Knob knobs[] = {
     {"cluster", "blocks per cluster, at most", {1, 2, 4, 8, 16}},
     {"split", "1 keeps a reduction in one launch, 2 finishes it in a second", {1, 2}},
     {"stream", "2 reads a row again instead of keeping it in registers", {1, 2}},
-
+    {"rank", "2 takes the layout that the cost model ranks second, and so on", {1, 2, 3, 4, 6, 10, 16, 32}},
     {"ahead", "4 KB pages per SM that clusters and second passes ask L2 for early; 1 for none", {1, 4, 8, 16, 32}},
     {"library", "products of several rows: 1 on our own kernels, 2 through cuBLASLt", {1, 2}},
     {"chain", "1 stores the results of a product that the next one could compute again", {1, 2}},
@@ -67,7 +67,7 @@ Planner planner_for(const Planner *shared, const Graph *graph) {
   return planner;
 }
 
-Expr *on_sizes(Planner *planner, Expr *e) { return simplify_expr(planner->variant.facts, e); }
+Expr *on_sizes(Planner *planner, Expr *e) { return expr_is_const(e) ? e : simplify_expr(planner->variant.facts, e); }
 Expr *number(const Planner *planner, int64_t value) { return expr_index(planner->pool, value); }
 bool is_known(Planner *planner, Expr *condition) { return expr_is(on_sizes(planner, condition), true); }
 

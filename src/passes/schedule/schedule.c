@@ -159,7 +159,14 @@ static void dump(const Program *program) {
       continue;
     }
     out->depth++;
-    EACH(launch, variant->launches) print_launch(out, launch);
+    EACH(launch, variant->launches) {
+      if (!dumps_after(program->options, "layout")) print_launch(out, launch);
+      EACH(region, launch->regions) {
+        if (!(*region)->forecast.proposals) continue;
+        text_line(out, "region %d", (*region)->forecast.group);
+        text_printf(out, "%s", (*region)->forecast.proposals);
+      }
+    }
     out->depth--;
   }
 }
@@ -216,5 +223,7 @@ void schedule(Program *program) {
   else if (plan_variants(program, false) && program->options->batch_invariant)
     plan_variants(program, true); // sums keep one order only if all variants are cut alike
   if (program->options->batch_invariant) check_invariance(program);
-  if (dumps_after(program->options, "fuse") || dumps_after(program->options, "schedule")) dump(program);
+  if (dumps_after(program->options, "fuse") || dumps_after(program->options, "layout") ||
+      dumps_after(program->options, "schedule"))
+    dump(program);
 }

@@ -25,6 +25,7 @@ enum {
 typedef struct {
   Reduction *reduction;
   Expr *rows, *width;
+  Expr *inner;    // the elements behind each of its own, where those are reductions too
   int companions; // the other reductions of its space
   bool is_along_columns;
   bool is_plain;  // nothing else is reduced with it, and its result is not broadcast back
@@ -32,8 +33,7 @@ typedef struct {
   bool is_alone;  // the fusion has one output
   bool is_final;  // nothing is broadcast back
   bool saves_a_pass;
-  bool holds_long_rows; // each of its elements is the reduction of a row that keeps a block busy
-  bool has_wide_picks;  // a long butterfly runs across it, and needs the lanes that a block would reduce with
+  bool has_wide_picks; // a long butterfly runs across it, and needs the lanes that a block would reduce with
   const Digit *fastest;
   const Digit *spare; // a short fastest digit, which the first launch leaves unreduced
 } Candidate;
@@ -123,7 +123,10 @@ static bool pays(Planner *planner, const Candidate *c) {
   }
   if (c->is_lesser) return false;
   if (expr_is(c->rows, 1)) return !c->is_alone || !ask(planner, is_short);
-  if (c->holds_long_rows && c->is_final) return !is_known(planner, expr_at_most(number(planner, MANY_ROWS), c->rows));
+  // Each of its elements may be a row that keeps a block busy.
+  if (c->is_final && !is_known(planner, expr_at_most(number(planner, MANY_ROWS), c->rows)) &&
+      ask_if_unusual(planner, expr_at_most(number(planner, BUSY_ROW), c->inner)))
+    return true;
   int cluster = largest_cluster(planner);
   Expr *is_long = expr_less(number(planner, cluster > 1 || !c->is_plain ? LONG_ROW : SHORT_ROW), c->width);
   if (c->is_plain) return ask(planner, expr_and(expr_with_int(OP_LT, c->rows, FEW_ROWS), is_long));
@@ -280,8 +283,7 @@ Tensor *split_reduction(Space *space, bool saves_a_pass) {
   // A value for each of an earlier launch's rows can still be too much for one block.
   EACH(buffer, space->loaded) candidate.is_lesser &= (*buffer)->param || !expr_is(candidate.rows, 1);
   candidate.is_alone = planner->graph->outputs.count == 1;
-  Expr *inner = volume(planner, &space->digits, blocking & ~candidate.reduction->over);
-  candidate.holds_long_rows = is_known(planner, expr_at_most(number(planner, BUSY_ROW), inner));
+  candidate.inner = volume(planner, &space->digits, blocking & ~candidate.reduction->over);
   int picked = 0;
   EACH(digit, space->digits) picked += (*digit)->is_picked && !((*digit)->bit & blocking);
   candidate.has_wide_picks = picked > MOST_PICKS_IN_A_THREAD;

@@ -8,30 +8,21 @@ enum { USUAL_THREADS = 256 };
 // The least power of two from `least` to `most` that reaches `e`, or else `most`.
 Expr *power_of_two_for(Planner *planner, Expr *e, int least, int most);
 // `threads`, or a smaller power of two where the band is known to need no more.
-int at_most_tiles(Planner *planner, const Band *band, int threads);
+int at_most_tiles(const Draft *draft, const Band *band, int threads);
 Expr *divide_up(Planner *planner, Expr *a, Expr *b);
-// The size of a block, where any would do.
-int flexible_threads(const Draft *draft);
+// Whether the band's length is known before the launch.
+bool is_fixed(const Draft *draft, const Band *band);
 // Takes as many blocks as the band's tiles need.
-void spread(Planner *planner, Band *band, Expr *threads, int repeat);
+void spread(const Draft *draft, Band *band, Expr *threads, int repeat);
 // Has `blocks` blocks walk the band, in a loop unless one turn is known to do.
-void walk(Planner *planner, Band *band, Expr *threads, int repeat, Expr *blocks);
+void walk(const Draft *draft, Band *band, Expr *threads, int repeat, Expr *blocks);
 // The registers that one tile of the major loads along these digits takes.
 int registers_per_tile(const Draft *draft, VarSet along);
-// How many tiles of the major loads a thread needs, to have this many bytes in flight.
-int tiles_for_bytes(const Draft *draft, int bytes);
 // Whether the elements along these digits are used after a reduction over them.
 bool is_needed_again(const Draft *draft, VarSet row);
 // The same, unless all that needs them again is a store that could be made in the reductions' own pass.
 bool waits_for_a_reduction(const Draft *draft, VarSet row);
-// The product of the blocks of all bands but this one.
-Expr *other_blocks(const Region *region, const Band *band);
 // Has a fixed number of blocks walk a band that partial reductions run along.
 void walk_in_parts(Draft *draft, Band *band, Expr *threads, int repeat, Expr *blocks_per_sm);
-
-void lay_out_pointwise(Draft *draft, Band *band);
-void lay_out_transposed(Draft *draft);
-void lay_out_rows(Draft *draft);
-void lay_out_columns(Draft *draft);
-void lay_out_partial(Draft *draft);
-void lay_out_steps(Draft *draft);
+// Groups the digits that a thread does not hold whole into bands, each with one thread so far.
+void form_bands(Draft *draft);

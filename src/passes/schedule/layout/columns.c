@@ -1,127 +1,165 @@
-// Lays out a region whose first band is kept while a later one is reduced within the block.
+// Proposes layouts of a region whose first band is kept while a later one is reduced within the block.
 #include <assert.h>
 
-#include "passes/schedule/layout/bands.h"
+#include "passes/schedule/layout/proposals.h"
 
 enum {
-  COLUMN_REPEAT = 8,
-  SHORT_COLUMN = 32,
-  MANY_SUMS = 16,
+  CLASS_REGISTERS = 48, // of loads, that the longest held column of unknown length may take of a thread
+  SHORT_COLUMN = 32,    // tiles, in the class of unknown lengths that a thread takes alone
+  LONGEST_WHOLE_COLUMN = 64,
   NARROW_STATES = 1024,
-  MOST_REGISTERS = 128,
-  PARTS_PER_SM = 8
+  PARTS_PER_SM = 8,
 };
 
-typedef struct {
-  Draft *draft;
-  Planner *planner;
-  Region *region;
-  Band *first, *column;
-  int repeat;
-} Columns;
-
-// `threads` take a column, and at least `lanes` stand side by side.
-static void assign(const Columns *c, Expr *threads, int lanes) {
-  walk(c->planner, c->column, threads, c->repeat, number(c->planner, 1));
-  spread(c->planner, c->first, expr_with_int(OP_MAX, expr_div(number(c->planner, USUAL_THREADS), threads), lanes), 1);
+static Band *column_of(const Draft *draft) {
+  EACH(band, draft->region->bands) {
+    if (band->is_blocking) return band;
+  }
+  assert(false);
+  return NULL;
 }
 
-static void give_each_a_thread(const Columns *c, int repeat, int threads, Strategy strategy) {
-  walk(c->planner, c->column, number(c->planner, 1), repeat, number(c->planner, 1));
-  spread(c->planner, c->first, number(c->planner, threads), 1);
-  c->region->strategy = strategy;
+// `threads` take a column, and `lanes` stand side by side.
+static void assign(Draft *draft, Expr *threads, Expr *lanes, int repeat, bool is_held) {
+  Planner *planner = draft->planner;
+  Region *region = draft->region;
+  EACH(band, region->bands) {
+    if (band->is_blocking) walk(draft, band, number(planner, 1), 1, number(planner, 1));
+  }
+  Band *first = region->bands.items, *last = first + region->bands.count - 1, *column = column_of(draft);
+  walk(draft, column, threads, repeat, number(planner, 1));
+  column->is_looped &= !is_held;
+  spread(draft, first, lanes, 1);
+  region->max_threads = USUAL_THREADS;
+  region->is_latency_bound = region->reductions.count && region->reductions.items[0]->is_over_parts;
+  // With a block for each of its values, a sum along a later band would leave as many parts as it has elements.
+  if (last != first && !last->is_blocking && last->set & draft->partial)
+    walk_in_parts(draft, last, number(planner, 1), 1, number(planner, PARTS_PER_SM));
 }
 
-static Expr *threads_for(const Columns *c, int tiles_each, int most) {
-  return power_of_two_for(c->planner, divide_up(c->planner, c->column->tiles, number(c->planner, tiles_each)), 1, most);
+// It holds its column where it has one `turns`.
+static void lay_out_columns(Draft *draft, const Proposal *proposal) {
+  Region *region = draft->region;
+  assign(draft, number(draft->planner, proposal->threads / proposal->lanes), number(draft->planner, proposal->lanes),
+         proposal->repeat, proposal->turns == 1);
+  region->loads_late = proposal->strategy == STRATEGY_HELD_COLUMNS;
+  region->stays_packed = region->loads_late || (proposal->turns == 1 && proposal->repeat > 8);
 }
 
 // Narrow states come in many parts, which one turn should take. So few blocks can afford a fixed layout, whose code is
 // shorter.
-static void merge_parts(const Columns *c) {
-  bool is_narrow = is_known(c->planner, expr_with_int(OP_LE, c->first->tiles, NARROW_STATES));
-  int lanes = at_most_tiles(c->planner, c->first, is_narrow ? 4 : 8), most = USUAL_THREADS / lanes;
-  assign(c, is_narrow ? number(c->planner, most) : threads_for(c, c->repeat / 2 + 1, most), lanes);
-  c->region->threads = number(c->planner, USUAL_THREADS);
-  c->region->is_latency_bound = true;
-  c->region->strategy = STRATEGY_MERGE_PARTS;
-}
-
-static bool hold(const Columns *c, int lanes, bool has_vectors) {
-  bool is_fixed = expr_is_const(c->column->tiles);
-  int most = (is_fixed && has_vectors ? 2 : 1) * USUAL_THREADS / lanes;
-  if (!ask(c->planner, expr_with_int(OP_LE, c->column->tiles, (int64_t)most * c->repeat))) return false;
-  assign(c, is_fixed ? threads_for(c, c->repeat, most) : number(c->planner, most), lanes);
-  c->column->is_looped = false;
-  c->region->stays_packed = c->region->loads_late = true;
-  // Left alone, the assembler spills to fit a fourth block. Only a plain region is sure to fit three.
-  int streams = 0;
-  EACH(access, c->draft->accesses) streams += access->is_major;
-  if (!is_fixed && has_vectors && c->region->reductions.count == 1 && streams == 2)
-    c->region->min_blocks = knob(c->planner->options, "waves", 3);
-  c->region->strategy = STRATEGY_HELD_COLUMNS;
-  return true;
-}
-
-static void stream(const Columns *c, Expr *threads, int lanes) {
-  assign(c, threads, lanes);
-  // Many sums per thread leave the assembler no room for loads in flight, unless it is told to take it.
-  if (tile_elements(c->region, ~0ULL) > COLUMN_REPEAT) c->region->registers = MOST_REGISTERS;
-  c->region->strategy = STRATEGY_STREAMED_COLUMNS;
-}
-
-static void reduce(const Columns *c) {
-  Planner *planner = c->planner;
-  bool is_fixed = expr_is_const(c->column->tiles), has_vectors = tile_elements(c->region, ~0ULL) > 1;
-  // Each turn of a loop waits for memory, which only many columns can hide.
-  bool takes_one_turn = is_fixed || c->region->reductions.items[0]->is_over_parts;
-  c->region->is_latency_bound |= c->region->reductions.items[0]->is_over_parts;
-  if (planner->options->batch_invariant) {
-    stream(c, number(planner, USUAL_THREADS / 8), 8);
-  } else if (c->draft->has_whole_columns) {
-    bool is_held = is_needed_again(c->draft, c->column->set);
-    give_each_a_thread(c, is_held ? (int)c->column->tiles->integer : c->repeat, flexible_threads(c->draft),
-                       STRATEGY_COLUMN_PER_THREAD);
-    c->region->stays_packed = is_held;
-  } else if (ask(planner, expr_with_int(OP_LE, c->column->tiles, takes_one_turn ? c->repeat : SHORT_COLUMN))) {
-    give_each_a_thread(c, takes_one_turn ? c->repeat : (c->repeat + 1) / 2, flexible_threads(c->draft),
-                       STRATEGY_COLUMN_PER_THREAD);
-    c->column->is_looped &= !takes_one_turn;
-  } else {
-    int lanes = at_most_tiles(planner, c->first, knob(planner->options, "lanes", has_vectors ? 8 : WARP));
-    // Merging costs about as much for each sum as a few of its elements do.
-    int sums = tile_elements(c->region, ~c->draft->blocking);
-    if (is_fixed && sums > MANY_SUMS && !is_needed_again(c->draft, c->column->set))
-      stream(c, threads_for(c, MANY_SUMS, USUAL_THREADS / lanes), lanes);
-    else if (!hold(c, lanes, has_vectors))
-      stream(c, number(planner, USUAL_THREADS / lanes), lanes);
-  }
-}
-
-void lay_out_columns(Draft *draft) {
+static void merge_parts(Draft *draft, const Proposal *proposal) {
   Planner *planner = draft->planner;
-  Region *region = draft->region;
-  Columns c = {.draft = draft, .planner = planner, .region = region, .first = region->bands.items};
-  EACH(band, region->bands) {
-    if (band->is_blocking) walk(planner, band, number(planner, 1), 1, number(planner, 1));
-    if (band->is_blocking && !c.column) c.column = band;
-  }
-  assert(c.column);
-  int registers = registers_per_tile(draft, c.column->set);
-  c.repeat = knob(planner->options, "repeat",
-                  registers > 24   ? 1
-                  : registers > 12 ? 2
-                  : registers > 6  ? 4
-                                   : COLUMN_REPEAT);
-  region->max_threads = USUAL_THREADS;
-  if (reduced_digits(&region->reductions, REDUCE_SCAN))
-    give_each_a_thread(&c, c.repeat, USUAL_THREADS / 4, STRATEGY_COLUMN_SCAN);
-  else if (region->reductions.items[0]->merges)
-    merge_parts(&c);
+  int most = USUAL_THREADS / proposal->lanes;
+  Expr *wanted = divide_up(planner, column_of(draft)->tiles, number(planner, proposal->repeat / 2 + 1));
+  Expr *threads = proposal->turns == 1 ? number(planner, most) : power_of_two_for(planner, wanted, 1, most);
+  assign(draft, threads, expr_with_int(OP_MAX, expr_div(number(planner, USUAL_THREADS), threads), proposal->lanes),
+         proposal->repeat, false);
+  draft->region->threads = number(planner, USUAL_THREADS);
+  draft->region->is_latency_bound = true;
+}
+
+static void offer(Draft *draft, Strategy strategy, Proposal proposal, int registers) {
+  proposal.lay_out = lay_out_columns;
+  proposal.strategy = strategy;
+  int held = proposal.repeat * registers;
+  if (proposal.turns != 1) held += tile_elements(draft->region, ~draft->blocking) * draft->region->reductions.count;
+  if (held > CLASS_REGISTERS / 2)
+    propose_with_caps(draft, proposal, proposal.threads, held);
   else
-    reduce(&c);
-  // With a block for each of its values, a sum along a later band would leave as many parts as it has elements.
-  Band *last = region->bands.items + region->bands.count - 1;
-  if (last != c.first && !last->is_blocking && last->set & draft->partial)
-    walk_in_parts(draft, last, number(planner, 1), 1, number(planner, PARTS_PER_SM));
+    propose(draft, proposal);
+}
+
+static void propose_threads(Draft *draft, Strategy strategy, int registers, int longest) {
+  for (const int *threads = block_sizes(draft); *threads > 0; threads++) {
+    Proposal proposal = {.threads = *threads, .lanes = *threads};
+    if (longest && longest <= LONGEST_WHOLE_COLUMN && (longest <= 8 || longest * registers <= 2 * CLASS_REGISTERS))
+      offer(draft, strategy, (Proposal){.threads = *threads, .lanes = *threads, .repeat = longest, .turns = 1},
+            registers);
+    EACH_CHOICE(repeat, draft, "repeat", 1, 2, 4, 8, 16) {
+      proposal.repeat = *repeat;
+      if ((!longest || *repeat < longest) && may_repeat(draft, *repeat, 2 * registers))
+        offer(draft, strategy, proposal, registers);
+    }
+  }
+}
+
+// The least repeat with which so many threads hold the column, or 0.
+static int repeat_to_hold(const Draft *draft, int threads, int registers) {
+  const Band *column = column_of(draft);
+  bool is_known_length = is_fixed(draft, column);
+  for (int repeat = 1; repeat <= 16 && may_repeat(draft, repeat, registers); repeat += is_known_length ? 1 : repeat) {
+    if (is_known_length ? column->tiles->integer <= (int64_t)threads * repeat
+                        : is_known(draft->planner, expr_with_int(OP_LE, column->tiles, (int64_t)threads * repeat)))
+      return repeat;
+  }
+  return 0;
+}
+
+static void propose_blocks(Draft *draft, int registers) {
+  const Band *column = column_of(draft);
+  EACH_CHOICE(threads, draft, "threads", USUAL_THREADS, USUAL_THREADS / 2, 2 * USUAL_THREADS) {
+    if (draft->shares_launch && *threads != *block_sizes(draft)) continue;
+    int last = 0;
+    EACH_CHOICE(wanted, draft, "lanes", 4, 8, 16, 32, 64) {
+      Proposal proposal = {.threads = *threads, .lanes = at_most_tiles(draft, draft->region->bands.items, *wanted)};
+      int team = proposal.threads / proposal.lanes;
+      if (proposal.lanes == last || team < 2) continue;
+      last = proposal.lanes;
+      if ((proposal.repeat = repeat_to_hold(draft, team, registers))) {
+        proposal.turns = 1;
+        offer(draft, STRATEGY_HELD_COLUMNS, proposal, registers);
+      }
+      int held = proposal.repeat;
+      proposal.turns = 0;
+      EACH_CHOICE(repeat, draft, "repeat", 1, 2, 4, 8) {
+        proposal.repeat = *repeat;
+        bool is_worse = is_fixed(draft, column) ? held && 2 * *repeat > held : size_class(draft)->most_width > 0;
+        if (!is_worse && may_repeat(draft, *repeat, 2 * registers))
+          offer(draft, STRATEGY_STREAMED_COLUMNS, proposal, registers);
+      }
+    }
+  }
+}
+
+// Asks whether the column has at most so many tiles, and notes the answer as a bound of the class.
+static bool is_within(Draft *draft, int tiles) {
+  Expr *fits = expr_with_int(OP_LE, column_of(draft)->tiles, tiles);
+  bool answer = settle(draft, fits);
+  SizeClass *sizes = size_class(draft);
+  if (draft->may_ask && (answer || is_known(draft->planner, expr_unary(OP_NOT, fits))))
+    *(answer ? &sizes->most_width : &sizes->least_width) = tiles * tile_elements(draft->region, draft->blocking);
+  return answer;
+}
+
+void propose_columns(Draft *draft) {
+  Planner *planner = draft->planner;
+  const Region *region = draft->region;
+  const Band *first = region->bands.items, *column = column_of(draft);
+  int registers = registers_per_tile(draft, column->set), usual = 8;
+  while (usual > 1 && usual * registers > CLASS_REGISTERS) usual /= 2;
+  usual = knob(planner->options, "repeat", usual);
+  if (reduced_digits(&region->reductions, REDUCE_SCAN)) {
+    propose(draft,
+            (Proposal){lay_out_columns, STRATEGY_COLUMN_SCAN, .threads = 2 * WARP, .lanes = 2 * WARP, .repeat = usual});
+  } else if (region->reductions.items[0]->merges) {
+    bool is_narrow = is_known(planner, expr_with_int(OP_LE, first->tiles, NARROW_STATES));
+    propose(draft, (Proposal){merge_parts, STRATEGY_MERGE_PARTS, .repeat = usual, .turns = is_narrow,
+                              .lanes = at_most_tiles(draft, first, is_narrow ? 4 : 8)});
+  } else if (planner->options->batch_invariant) {
+    propose(draft, (Proposal){lay_out_columns, STRATEGY_STREAMED_COLUMNS, .threads = USUAL_THREADS, .lanes = 8,
+                              .repeat = usual});
+  } else if (is_fixed(draft, column)) {
+    int64_t length = column->tiles->integer;
+    if (length <= 4 * LONGEST_WHOLE_COLUMN)
+      propose_threads(draft, STRATEGY_COLUMN_PER_THREAD, registers, length > 1 ? (int)length : 1);
+    if (length > 4) propose_blocks(draft, registers);
+  } else if (region->reductions.items[0]->is_over_parts ? is_within(draft, usual) : is_within(draft, SHORT_COLUMN)) {
+    propose_threads(draft, STRATEGY_COLUMN_PER_THREAD, registers,
+                    region->reductions.items[0]->is_over_parts ? usual : 0);
+  } else {
+    int lanes = knob(planner->options, "lanes", tile_elements(region, ~0ULL) > 1 ? 8 : WARP);
+    is_within(draft, knob(planner->options, "threads", USUAL_THREADS) / at_most_tiles(draft, first, lanes) * usual);
+    propose_blocks(draft, registers);
+  }
 }

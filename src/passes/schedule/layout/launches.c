@@ -107,23 +107,24 @@ static bool drains_workspace(const Group *group, const Region *region) {
 }
 
 static void choose_cache_hints(Planner *planner, const GroupList *groups, const Group *group, Region *region) {
-  region->runs_backwards &= !region->cluster;
+  region->runs_backwards &= !region->cluster && !region->slices;
+  region->stores_evict_first |= region->slices && group->sinks.items[0]->buffer->param;
   region->stores_evict_first = knob(planner->options, "evict", region->stores_evict_first ? 2 : 1) == 2;
   bool is_read_again = false;
   EACH(later, *groups)
   is_read_again |= later->level > group->level && later->space && shares_large_input(planner, group, later);
-  bool passes =
-      region->reductions.count == 1 && (is_read_again || fills_workspace(group) || drains_workspace(group, region));
+  bool passes = region->reductions.count == 1 && !region->slices &&
+                (is_read_again || fills_workspace(group) || drains_workspace(group, region));
   region->loads_evict_first = knob(planner->options, "pass", passes ? 2 : 1) == 2 && !group->space->recurrence;
   region->keeps_last_loads = is_read_again;
 }
 
 static RegionList schedule_group(Planner *planner, const GroupList *groups, const Group *group, const Launch *beside) {
+  // The region takes the space's digits and merges them, so the space is measured first.
+  bool is_second_pass = false;
+  EACH(earlier, *groups) is_second_pass |= earlier->level < group->level && shares_large_input(planner, earlier, group);
   Region *region = region_of_space(group->space);
-  EACH(earlier, *groups) {
-    region->runs_backwards |=
-        earlier->level < group->level && !region->part && shares_large_input(planner, earlier, group);
-  }
+  region->runs_backwards = is_second_pass && !region->part;
   if (planner->has_own_guards) return schedule_alternatives(planner, region, groups->count);
   bool is_followed = group + 1 < groups->items + groups->count && group[1].level == group->level;
   schedule_region(planner, region, beside, is_followed);
@@ -160,6 +161,7 @@ bool add_launches(Planner *planner, const GroupList *groups) {
       if (!holds_its_states(region)) planner->unfit_loop = group->space->recurrence->counter;
       if (planner->unfit_loop || reenters_a_loop(planner, region)) return false;
       choose_cache_hints(planner, groups, group, region);
+      region->forecast.group = (int)(group - groups->items);
       int i = level_start;
       while (i < variant->launches.count && !has_room(&variant->launches.items[i], region, choice)) i++;
       if (choice) reason = "it takes the tensors that the launch before does not suit";

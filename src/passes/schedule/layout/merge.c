@@ -133,6 +133,7 @@ Region *region_of_space(Space *space) {
                      .reductions = space->reductions,
                      .labels = space->labels,
                      .part = space->part,
+                     .slices = space->members.items[0].sink->slices,
                      .fenced = space->fenced,
                      .slot = space->slot,
                      .slot_key = space->slot_key};

@@ -9,9 +9,13 @@ Region *region_of_space(Space *space);
 
 enum { STAGING_THREADS = 128, STAGED_PER_THREAD = 32 };
 
+typedef struct Search Search;
+
+// A region on its way to a layout.
 typedef struct {
   Planner *planner;
   Region *region;
+  Search *search;
   Accesses accesses;
   const Access *leading; // NULL when nothing depends on a digit
   const Access *crossed; // a major access that is contiguous along another digit, or NULL
@@ -20,20 +24,20 @@ typedef struct {
   VarSet steps;
   VarSet results;          // a thread holds all of these, but needs them only once its row is reduced
   VarSet chained;          // a chain runs along these or starts by them, so a thread has one value of each at a time
+  VarSet sampled;          // while a proposal is priced, the bands of these have a typical length for their unknown one
   const Region *neighbour; // whose block it would best take, or NULL
   int vector_bytes;        // at most
   int shared_room;
   bool shares_launch;
   bool is_lesser;         // beside the fusion's other regions
-  bool transposes;        // through shared memory
   bool is_small;          // so little work that latency rules
-  bool has_whole_columns; // a thread takes all of a column of a few dozen elements
+  bool may_ask;           // only a region's first tile adds questions to the variant
+  bool transposes;        // through shared memory
+  bool compares_places;   // some value is selected by its position
+  bool has_varying_block; // its number of threads depends on sizes
   bool aligns_only_stores;
   bool picks_in_thread; // no picked digit may lie across lanes
 } Draft;
-
-// Gives each digit its tile.
-void choose_tile(Draft *draft);
 
 // `beside` is the launch that it would best share, or NULL. With `is_followed`, other regions may want to share it too.
 void schedule_region(Planner *planner, Region *region, const Launch *beside, bool is_followed);

@@ -1,15 +1,12 @@
 // Widens a thread's tile along digits that its loads or costly values do not depend on.
-#include <limits.h>
-
 #include "passes/schedule/layout/tile.h"
 #include "target/instructions.h"
 
 enum {
-  SCALAR_ROWS = 8,
   MOST_ROWS = 9,
   MOST_COMPARED = 32,
   LONG_RUN_BYTES = 512,    // DRAM does not care what comes next
-  MOST_REUSED_BYTES = 192, // that a thread loads
+  MOST_REUSED_BYTES = 384, // that a thread loads
 };
 
 // What it saves not to repeat `e`, in bytes loaded or their equal in instructions. Single instructions come free.
@@ -55,22 +52,19 @@ typedef struct {
   double shared;  // bytes per element that more of this digit would not add to
   double growing; // bytes per thread that it would multiply
   bool is_window;
-  bool is_from_memory; // what is shared is too large for the caches
 } Reuse;
 
-// Whether the threads walk a whole launch-time extent of the access before the digit brings them back to its start.
-static bool returns_late(Draft *draft, const Access *access, const Digit *digit) {
-  if (access->digits & digit->bit || !(draft->leading->digits & digit->bit)) return false;
-  for (int i = 1; i < draft->leading->order.count && draft->leading->order.items[i - 1] != digit; i++) {
-    const Digit *inner = draft->leading->order.items[i];
-    if (inner != digit && access->digits & inner->bit && access->digits & draft->leading->order.items[0]->bit &&
-        !expr_is_const(inner->extent) && !access->is_store)
-      return access->bytes * estimate(draft->planner, digit->extent) >= draft->leading->bytes / 2;
-  }
-  return false;
+VarSet slides_of(const Sharing *sharing, const void *access_or_value) {
+  const VarSet *digits = map_get(&sharing->slides, access_or_value);
+  return digits ? *digits : 0;
 }
 
-static Reuse reuse_along(Draft *draft, const ExprList *all, Digit *digit) {
+static void note_slide(Sharing *sharing, const void *access_or_value, const Digit *digit) {
+  VarSet digits = slides_of(sharing, access_or_value) | digit->bit;
+  map_put(&sharing->slides, access_or_value, arena_copy(sharing->slides.arena, &digits, sizeof digits));
+}
+
+static Reuse reuse_along(Draft *draft, Sharing *sharing, const ExprList *all, Digit *digit) {
   Planner *planner = draft->planner;
   const Region *region = draft->region;
   Reuse reuse = {.digit = digit};
@@ -85,13 +79,13 @@ static Reuse reuse_along(Draft *draft, const ExprList *all, Digit *digit) {
   }
   Shift shift = {.digit = digit, .replacements.arena = planner->arena};
   EACH(first, draft->accesses) {
-    reuse.is_from_memory |= returns_late(draft, first, digit);
     for (int i = 0; first->is_major && i < draft->accesses.count; i++) {
       if (!is_window_of(draft, first, &draft->accesses.items[i], &shift)) continue;
       int bytes = type_bytes(first->buffer->storage);
       reuse.shared += bytes;
       reuse.growing -= bytes * tile_elements(region, first->digits);
       reuse.is_window = true;
+      note_slide(sharing, first, digit);
       break;
     }
   }
@@ -99,7 +93,7 @@ static Reuse reuse_along(Draft *draft, const ExprList *all, Digit *digit) {
 }
 
 // Whether instructions are what is short, and neighbours along the digit compute some of the same functions.
-static bool shares_costly_values(Draft *draft, const ExprList *all, const Digit *digit) {
+static bool shares_costly_values(Draft *draft, Sharing *sharing, const ExprList *all, const Digit *digit) {
   const Region *region = draft->region;
   if (!is_bound_by_instructions(draft->planner, &region->digits, &region->stores)) return false;
   Shift shift = {.digit = digit, .replacements.arena = draft->planner->arena};
@@ -109,25 +103,22 @@ static bool shares_costly_values(Draft *draft, const ExprList *all, const Digit 
     if (varies && instructions_of((*e)->op) > 1 && costly.count < MOST_COMPARED)
       PUSH(draft->planner->arena, &costly, *e);
   }
+  bool shares = false;
   EACH(first, costly) {
     EACH(second, costly) {
-      if (shifts_to(draft, &shift, *first, *second)) return true;
+      if (!shifts_to(draft, &shift, *first, *second)) continue;
+      note_slide(sharing, *first, digit);
+      shares = true;
+      break;
     }
   }
-  return false;
+  return shares;
 }
 
 static double bytes_per_element(Draft *draft) {
   double elements = 1;
   EACH(digit, draft->region->digits) elements *= estimate(draft->planner, (*digit)->extent);
   return bytes_of_buffers(draft->planner, &draft->accesses) / elements;
-}
-
-static bool take_rows(Digit *digit, int rows) {
-  if (expr_is_const(digit->extent) && digit->extent->integer <= rows) rows = (int)digit->extent->integer;
-  if (rows < 2) return false;
-  digit->tile = rows;
-  return true;
 }
 
 static bool can_take_rows(const Draft *draft, const Digit *digit) {
@@ -140,43 +131,26 @@ static bool runs_along_rows(const Draft *draft) {
   return fastest && fastest->bit & draft->blocking;
 }
 
-static bool tile_for_reuse(Draft *draft) {
-  ExprList all = store_expressions(draft->planner->arena, &draft->region->stores);
+// The digit along which most is shared, other than the first that was found. The caches serve a little for free.
+static void find_most_shared(Draft *draft, Sharing *sharing, const ExprList *all, int which) {
   Reuse best = {0};
   EACH(digit, draft->region->digits) {
-    if (!can_take_rows(draft, *digit)) continue;
-    Reuse reuse = reuse_along(draft, &all, *digit);
+    if (!can_take_rows(draft, *digit) || *digit == sharing->digits[0]) continue;
+    Reuse reuse = reuse_along(draft, sharing, all, *digit);
     // The loop over a sum's parts already shares what does not depend on them.
     if (reuse.shared >= best.shared && (reuse.is_window || !((*digit)->bit & draft->partial))) best = reuse;
   }
-  if (!best.digit || (draft->blocking && draft->leading->is_store && !runs_along_rows(draft))) return false;
-  // The caches serve a small operand almost for free, so it takes a lot of it to pay for more registers.
-  double ratio = best.shared / bytes_per_element(draft);
-  int rows = best.is_from_memory || ratio >= 3 ? 4 : ratio >= (best.is_window ? 0.7 : 1.2) ? 2 : 1;
-  // With no vectors, the rows are all that a thread has in flight.
-  if (best.is_window && tile_elements(draft->region, ~0ULL) == 1) rows = SCALAR_ROWS;
-  // Instructions that are saved pay for more registers than loads do.
-  bool saves_instructions = best.is_window && !draft->blocking && shares_costly_values(draft, &all, best.digit);
-  if (saves_instructions && rows < 4) rows = 4;
-  if (draft->blocking) rows = ratio >= 3 ? 4 : ratio >= 1.2 && runs_along_rows(draft) ? 2 : 1;
-  if (rows > 1 && expr_is(best.digit->extent, 3) && !draft->blocking) rows = 3;
-  int most_bytes = draft->blocking      ? MOST_REUSED_BYTES / 2
-                   : saves_instructions ? 2 * MOST_REUSED_BYTES
-                                        : MOST_REUSED_BYTES;
-  while (rows > 1 && rows * best.growing > most_bytes) rows /= 2;
-  while (rows > 1 && rows * tile_elements(draft->region, ~0ULL) > LARGEST_TILE / (draft->blocking ? 1 : 2)) rows /= 2;
-  // What is shared along a short digit is then loaded only once.
-  int64_t all_rows = expr_is_const(best.digit->extent) ? best.digit->extent->integer : INT_MAX;
-  if (rows == 4 && draft->blocking && all_rows <= MOST_ROWS && !runs_along_rows(draft) &&
-      all_rows * tile_elements(draft->region, ~0ULL) <= LARGEST_TILE)
-    rows = (int)all_rows;
-  if (!take_rows(best.digit, best.shared > 0 ? knob(draft->planner->options, "reuse", rows) : rows)) return false;
-  best.digit->is_expanded = best.is_window;
-  return true;
+  double least =
+      knob(draft->planner->options, "reuse", 0) ? 0 : bytes_per_element(draft) * (draft->blocking ? 0.75 : 0.25);
+  if (best.shared <= least) return;
+  sharing->digits[which] = best.digit;
+  sharing->is_window[which] = best.is_window;
+  sharing->growing[which] = best.growing;
+  if (best.is_window && !draft->blocking) shares_costly_values(draft, sharing, all, best.digit);
 }
 
-// Where a permutation leaves short runs in common, a thread takes a few that follow each other on the other side.
-static void tile_for_longer_runs(Draft *draft) {
+// Where a permutation leaves short runs in common, a thread may take a few that follow each other on the other side.
+static Digit *digit_for_longer_runs(Draft *draft) {
   const Access *leading = draft->leading;
   EACH(access, draft->accesses) {
     if (!access->is_major || access->run < 2 || leading->order.count < 2 ||
@@ -186,23 +160,67 @@ static void tile_for_longer_runs(Draft *draft) {
     bool is_long = is_known(
         draft->planner,
         expr_at_most(number(draft->planner, LONG_RUN_BYTES / type_bytes(access->buffer->storage)), run->extent));
-    if (next == leading->order.items[1] || is_long || !can_take_rows(draft, next)) continue;
-    take_rows(next, knob(draft->planner->options, "reuse", 2));
-    return;
+    if (next != leading->order.items[1] && !is_long && can_take_rows(draft, next)) return next;
   }
+  return NULL;
 }
 
-void tile_for_sharing(Draft *draft) {
-  if (draft->crossed || draft->is_small || draft->chained || (draft->blocking && draft->partial)) return;
-  if (reduced_digits(&draft->region->reductions, REDUCE_SCAN) || draft->accesses.count > MOST_PAIRED_ACCESSES) return;
-  // Written out, a vector's elements compute each shared value once. nvcc cannot see that past a branch, as in a sine.
+Sharing find_sharing(Draft *draft, bool has_vectors) {
+  Planner *planner = draft->planner;
+  const Region *region = draft->region;
+  Sharing sharing = {.slides.arena = planner->arena};
+  bool is_worthwhile =
+      planner->mode == MODE_VECTOR ? has_vectors : !has_vectors && !planner->is_rare && !region->reductions.count;
+  if (!is_worthwhile || has_one_tile(draft) || draft->crossed || draft->is_small || draft->chained ||
+      (draft->blocking && draft->partial) || reduced_digits(&region->reductions, REDUCE_SCAN) ||
+      draft->accesses.count > MOST_PAIRED_ACCESSES)
+    return sharing;
+  ExprList all = store_expressions(planner->arena, &region->stores);
   Digit *fastest = fastest_digit(draft->leading);
-  if (fastest && fastest->tile > 1 && !draft->region->reductions.count) {
-    ExprList all = store_expressions(draft->planner->arena, &draft->region->stores);
-    fastest->is_expanded |= shares_costly_values(draft, &all, fastest);
-  }
-  bool is_reused = tile_for_reuse(draft);
+  sharing.expands_vector =
+      fastest && fastest->tile > 1 && !region->reductions.count && shares_costly_values(draft, &sharing, &all, fastest);
+  if (draft->blocking && draft->leading->is_store && !runs_along_rows(draft)) return sharing;
+  find_most_shared(draft, &sharing, &all, 0);
   // In a product each operand is shared along a digit of its own.
-  if (is_reused && runs_along_rows(draft)) tile_for_reuse(draft);
-  if (!is_reused && !draft->region->reductions.count) tile_for_longer_runs(draft);
+  if (sharing.digits[0] && runs_along_rows(draft)) find_most_shared(draft, &sharing, &all, 1);
+  Digit *longer = region->reductions.count ? NULL : digit_for_longer_runs(draft);
+  if (longer && longer != sharing.digits[0]) sharing.digits[sharing.digits[0] != NULL] = longer;
+  return sharing;
+}
+
+static int rows_along(const Digit *digit, int wanted) {
+  int64_t all = digit && expr_is_const(digit->extent) ? digit->extent->integer : INT32_MAX;
+  return all <= wanted || (wanted == 8 && all <= MOST_ROWS) ? (int)all : wanted;
+}
+
+TileList tiles_to_try(const Draft *draft, const Sharing *sharing, Tile vectors, bool is_widest) {
+  TileList tiles = {0};
+  int forced = knob(draft->planner->options, "reuse", 0);
+  int most = forced ? forced : is_widest || !draft->blocking || draft->region->fenced ? 8 : 1;
+  for (int first = 1; first <= (sharing->digits[0] ? most : 1); first *= 2) {
+    for (int second = 1; second <= (sharing->digits[1] ? most : 1); second *= 2) {
+      Tile tile = {vectors.vector_bytes, {first > 1 ? first : 0, second > 1 ? second : 0}};
+      int along = rows_along(sharing->digits[0], first), across = rows_along(sharing->digits[1], second);
+      double bytes = (along * sharing->growing[0] + across * sharing->growing[1]) * vectors.vector_bytes / VECTOR_BYTES;
+      bool fits = along * across * tile_elements(draft->region, ~0ULL) <= LARGEST_TILE && bytes <= MOST_REUSED_BYTES;
+      if (forced && sharing->digits[0] ? first == forced && second == 1 : first * second == 1 || (fits && second < 8))
+        PUSH(draft->planner->arena, &tiles, tile);
+    }
+  }
+  return tiles;
+}
+
+void take_rows(Draft *draft, const Sharing *sharing, Tile tile, bool has_vectors) {
+  // Written out, a vector's elements compute each shared value once. nvcc cannot see that past a branch, as in a sine.
+  Digit *fastest = sharing->expands_vector ? fastest_digit(draft->leading) : NULL;
+  if (fastest) fastest->is_expanded = true;
+  for (int i = 0; i < COUNT_OF(tile.rows); i++) {
+    Digit *digit = sharing->digits[i];
+    if (!tile.rows[i] || !can_take_rows(draft, digit) || rows_along(digit, tile.rows[i]) < 2) continue;
+    digit->tile = rows_along(digit, tile.rows[i]);
+    digit->is_expanded = sharing->is_window[i];
+  }
+  if (!has_vectors || draft->planner->mode != MODE_VECTOR) return;
+  tile_for_weights(draft);
+  expand_for_edges(draft);
 }

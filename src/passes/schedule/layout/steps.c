@@ -4,7 +4,7 @@
 // loading the next chunk of steps before it computes this one.
 #include "passes/schedule/layout/steps.h"
 
-#include "passes/schedule/layout/bands.h"
+#include "passes/schedule/layout/proposals.h"
 #include "passes/schedule/layout/tile.h"
 
 enum {
@@ -38,6 +38,9 @@ static int width_for_steps(Draft *draft) {
   Planner *planner = draft->planner;
   const Digit *fastest = fastest_digit(draft->leading);
   int widest = common_width(draft), bytes = type_bytes(draft->leading->buffer->storage);
+  EACH(access, draft->accesses) {
+    if (access->is_major && type_bytes(access->buffer->storage) < bytes) bytes = type_bytes(access->buffer->storage);
+  }
   if (!fastest || fastest->bit & (draft->steps | draft->blocking) || knob(planner->options, "vector", 0)) return widest;
   if (draft->blocking || carried_elements(draft->region) >= MOST_CARRIED / 4) return 1;
   VarSet rows = ~draft->steps & ~owned_digits(&draft->region->digits);
@@ -152,18 +155,21 @@ static void find_broadcasts(Draft *draft, int threads) {
   region->shared_bytes += bytes;
 }
 
+static void give_each_thread_states(Draft *draft, const Proposal *proposal) {
+  spread(draft, draft->region->bands.items, number(draft->planner, proposal->threads), 1);
+}
+
+void propose_steps(Draft *draft) {
+  int threads = knob(draft->planner->options, "threads", BLOCK_THREADS);
+  if (draft->region->bands.count == 1 && draft->planner->mode == MODE_VECTOR) find_broadcasts(draft, threads);
+  propose(draft, (Proposal){give_each_thread_states, STRATEGY_STEPS_PER_THREAD, .threads = threads,
+                            .waves = draft->region->min_blocks});
+}
+
 void lay_out_steps(Draft *draft) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
-  bool shares_rows = false;
-  EACH(band, region->bands) shares_rows |= band->is_blocking;
-  int threads = knob(planner->options, "threads", BLOCK_THREADS);
-  if (shares_rows)
-    lay_out_rows(draft);
-  else
-    spread(planner, region->bands.items, number(planner, threads), 1);
-  if (!shares_rows && region->bands.count == 1 && planner->mode == MODE_VECTOR) find_broadcasts(draft, threads);
-  region->strategy = shares_rows ? STRATEGY_STEPS_PER_ROW : STRATEGY_STEPS_PER_THREAD;
+  if (region->strategy != STRATEGY_STEPS_PER_THREAD) region->strategy = STRATEGY_STEPS_PER_ROW;
   region->stays_packed = region->loads_late = region->is_latency_bound = false;
   region->kept_values = 0;
   if (!region->broadcasts.count || !region->min_blocks) region->min_blocks = knob(planner->options, "waves", 1);
@@ -177,7 +183,7 @@ void lay_out_steps(Draft *draft) {
     steps.tiles = on_sizes(planner, expr_mul(steps.tiles, tiles_of(region->digits.items[i])));
   }
   int length = chunk_length(draft);
-  walk(planner, &steps, number(planner, 1), knob(planner->options, "repeat", length), number(planner, 1));
+  walk(draft, &steps, number(planner, 1), knob(planner->options, "repeat", length), number(planner, 1));
   steps.is_looped = true;
   PUSH(planner->arena, &region->bands, steps);
 }

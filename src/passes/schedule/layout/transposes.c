@@ -1,6 +1,6 @@
-// Lays out a region whose accesses disagree on the fastest digit.
-#include "passes/schedule/layout/bands.h"
+// Proposes layouts of a region whose accesses disagree on the fastest digit.
 #include "passes/schedule/layout/conversions.h"
+#include "passes/schedule/layout/proposals.h"
 
 enum {
   TRANSPOSED_SIDE = 64,
@@ -9,7 +9,6 @@ enum {
   NARROW_STRIP = 8,
   MOST_TRANSPOSED = 3,
   SHARED_TILE_REGISTERS = 48,
-  WORKING_REGISTERS = 20,
   LEAST_HELD_REGISTERS = 64
 };
 
@@ -31,8 +30,8 @@ static ExprList crossed_offsets(const Draft *draft) {
 
 static void lay_out_square(Draft *draft, Band *along, Band *across, int side) {
   Planner *planner = draft->planner;
-  spread(planner, along, number(planner, WARP), 1);
-  spread(planner, across, number(planner, USUAL_THREADS / WARP), 1);
+  spread(draft, along, number(planner, WARP), 1);
+  spread(draft, across, number(planner, USUAL_THREADS / WARP), 1);
   Band *bands[] = {along, across};
   for (int i = 0; i < COUNT_OF(bands); i++) {
     bands[i]->repeat = side / (int)bands[i]->threads->integer;
@@ -45,61 +44,71 @@ static void lay_out_square(Draft *draft, Band *along, Band *across, int side) {
     along->blocks = on_sizes(planner, expr_mul(along->group, groups));
   }
   // Where every lane is busy, fewer blocks keep as much in flight.
-  bool is_full = expr_is_const(along->tiles) && along->tiles->integer % side == 0;
-  draft->region->registers = planner->is_rare ? 0 : is_full ? LEAST_HELD_REGISTERS : SHARED_TILE_REGISTERS;
-  draft->region->strategy = STRATEGY_TILE_TRANSPOSE;
+  bool is_full = is_fixed(draft, along) && along->tiles->integer % side == 0;
+  int waves = REGISTERS_PER_SM / USUAL_THREADS / (is_full ? LEAST_HELD_REGISTERS : SHARED_TILE_REGISTERS);
+  if (!planner->is_rare) draft->region->min_blocks = knob(planner->options, "waves", waves);
 }
 
 // A block takes whole rows, with one thread for each column, so that no lane is idle however short they are.
 static void lay_out_strip(Draft *draft, Band *along, Band *across, int widest) {
   Planner *planner = draft->planner;
   Region *region = draft->region;
-  spread(planner, along, along->tiles, 1);
+  spread(draft, along, along->tiles, 1);
   along->blocks = number(planner, 1);
-  spread(planner, across, number(planner, USUAL_THREADS / widest), STRIP_REPEAT);
+  spread(draft, across, number(planner, USUAL_THREADS / widest), STRIP_REPEAT);
   region->max_threads = USUAL_THREADS;
-  region->registers = LEAST_HELD_REGISTERS;
-  region->strategy = STRATEGY_STRIP_TRANSPOSE;
+  region->min_blocks = knob(planner->options, "waves", REGISTERS_PER_SM / USUAL_THREADS / LEAST_HELD_REGISTERS);
+  draft->has_varying_block = !is_fixed(draft, along);
 }
 
-static bool transpose_in_shared_memory(Draft *draft, Band *along, Band *across) {
-  Planner *planner = draft->planner;
+static int shared_element_bytes(const Draft *draft) {
   int bytes = 4;
   EACH(access, draft->accesses) bytes = type_bytes(type_computed_as(access->buffer->storage)) > 4 ? 8 : bytes;
+  return bytes;
+}
+
+// Its `lanes` are the width of its tiles.
+static void transpose_in_shared_memory(Draft *draft, const Proposal *proposal) {
+  Band *along = draft->region->bands.items, *across = along + 1;
   ExprList offsets = crossed_offsets(draft);
+  bool is_strip = proposal->strategy == STRATEGY_STRIP_TRANSPOSE;
+  (is_strip ? lay_out_strip : lay_out_square)(draft, along, across, proposal->lanes);
+  convert_transposed(draft, &offsets, is_strip ? (int)across->threads->integer : WARP, proposal->lanes);
+}
+
+static bool propose_shared_memory(Draft *draft) {
+  Planner *planner = draft->planner;
+  Expr *tiles = draft->region->bands.items[0].tiles;
+  int bytes = crossed_offsets(draft).count * shared_element_bytes(draft);
   // Regions side by side each have their own tiles.
-  int side = offsets.count * bytes == 4 && !draft->shares_launch ? TRANSPOSED_SIDE : WARP;
-  if (!offsets.count || offsets.count * side * (side + 1) * bytes > draft->shared_room) return false;
+  int side = bytes == 4 && !draft->shares_launch ? TRANSPOSED_SIDE : WARP;
+  if (!bytes || bytes * side * (side + 1) > draft->shared_room) return false;
+  Proposal proposal = {transpose_in_shared_memory, STRATEGY_TILE_TRANSPOSE, .lanes = side};
   bool may_be_strip =
-      side > WARP && planner->mode == MODE_SCALAR && is_known(planner, expr_at_most(number(planner, 1), along->tiles));
-  if (may_be_strip && ask(planner, expr_with_int(OP_LE, along->tiles, WARP))) {
-    int widest = ask(planner, expr_with_int(OP_LE, along->tiles, NARROW_STRIP)) ? NARROW_STRIP : WARP;
-    lay_out_strip(draft, along, across, widest);
-    convert_transposed(draft, &offsets, (int)across->threads->integer, widest);
-  } else {
-    lay_out_square(draft, along, across, side);
-    convert_transposed(draft, &offsets, WARP, side);
+      side > WARP && planner->mode == MODE_SCALAR && is_known(planner, expr_at_most(number(planner, 1), tiles));
+  if (may_be_strip && settle(draft, expr_with_int(OP_LE, tiles, WARP))) {
+    proposal.strategy = STRATEGY_STRIP_TRANSPOSE;
+    proposal.lanes = settle(draft, expr_with_int(OP_LE, tiles, NARROW_STRIP)) ? NARROW_STRIP : WARP;
   }
+  propose(draft, proposal);
   return true;
 }
 
-static void transpose_in_registers(Draft *draft, Band *along, Band *across) {
-  Planner *planner = draft->planner;
-  int threads = knob(planner->options, "threads", USUAL_THREADS),
-      lanes = at_most_tiles(planner, along, knob(planner->options, "lanes", 8));
-  int rows = at_most_tiles(planner, across, threads / lanes), held = registers_per_tile(draft, ~0ULL);
-  spread(planner, along, number(planner, threads / rows), 1);
-  spread(planner, across, number(planner, rows), 1);
-  // Room for all of its loads at once, which the assembler would otherwise trade for occupancy.
-  draft->region->registers = WORKING_REGISTERS + (held > LEAST_HELD_REGISTERS ? held : LEAST_HELD_REGISTERS);
-  if (tile_elements(draft->region, ~0ULL) > LEAST_HELD_REGISTERS) draft->region->registers += WORKING_REGISTERS;
-  int sums = draft->region->reductions.count;
-  if (sums > 1 || (!sums && draft->accesses.count > MOST_TRANSPOSED)) draft->region->registers += WORKING_REGISTERS;
-  draft->region->strategy = STRATEGY_REGISTER_TRANSPOSE;
+static void transpose_in_registers(Draft *draft, const Proposal *proposal) {
+  Band *along = draft->region->bands.items, *across = along + 1;
+  int rows = at_most_tiles(draft, across, proposal->threads / at_most_tiles(draft, along, proposal->lanes));
+  spread(draft, along, number(draft->planner, proposal->threads / rows), 1);
+  spread(draft, across, number(draft->planner, rows), 1);
 }
 
-void lay_out_transposed(Draft *draft) {
-  Band *along = draft->region->bands.items, *across = along + 1;
-  if (!draft->transposes || !transpose_in_shared_memory(draft, along, across))
-    transpose_in_registers(draft, along, across);
+void propose_transposes(Draft *draft) {
+  if (draft->transposes && propose_shared_memory(draft)) return;
+  // A thread stores nothing before it has loaded its whole tile.
+  int loaded = registers_per_tile(draft, ~0ULL), elements = tile_elements(draft->region, ~0ULL);
+  for (const int *threads = block_sizes(draft); *threads > 0; threads++) {
+    EACH_CHOICE(lanes, draft, "lanes", 8, 4, 16, 32) {
+      Proposal proposal = {transpose_in_registers, STRATEGY_REGISTER_TRANSPOSE, .threads = *threads, .lanes = *lanes};
+      propose_with_caps(draft, proposal, *threads, loaded > elements ? loaded : elements);
+    }
+  }
 }

@@ -34,6 +34,7 @@ int spanned_run(const Access *access) {
 // Sizes are mostly round. An extent such as N - 1 then is not, so the other case needs a variant too.
 static bool has_whole_tiles(Draft *draft, Expr *extent, int tile) {
   Expr *divides = is_multiple(extent, tile);
+  if (!draft->may_ask) return is_known(draft->planner, divides);
   if (constant_term(extent) % tile == 0 || draft->is_lesser || draft->planner->asked >= draft->planner->most_questions)
     return assume_if_major(draft, divides);
   return ask(draft->planner, divides);
@@ -97,7 +98,7 @@ int common_width(const Draft *draft) {
         widest_vector(draft, access) < width)
       width = widest_vector(draft, access);
   }
-  return draft->is_small && width > 4 ? 4 : width;
+  return width;
 }
 
 // An image's channels are taken together even where they make no vector, since its neighbouring pixels' may.
