@@ -57,17 +57,30 @@ static Expr *block_number(KernelBuilder *builder, Expr *value, int region) {
   return define(builder, name, scalar_param(builder, value, TYPE_INDEX32, name), NULL);
 }
 
-// Where each region's blocks end. Regions take consecutive stretches of the grid.
-static Expr **region_ends(KernelBuilder *builder, const Launch *launch) {
+// Regions that take slices of columns go through their blocks in that many turns, each of which they share.
+static Expr *turns_of(KernelBuilder *builder, const Launch *launch) {
+  EACH(region, launch->regions) {
+    if ((*region)->slices && launch->regions.count > 1) return (*region)->slices;
+  }
+  return expr_index(builder->pool, 1);
+}
+
+static Expr *blocks_in_turn(KernelBuilder *builder, const Region *region, Expr *turns) {
+  return on_host(builder, expr_ceil_div(if_chosen(region, region->blocks), turns));
+}
+
+// Where each region's blocks end. Regions take consecutive stretches of a turn, and the turns those of the grid.
+static Expr **region_ends(KernelBuilder *builder, const Launch *launch, Expr *turns, Expr **per_turn) {
   Expr **ends = NEW_ARRAY(builder->arena, Expr *, launch->regions.count), *total = expr_index(builder->pool, 0);
   for (int i = 0; i < launch->regions.count; i++) {
     const Region *region = launch->regions.items[i];
-    Expr *blocks = on_host(builder, if_chosen(region, region->blocks));
+    Expr *blocks = blocks_in_turn(builder, region, turns);
     // Left as a chain, the sums share their terms.
     total = expr_is_const(total) ? on_host(builder, expr_add(total, blocks)) : expr_add(total, blocks);
     if (i + 1 < launch->regions.count) ends[i] = block_number(builder, total, i + 1);
   }
-  builder->step->blocks = total;
+  *per_turn = total;
+  builder->step->blocks = expr_is(turns, 1) ? total : expr_mul(total, turns);
   return ends;
 }
 
@@ -87,11 +100,27 @@ static void lower_regions(KernelBuilder *builder, const Launch *launch, Block *b
   enum { BATCH = 8 };
   int count = launch->regions.count;
   Facts *facts = builder->facts;
-  Expr **ends = region_ends(builder, launch);
+  Expr *turns = turns_of(builder, launch), *per_turn, *place = builder->block, *turn = NULL;
+  Launch ordered = *launch;
+  if (!expr_is(turns, 1)) {
+    // The regions with fewer threads have longer ones, which must not start last.
+    ordered.regions.items = NEW_ARRAY(builder->arena, Region *, count);
+    for (int i = 0; i < count; i++) ordered.regions.items[i] = launch->regions.items[count - 1 - i];
+    launch = &ordered;
+  }
+  Expr **ends = region_ends(builder, launch, turns, &per_turn);
+  if (!expr_is(turns, 1)) {
+    facts = builder->facts = facts_copy(facts);
+    facts_assume(facts, expr_at_most(expr_index(builder->pool, 0), place));
+    facts_assume(facts, expr_less(expr_index(builder->pool, 0), per_turn));
+    name_role(builder, per_turn, "blocks_per_slice");
+    turn = define(builder, "slice", expr_div(place, per_turn), turns);
+    place = define(builder, "block_in_slice", expr_mod(place, per_turn), per_turn);
+  }
   Block *batch = body;
   for (int i = 0; i < count; i++) {
     const Region *region = launch->regions.items[i];
-    Expr *block = builder->block;
+    Expr *block = place;
     if (i % BATCH == 0)
       batch = i + BATCH < count ? add_branch(builder, body, expr_less(block, ends[i + BATCH - 1]), NULL) : body;
     Block *into = batch;
@@ -99,8 +128,14 @@ static void lower_regions(KernelBuilder *builder, const Launch *launch, Block *b
       into = add_branch(builder, batch, ends[i] ? expr_less(block, ends[i]) : expr_at_most(ends[i - 1], block),
                         arena_printf(builder->arena, "Region %d: %s.", i + 1, region->summary));
     if (i) block = define(builder, "region_block", simplify_expr(facts, expr_sub(block, ends[i - 1])), NULL);
+    Block *own = into;
+    if (turn) {
+      block = define(builder, "region_block", expr_add(expr_mul(turn, blocks_in_turn(builder, region, turns)), block),
+                     NULL);
+      own = add_branch(builder, into, expr_less(block, on_host(builder, if_chosen(region, region->blocks))), NULL);
+    }
     if (region->facts) builder->facts = region->facts;
-    lower_region(builder, region, block, into);
+    lower_region(builder, region, block, own);
     builder->facts = facts;
     if (ends[i]) PUSH(builder->arena, &into->statements, (Stmt){.kind = STMT_RETURN});
   }
