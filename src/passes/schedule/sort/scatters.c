@@ -8,7 +8,7 @@
 // of which takes the rest, and other launches combine each piece, each GROUP of pieces, and then those. A piece that
 // starts at sorted position p is stored at p // PIECE. No other piece is, and it contains the last position with that
 // quotient, from which its thread finds the run. Groups are numbered in the same way. The order of a sum thus depends
-// on nothing but the run's length.
+// on nothing but the run's length and the tensors' sizes.
 #include "passes/schedule/sort/scatters.h"
 
 #include <string.h>
@@ -198,7 +198,10 @@ static Expr *after_run(const Scatter *scatter, Expr *extent, Run run, Expr *cond
   Expr *length = expr_sub(run.end, run.start);
   if (updated->update->collision == COLLISION_LAST) return sorted_value(scatter, expr_with_int(OP_SUB, run.end, 1));
   if (only_counts(updated)) return after_counting(updated, length, old);
-  Span whole = {condition, run.start, run.end, SLOTS_AT_ONCE};
+  // Where most runs have one slot or none, the instructions for the others are wasted.
+  bool are_short = !planner->options->batch_invariant &&
+                   estimate(planner, scatter->runs.slots) <= estimate(planner, scatter->runs.keys);
+  Span whole = {condition, run.start, run.end, are_short ? SLOTS_AT_ONCE / 2 : SLOTS_AT_ONCE};
   if (expr_is(scatter->cuts_runs, false)) return with_update(updated, old, combined_span(scatter, extent, NULL, whole));
   Expr *is_long = expr_and(scatter->cuts_runs, expr_at_most(number(planner, PIECE), length));
   // A short run reads out of range, and so loads nothing.
