@@ -114,7 +114,8 @@ static void propose_blocks(Draft *draft, int registers) {
       proposal.turns = 0;
       EACH_CHOICE(repeat, draft, "repeat", 1, 2, 4, 8) {
         proposal.repeat = *repeat;
-        bool is_worse = is_fixed(draft, column) ? held && 2 * *repeat > held : size_class(draft)->most_width > 0;
+        bool is_worse = is_fixed(draft, column) ? held && 2 * *repeat > held
+                                                : size_class(draft)->most_width && has_proposals(draft);
         if (!is_worse && may_repeat(draft, *repeat, 2 * registers))
           offer(draft, STRATEGY_STREAMED_COLUMNS, proposal, registers);
       }

@@ -242,9 +242,10 @@ bool propose_few_rows(const Rows *rows) {
         blocks = width <= 4 * WIDEST_BLOCK ? 1 : rows->largest_cluster;
     int most = blocks == 1 ? FEW_ROWS : 2 * sm_count(planner) / blocks;
     bool is_thin = width <= (blocks == 1 ? 2 * ((usual + 1) / 2) : blocks * usual) * WIDEST_BLOCK && width > WARP;
-    if (is_thin && ask(planner, is_few(rows, most))) sizes->most_rows = most;
+    sizes->has_few_rows = is_thin && ask(planner, is_few(rows, most));
+    if (sizes->has_few_rows) sizes->most_rows = most;
   }
-  if (!sizes->most_rows || sizes->most_rows > FEW_ROWS) return false;
+  if (!sizes->has_few_rows) return false;
   for (int cluster = 1; cluster <= rows->largest_cluster && width > (int64_t)WARP * cluster; cluster *= 2) {
     int last = 0;
     for (int threads = cluster == 1 ? 2 * WIDEST_BLOCK : WIDEST_BLOCK; threads >= CLUSTER_THREADS / 2; threads /= 2) {
@@ -255,5 +256,5 @@ bool propose_few_rows(const Rows *rows) {
       propose(draft, (Proposal){hold_thinly, strategy, .repeat = repeat, .cluster = cluster, .plan = rows});
     }
   }
-  return true;
+  return has_proposals(draft);
 }

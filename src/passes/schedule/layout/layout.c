@@ -94,8 +94,10 @@ bool complete_layout(Draft *draft, const Proposal *proposal) {
   if (expr_is_const(region->threads) && !(draft->sampled && draft->has_varying_block))
     region->max_threads = (int)region->threads->integer;
   if (!region->min_blocks && risks_spilling(draft)) region->min_blocks = 1;
-  if (region->min_blocks * region->max_threads > threads_per_sm(planner))
-    region->min_blocks = threads_per_sm(planner) / region->max_threads;
+  // An SM takes at most 32 blocks of 2,048 threads in all, or 16 of 1,536.
+  int most_blocks = threads_per_sm(planner) / region->max_threads, slots = threads_per_sm(planner) == 2048 ? 32 : 16;
+  if (most_blocks > slots) most_blocks = slots;
+  if (region->min_blocks > most_blocks) region->min_blocks = most_blocks;
   if (region->reductions.count && !draft->staged)
     region->shared_bytes +=
         (region->reductions.count > 4 ? 4 : region->reductions.count) * EXCHANGE_BYTES * (region->cluster ? 4 : 1);

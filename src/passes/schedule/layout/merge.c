@@ -94,8 +94,10 @@ static Walk how_walked(Merger *merger, const Digit *high, const Digit *low) {
 static bool blocks_vectors(const Merger *merger, const Digit *low) {
   if (merger->region->reductions.count || merger->space->planner->mode != MODE_VECTOR) return false;
   if (low != merger->region->digits.items[merger->region->digits.count - 1]) return false;
-  return expr_is_const(low->extent) ? low->extent->integer > 4 && low->extent->integer % 8 && low->extent->integer < 128
-                                    : low->extent->op == OP_FLOOR_DIV;
+  if (expr_is_const(low->extent))
+    return low->extent->integer > 4 && low->extent->integer % 8 && low->extent->integer < 128;
+  Expr *is_narrow = expr_and(expr_unary(OP_NOT, is_multiple(low->extent, 8)), expr_with_int(OP_LT, low->extent, 128));
+  return low->extent->op == OP_FLOOR_DIV || is_known(merger->space->planner, is_narrow);
 }
 
 static bool merge_pair(Merger *merger, int position, Digit *low) {

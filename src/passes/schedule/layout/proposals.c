@@ -70,6 +70,8 @@ bool may_repeat(const Draft *draft, int repeat, int registers) {
          repeat * tile_elements(draft->region, ~draft->results) <= 2 * LARGEST_TILE;
 }
 
+bool has_proposals(const Draft *draft) { return draft->search->candidates.count > 0; }
+
 void propose(Draft *draft, Proposal proposal) {
   Search *search = draft->search;
   Candidate candidate = {.proposal = proposal, .number = search->candidates.count};
@@ -83,7 +85,8 @@ void propose_with_caps(Draft *draft, Proposal proposal, int threads, int held) {
   if (proposal.waves || draft->planner->is_rare || draft->steps) return;
   for (int i = 0; i < COUNT_OF(caps); i++) {
     int waves = REGISTERS_PER_SM / (caps[i] * threads), spare = caps[i] - held;
-    if (waves == proposal.waves || waves < 1 || spare < LEAST_SPARE_REGISTERS || spare > MOST_LOADED_REGISTERS) continue;
+    if (waves == proposal.waves || waves < 1 || spare < LEAST_SPARE_REGISTERS || spare > MOST_LOADED_REGISTERS)
+      continue;
     proposal.waves = waves;
     propose(draft, proposal);
   }

@@ -25,6 +25,7 @@ struct Proposal {
 typedef struct {
   double least_width, most_width; // elements along the blocking digits
   double least_rows, most_rows;   // along the others
+  bool has_few_rows;              // so that latency rules
   bool needs_clusters;            // its rows are long, and few or read again
 } SizeClass;
 
@@ -41,6 +42,8 @@ const int *block_sizes(const Draft *draft);
 // Whether a thread may take so many tiles of so many registers. Only one is always allowed.
 bool may_repeat(const Draft *draft, int repeat, int registers);
 
+// Whether the region has any proposal yet, for any tile.
+bool has_proposals(const Draft *draft);
 void propose(Draft *draft, Proposal proposal);
 // Proposes it as it is, and with as many blocks of `threads` to an SM as leave a thread its `held` registers and some.
 void propose_with_caps(Draft *draft, Proposal proposal, int threads, int held);

@@ -5,6 +5,7 @@
 enum {
   LARGE_ELEMENTS = 1 << 26,
   SMALL_ELEMENTS = 1 << 16,
+  LESSER_ELEMENTS = 1 << 20, // at most
   FEWEST = 4,
   LONG_ROW = 1 << 16, // where nothing bounds it
 };
@@ -61,7 +62,7 @@ Samples typical_sizes(const Draft *draft, const SizeClass *size_class) {
     Expr *extent = on_sizes(planner, (*digit)->extent);
     Interval range = facts_interval(planner->variant.facts, extent);
     double start = fmin((double)range.high, fmax((double)range.low, fmax(FEWEST, 2 * (*digit)->tile)));
-    least.extents[place_of(*digit)] = fmax(1, is_lesser ? estimate(planner, extent) : start);
+    least.extents[place_of(*digit)] = fmax(1, start);
     // A chain mostly has one link.
     if ((*digit)->bit & reduced_digits(&region->reductions, REDUCE_CHAIN))
       least.extents[place_of(*digit)] = 1;
@@ -71,7 +72,8 @@ Samples typical_sizes(const Draft *draft, const SizeClass *size_class) {
       least.unknown |= (*digit)->bit;
   }
   double most = size_class->most_width ? size_class->most_width : fmax(LONG_ROW, 8 * size_class->least_width);
-  const double widths[] = {most * 3 / 4, most * 3 / 8, most / (size_class->least_width || size_class->most_width ? 8 : 32)};
+  const double widths[] = {most * 3 / 4, most * 3 / 8,
+                           most / (size_class->least_width || size_class->most_width ? 8 : 32)};
   // A digit along which the stores only repeat what is loaded is mostly short.
   VarSet repeats = ~0ULL;
   EACH(access, draft->accesses) repeats &= access->is_store ? ~0ULL : ~access->digits;
@@ -79,7 +81,9 @@ Samples typical_sizes(const Draft *draft, const SizeClass *size_class) {
   Samples samples = {0};
   for (int i = 0; i < (least.unknown & draft->blocking && !is_lesser ? COUNT_OF(widths) : 1); i++) {
     Sample sample = least;
-    if (!is_lesser) {
+    if (is_lesser) {
+      grow(draft, &sample, ~0ULL, 0, fmin(estimate(planner, volume(planner, &region->digits, ~0ULL)), LESSER_ELEMENTS));
+    } else {
       grow(draft, &sample, draft->blocking, 0, fmax(widths[i], size_class->least_width));
       double rows =
           (draft->is_small ? SMALL_ELEMENTS : LARGE_ELEMENTS) / sampled_volume(region, &sample, draft->blocking);

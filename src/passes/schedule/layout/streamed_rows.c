@@ -50,8 +50,9 @@ static void propose_clusters(const Rows *rows) {
         proposal.repeat = *repeat;
         proposal.cluster = is_sized_later ? 0 : cluster;
         // In one turn, a row that is needed again is held.
-        bool is_held = rows->is_needed_again && rows->is_fixed && rows->width->integer <= (int64_t)cluster * *threads * *repeat;
-        if (!is_held) propose(draft, proposal);
+        bool is_held =
+            rows->is_needed_again && rows->is_fixed && rows->width->integer <= (int64_t)cluster * *threads * *repeat;
+        if (!is_held || is_sized_later) propose(draft, proposal);
         if (is_sized_later || (rows->is_read_again && !rows->is_fixed)) break;
       }
     }
@@ -110,5 +111,5 @@ void propose_streamed_rows(const Rows *rows) {
     if (!rows->is_read_again) *(sizes->needs_clusters ? &sizes->most_rows : &sizes->least_rows) = few;
   }
   if (may_cluster && (sizes->needs_clusters || expr_is(suits_clusters, true))) propose_clusters(rows);
-  if (!sizes->needs_clusters) propose_blocks(rows);
+  if (!sizes->needs_clusters || !has_proposals(draft)) propose_blocks(rows);
 }
