@@ -35,11 +35,11 @@ static bool reads_array(const Expr *e) {
 
 // nvcc never speculates inline assembly. Behind `?:` it costs a branch for each element, and cannot leave its loop.
 static bool has_assembly(const Expr *e) {
-  bool is_brief = e->op == OP_MIN || e->op == OP_MAX || e->op == OP_DIV || e->op == OP_FAST_DIV ||
-                  (e->op >= OP_EXP && e->op <= OP_RSQRT) || (e->op >= OP_TANH && e->op <= OP_SIGMOID);
+  bool is_assembly = e->op == OP_MIN || e->op == OP_MAX || e->op == OP_DIV || e->op == OP_FAST_DIV ||
+                     (e->op >= OP_EXP && e->op <= OP_RSQRT) || (e->op >= OP_TANH && e->op <= OP_SIGMOID);
   for (int i = 0; i < e->count; i++)
     if (has_assembly(e->args[i])) return true;
-  return is_brief && e->type == TYPE_F32;
+  return is_assembly && e->type == TYPE_F32;
 }
 
 static bool computes_both(const Expr *select) {
@@ -83,8 +83,7 @@ static const char *spell(void *context, const Expr *e) {
   text_printf(&text, "%s", (const char *)map_get(&printer->names, e->node));
   for (int i = 0; i < e->count; i++) text_printf(&text, "[%s]", code(printer, e->args[i]));
   if (e->op == OP_RESULT) text_printf(&text, ".%s", state_field_name(array_of(e)->combiner, e->field));
-  bool is_narrow = array_of(e)->kind == ARRAY_STORED && e->count;
-  return is_narrow ? arena_printf(printer->arena, "widen(%s)", text_string(&text)) : text_string(&text);
+  return text_string(&text);
 }
 
 static const char *declare(Printer *printer, Names *scope, const void *key, const char *wanted) {
@@ -102,7 +101,6 @@ static const char *element_type(Printer *printer, const Array *array) {
     return arena_printf(printer->arena, "Deviations<%s, %s<%s>>", type,
                         array->combiner == COMBINE_VARIANCE ? "WideSum" : "Sum", type);
   case ARRAY_OBJECTS: return filled_in(printer, array->object_type, "$T", type);
-  case ARRAY_STORED:
   case ARRAY_VALUES: return type;
   default: break;
   }

@@ -107,7 +107,8 @@ static void lay_out_shared(Conversion *c, const Layout *rows, const Layout *othe
   LayoutDigit *row = layout_add_sized(shared, 1, UNIT_MEMORY, expr_index(rows->pool, c->tile.height));
   int vector = is_linear_side(c, other) ? vector_length(other) : 1;
   if (elements) {
-    row->size = expr_ceil_div(expr_index(rows->pool, elements), c->tile.width);
+    Expr *width = c->tile.width, *all = expr_index(rows->pool, elements);
+    row->size = expr_is_const(width) ? expr_index(rows->pool, elements / width->integer) : expr_div(all, width);
   } else {
     int unit = vector * bytes < BANK_BYTES ? BANK_BYTES / bytes : vector;
     row->unit_stride = expr_index(rows->pool, ((c->tile.width->integer + unit - 1) / unit | 1) * unit);
@@ -126,6 +127,7 @@ Conversion plan_conversion(const Layout *from, const Layout *to, TileSize tile) 
     if (digit->unit == UNIT_THREAD && !has_digit(other, digit)) follow_threads(&c, rows, other, digit);
   }
   if (to->flipped_bit) follow_flip(&c);
+  if (tile.before || tile.after) go_through_memory(&c, false);
   if (c.swaps.count && (to->flipped_bit || !registers_swap_back(&c, rows, other))) go_through_memory(&c, true);
   if (c.kind == CONVERSION_SHARED) {
     c.swaps.count = c.lane_flip = 0;

@@ -23,7 +23,8 @@ typedef struct {
   Type storage;
   Expr *width; // along axis 0
   int height;
-  int capacity; // where the shape depends on the launch, the most elements; the rows then lie back to back
+  int capacity;      // 0, or the most elements, where the rows must lie back to back as they do in memory
+  int before, after; // of those, a halo: the elements at each end that belong to other blocks' rows
 } TileSize;
 
 typedef struct {

@@ -5,8 +5,7 @@
 
 typedef enum {
   ARRAY_LOADED,     // of vectors of `length` elements, still as they were stored; it starts as zeros
-  ARRAY_STORED,     // of elements as they are stored; reading one widens it
-  ARRAY_VALUES,     // of computed values
+  ARRAY_VALUES,     // of computed values, or in shared memory of stored ones
   ARRAY_STATES,     // of a reduction's states, each empty at first
   ARRAY_DEVIATIONS, // of one thread's running moments
   ARRAY_OBJECTS,    // of a device helper's struct. An OP_RESULT reads a member, and its operand is an index into that.

@@ -98,7 +98,7 @@ Conversion butterfly_conversion(const Region *region, const Digit *digit) {
     // The digits of butterflies come first.
     for (Digit **before = region->bands.items[b].digits.items; *before != digit; before++) other->flipped_bit *= 2;
   }
-  return plan_conversion(own, other, (TileSize){TYPE_F32, expr_index(own->pool, 1), region->max_threads, 0});
+  return plan_conversion(own, other, (TileSize){TYPE_F32, expr_index(own->pool, 1), .height = region->max_threads});
 }
 
 Conversion coalescing_conversion(const Region *region, int vectors, Type storage) {
@@ -110,17 +110,16 @@ Conversion coalescing_conversion(const Region *region, int vectors, Type storage
   layout_add(linear, 0, UNIT_THREAD, WARP);
   layout_add(linear, 0, UNIT_REGISTER, vectors);
   layout_add(linear, 0, UNIT_THREAD, region->max_threads / WARP);
-  return plan_conversion(runs, linear, (TileSize){storage, runs->digits.items[0].size, region->max_threads, 0});
+  return plan_conversion(runs, linear, (TileSize){storage, runs->digits.items[0].size, .height = region->max_threads});
 }
 
-Conversion staging_conversion(const Region *region, Type storage, int capacity, bool is_store) {
-  int length = VECTOR_BYTES / type_bytes(storage), each_step = length * region->max_threads;
-  Layout *rows = region_layout(region), *linear = layout_new(rows->pool, "element", NULL);
+Conversion staging_conversion(const Layout *rows, int threads, TileSize tile, bool is_store) {
+  int length = VECTOR_BYTES / type_bytes(tile.storage);
+  Layout *linear = layout_new(rows->pool, "element", NULL);
   layout_add(linear, 0, UNIT_REGISTER, length);
-  layout_add(linear, 0, UNIT_THREAD, region->max_threads);
-  layout_add(linear, 0, UNIT_STEP, (capacity + each_step - 1) / each_step);
-  return plan_conversion(is_store ? rows : linear, is_store ? linear : rows,
-                         (TileSize){storage, region->bands.items[0].tiles, 0, capacity});
+  layout_add(linear, 0, UNIT_THREAD, threads);
+  layout_add(linear, 0, UNIT_STEP, (tile.capacity - 1) / (length * threads) + 1);
+  return plan_conversion(is_store ? rows : linear, is_store ? linear : rows, tile);
 }
 
 const Conversion *conversion_of(const Region *region, const Buffer *buffer, const Expr *offset, bool is_store) {

@@ -15,8 +15,8 @@ Layout *transposed_layout(const Region *region, int lanes, const Digit *fastest)
 Conversion butterfly_conversion(const Region *region, const Digit *digit);
 // Each thread has `vectors` side by side, and its warp stores them so that each instruction fills whole sectors.
 Conversion coalescing_conversion(const Region *region, int vectors, Type storage);
-// Between the region's layout and vectors of a block's rows, which lie back to back in memory.
-Conversion staging_conversion(const Region *region, Type storage, int capacity, bool is_store);
+// Between a layout of rows that lie back to back in memory, and the vectors in which a block's threads move them.
+Conversion staging_conversion(const Layout *rows, int threads, TileSize tile, bool is_store);
 
 // The plan for this access, or NULL where it has the region's layout. A NULL buffer asks for that of coalescing.
 const Conversion *conversion_of(const Region *region, const Buffer *buffer, const Expr *offset, bool is_store);

@@ -42,9 +42,10 @@ Layout *shared_tile_layout(Pool *pool, const SharedTile *tile) {
 
 Conversion store_conversion(const TileShape *shape, const TileStore *store) {
   Pool *pool = store->offset->pool;
-  return plan_conversion(layout_along(fragment_layout(pool, shape, 2), AXIS_COLUMN),
-                         layout_along(fragment_layout(pool, shape, store->width > 2 ? store->width : 2), AXIS_COLUMN),
-                         (TileSize){store->buffer->storage, expr_index(pool, shape->columns), rows_of(shape), 0});
+  return plan_conversion(
+      layout_along(fragment_layout(pool, shape, 2), AXIS_COLUMN),
+      layout_along(fragment_layout(pool, shape, store->width > 2 ? store->width : 2), AXIS_COLUMN),
+      (TileSize){store->buffer->storage, expr_index(pool, shape->columns), .height = rows_of(shape)});
 }
 
 void print_tile_layouts(Text *out, const TileProgram *program) {

@@ -88,7 +88,7 @@ static void test_bands(void) {
 
 static void test_transposition(void) {
   Region region = region_of(32, 8, 2, 8);
-  TileSize tile = {TYPE_F32, number(64), 64, 0};
+  TileSize tile = {TYPE_F32, number(64), .height = 64};
   Conversion c = plan_conversion(transposed_layout(&region, 32, NULL), region_layout(&region), tile);
   EXPECT(c.kind == CONVERSION_SHARED && !c.is_within_warp && c.shared_bytes == 64 * 65 * 4);
   const Layout *sides[] = {c.from, c.to};
@@ -130,7 +130,7 @@ static Layout *layout_of_bits(const int *owners) {
 
 // Carries the plan out, and compares it with where each element has to go.
 static void check_plan(const Layout *from, const Layout *to, int *kinds) {
-  Conversion c = plan_conversion(from, to, (TileSize){TYPE_F32, number(512), 1, 0});
+  Conversion c = plan_conversion(from, to, (TileSize){TYPE_F32, number(512), .height = 1});
   int holder[MOST_ELEMENTS] = {0};
   for (int i = 0; i < 512; i++) holder[coordinate(to, 0, i / 8, i % 8)] = i / 8;
   bool threads_stay = true, warps_stay = true;

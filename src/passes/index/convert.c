@@ -5,9 +5,7 @@
 Array *shared_tile(KernelBuilder *builder, const Conversion *conversion, const char *name) {
   Type storage = conversion->tile.storage;
   Array tile = {.node = {pool_next_id(builder->pool), name},
-                .kind = is_linear_side(conversion, conversion->from) || is_linear_side(conversion, conversion->to)
-                            ? ARRAY_STORED
-                            : ARRAY_VALUES,
+                .kind = ARRAY_VALUES,
                 .type = storage,
                 .is_shared = true,
                 .rank = 1,
@@ -24,19 +22,31 @@ static void copy_vector(const Writer *out, Call call, Array *tile, Type storage,
   add_call(out, call, whole(out, tile), EXPRS(literal(out, width), pointer, offset, place))->storage = storage;
 }
 
+// One that the host knows becomes a parameter.
+static Expr *named_count(const Writer *out, const char *name, Expr *count, Expr *most) {
+  count = simplify_expr(out->facts, count);
+  if (count->on_host) name_role(out->builder, count, name);
+  return count->on_host ? count : bounded_index(out, name, count, expr_with_int(OP_ADD, most, 1));
+}
+
 void copy_tile(Writer *out, const Conversion *conversion, Array *tile, Expr *pointer, Expr *origin, Expr *count) {
   bool is_store = is_linear_side(conversion, conversion->to);
   const Layout *linear = is_store ? conversion->to : conversion->from;
   Call call = is_store ? CALL_COPY_FROM_SHARED : CALL_COPY_TO_SHARED;
   int width = vector_length(linear);
   Expr *thread = out->builder->thread, *capacity = literal(out, conversion->tile.capacity), *at;
-  count = bounded_index(out, "elements", count, capacity);
+  bool has_rest = facts_divisor(out->facts, simplify_expr(out->facts, count)) % width;
+  count = named_count(out, "elements", count, capacity);
   Expr *in_vectors =
-      bounded_index(out, "in_vectors", scaled(expr_with_int(OP_FLOOR_DIV, count, width), width), capacity);
+      has_rest ? named_count(out, "in_vectors", scaled(expr_with_int(OP_FLOOR_DIV, count, width), width), capacity)
+               : count;
   Block *outer = open_strided_loop(out, "at", layout_coordinate(linear, 0, (Holder){.of[UNIT_THREAD] = thread}),
                                    in_vectors, layout_digit(linear, 0, UNIT_STEP)->axis_stride, capacity, &at);
+  // The first block has no halo before it.
+  if (conversion->tile.before) open_branch(out, expr_at_most(literal(out, 0), expr_add(origin, at)), NULL);
   copy_vector(out, call, tile, tile->type, width, shared_place(conversion, linear, &at), pointer, expr_add(origin, at));
   out->block = outer;
+  if (!has_rest) return;
   at = named_index(out, "last", expr_add(in_vectors, thread), NULL);
   open_branch(out, expr_less(at, count), NULL);
   copy_vector(out, call, tile, tile->type, 1, shared_place(conversion, linear, &at), pointer, expr_add(origin, at));

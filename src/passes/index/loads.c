@@ -1,7 +1,7 @@
 #include "passes/index/loads.h"
 
 typedef struct {
-  bool waits;      // for a reduction that is not done
+  bool waits;      // for a reduction that is not done, or a tile that is not filled
   bool waits_here; // for one that can be done in this scope
 } State;
 
@@ -22,6 +22,7 @@ static State survey(Survey *s, Expr *e) {
       state.waits |= operand.waits;
       state.waits_here |= operand.waits_here;
     }
+    state.waits |= run && map_get(&lowering->unfilled, run->buffer);
     bool is_here = can_be_here(lowering, loops_in(lowering, e));
     if (run && is_here && !state.waits) PUSH(lowering->arena, &s->loads, e);
     if (e->op == OP_REDUCE && is_here && !state.waits_here) PUSH(lowering->arena, &s->reductions, e);
@@ -90,7 +91,7 @@ void prefetch_rows(Lowering *lowering, const ExprList *roots) {
   Map asked = {.arena = lowering->arena};
   EACH(load, s.loads) {
     const Run *run = map_get(&lowering->runs, *load);
-    if (map_get(&asked, run) || (is_behind && !run->is_major)) continue;
+    if (map_get(&asked, run) || is_shared(run->buffer) || (is_behind && !run->is_major)) continue;
     map_put(&asked, run, *load);
     emit_prefetch(lowering, run, place->first, next);
   }

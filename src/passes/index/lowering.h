@@ -93,6 +93,7 @@ typedef struct {
   Map reductions;          // the region's OP_REDUCE -> LoweredReduction
   Map kept;                // a value -> the Held that has it
   Map surveyed;            // the memo of the latest survey; each reduction takes several
+  Map unfilled;            // the set of the Buffers in shared memory that cannot be loaded from yet
   Map major_loads;
   Map runs;       // OP_LOAD -> Run
   bool shuffles;  // so every lane must compute every value
@@ -113,6 +114,7 @@ typedef struct {
 static inline VarSet loops_in(Lowering *lowering, Expr *e) { return variables_in(&lowering->loop_use, e); }
 static inline Expr *simplified(Lowering *lowering, Expr *e) { return simplify_expr(lowering->facts, e); }
 static inline Expr *constant(const Lowering *lowering, int64_t value) { return expr_index(lowering->pool, value); }
+static inline bool is_shared(const Buffer *buffer) { return !buffer->param && !buffer->address; }
 static inline int first_loop(VarSet set) { return __builtin_ctzll(set); }
 
 // coordinates.c

@@ -71,13 +71,8 @@ static void compute(Lowering *lowering, const Task *task, const Held *values) {
   if (task->reduce) {
     add_elements(lowering, task->reduce, task->states);
   } else if (task->write) {
-    Expr *element = task->write->element;
     Scope *before = enter_if(lowering, task->write->condition);
-    if (array_of(element)->kind != ARRAY_STORED)
-      emit_assignment(lowering, element, task->write->value);
-    else
-      emit_call(lowering, CALL_STORE_ONE, NULL, whole_array(lowering, array_of(element)), element->args[0],
-                task->write->value, NULL);
+    emit_assignment(lowering, task->write->element, task->write->value);
     lowering->scope = before;
   } else if (values) {
     bool needs_masks = has_shared_places(lowering, run);

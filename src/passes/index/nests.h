@@ -3,7 +3,7 @@
 
 #include "passes/index/loads.h"
 
-// One of: a run to store, an assignment to shared memory, or elements to add to a reduction.
+// One of: a run to store, an assignment to registers, or elements to add to a reduction.
 typedef struct {
   const Run *run;
   const Write *write;

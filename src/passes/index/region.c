@@ -30,14 +30,22 @@ static void leave_if_outside(Lowering *lowering) {
 
 // Copies the tiles that are loaded, or those that are stored, in a linear layout.
 static void copy_tiles(Lowering *lowering, const Writes *writes, bool are_stored) {
-  const BandPlace *rows = &lowering->placement.bands[1];
+  const BandPlace *rows = &lowering->placement.bands[lowering->region->bands.count - 1];
   Writer out = writer_of(lowering);
   EACH(tile, writes->tiles) {
     const Conversion *conversion = tile->conversion;
     if (!is_linear_side(conversion, are_stored ? conversion->to : conversion->from)) continue;
-    Expr *width = conversion->tile.width, *first = expr_mul(rows->block, rows->band.threads);
-    copy_tile(&out, conversion, tile->array, pointer_to(lowering->builder, tile->buffer, are_stored),
-              expr_mul(first, width), expr_mul(expr_min(rows->band.threads, expr_sub(rows->band.tiles, first)), width));
+    Expr *width = conversion->tile.width, *span = scaled(rows->band.threads, rows->band.repeat),
+         *first = expr_mul(rows->block, span);
+    Expr *origin = expr_with_int(OP_SUB, expr_mul(first, width), conversion->tile.before);
+    Expr *count = expr_with_int(OP_ADD, expr_mul(expr_min(span, expr_sub(rows->band.tiles, first)), width),
+                                conversion->tile.before + conversion->tile.after);
+    // A halo, or rows that a mask pads the tensor with, may lie past its end.
+    Expr *elements = tile->buffer->elements,
+         *reach = expr_with_int(OP_ADD, expr_mul(rows->band.tiles, width), conversion->tile.after);
+    if (elements && !prove(lowering->builder->facts, expr_at_most(reach, elements)))
+      count = expr_with_int(OP_MAX, expr_min(count, expr_sub(elements, origin)), 0);
+    copy_tile(&out, conversion, tile->array, pointer_to(lowering->builder, tile->buffer, are_stored), origin, count);
   }
 }
 
@@ -45,7 +53,9 @@ static void copy_tiles(Lowering *lowering, const Writes *writes, bool are_stored
 static void await_tiles(Lowering *lowering, const Writes *writes, bool are_stored) {
   bool has_tiles = false, has_copies = false;
   EACH(tile, writes->tiles) {
-    has_tiles |= tile->is_stored == are_stored;
+    if (tile->is_stored != are_stored) continue;
+    has_tiles = true;
+    map_put(&lowering->unfilled, tile->shared, NULL);
     has_copies |= !are_stored && is_linear_side(tile->conversion, tile->conversion->from);
   }
   if (has_copies) emit_call(lowering, CALL_AWAIT_COPIES, NULL, NULL);
@@ -81,6 +91,7 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
                          .region = with_settled_bands(builder, region),
                          .facts = facts_copy(builder->facts),
                          .placements = empty,
+                         .unfilled = empty,
                          .digit_use = empty,
                          .loop_use = empty,
                          .labels = empty,
@@ -115,9 +126,9 @@ void lower_region(KernelBuilder *builder, const Region *region, Expr *block, Blo
   }
 
   EACH(tile, writes.tiles) emit(lowering, (Stmt){.kind = STMT_DECLARE, .array = tile->array});
+  copy_tiles(lowering, &writes, false);
   if (writes.tiles.count) emit_loads(lowering, &roots, false);
   prefetch_rows(lowering, &roots);
-  copy_tiles(lowering, &writes, false);
   if (region->fenced) {
     emit_reductions(lowering, &roots);
     emit_loads(lowering, &roots, true);

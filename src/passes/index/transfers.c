@@ -205,8 +205,8 @@ static void store_stretch(const Transfer *transfer, int place, int width) {
   if (!used) return;
   if (used == width && distinct.count == 1) {
     Scope *before = enter_if(lowering, distinct.items[0]);
-    bool passes =
-        lowering->region->stores_evict_first && width * type_bytes(transfer->run->buffer->storage) == VECTOR_BYTES;
+    bool passes = lowering->region->stores_evict_first && !is_shared(transfer->run->buffer) &&
+                  width * type_bytes(transfer->run->buffer->storage) == VECTOR_BYTES;
     emit_call(lowering, passes ? CALL_STORE_EVICT_FIRST : CALL_STORE, held_element(lowering, transfer->held, NULL),
               constant(lowering, width), constant(lowering, place),
               pointer_to(lowering->builder, transfer->run->buffer, true), offset_at(transfer, place), NULL);
@@ -248,7 +248,8 @@ static void coalesce(const Transfer *transfer) {
   const Conversion *longest = conversion_of(lowering->region, NULL, NULL, true);
   int length = run->stop - run->start, bytes = type_bytes(run->buffer->storage), used;
   ExprList distinct = conditions_in(transfer, 0, length, &used);
-  if (!longest || length == run->width || run->width * bytes != VECTOR_BYTES || used < length || distinct.count != 1 ||
+  if (!longest || is_shared(run->buffer) || length == run->width || run->width * bytes != VECTOR_BYTES ||
+      used < length || distinct.count != 1 ||
       length * bytes > longest->tile.width->integer * type_bytes(longest->tile.storage))
     return;
   enter_if(lowering, distinct.items[0]);

@@ -72,29 +72,54 @@ static Walk walk_in(const Walk *walk, const Layout *layout) {
   return (Walk){walk->lowering, map_get(&walk->lowering->placements, layout), walk->writes};
 }
 
-static Array *tile_for(const Walk *walk, const Buffer *buffer, const Conversion *conversion, bool is_stored) {
+// The accesses of a tensor share a tile that the block copies.
+static Buffer *tile_for(const Walk *walk, const Buffer *buffer, const Conversion *conversion, bool is_stored) {
   Lowering *lowering = walk->lowering;
   bool is_copied = is_linear_side(conversion, is_stored ? conversion->to : conversion->from);
   EACH(known, walk->writes->tiles) {
-    if (is_copied && known->conversion == conversion) return known->array;
+    if (is_copied && known->buffer == buffer && known->is_stored == is_stored) return known->shared;
   }
   Array *tile = shared_tile(lowering->builder, conversion, arena_printf(lowering->arena, "%s_tile", buffer->node.name));
-  PUSH(lowering->arena, &walk->writes->tiles, (ConvertedTile){tile, buffer, conversion, is_stored});
-  return tile;
+  Buffer *shared = NEW(lowering->arena, Buffer);
+  *shared = (Buffer){.node = tile->node, .storage = tile->type};
+  map_put(&lowering->builder->pointers, shared, expr_element(lowering->pool, tile, 0, NULL));
+  map_put(&lowering->unfilled, shared, shared);
+  PUSH(lowering->arena, &walk->writes->tiles, (ConvertedTile){tile, shared, buffer, conversion, is_stored});
+  return shared;
 }
 
-static Expr *element_of_tile(const Walk *walk, const Conversion *conversion, Array *tile) {
+// In a copy of the block's stretch, an element lies where it would in memory if the block were the first.
+static Expr *place_in_copy(const Walk *walk, const Conversion *conversion, Expr *offset, const Point *point) {
+  Placement in_block = *walk->placement;
+  const BandPlace *rows = &in_block.bands[walk->lowering->region->bands.count - 1];
+  in_block.lowered = (Map){.arena = walk->lowering->arena};
+  EACH(digit, rows->band.digits)
+  in_block.digits[slot_of(*digit)].tile_number =
+      digit == rows->band.digits.items ? rows->local : constant(walk->lowering, 0);
+  return expr_with_int(OP_ADD, lower(&(Walk){walk->lowering, &in_block, walk->writes}, offset, point),
+                       conversion->tile.before);
+}
+
+static Expr *place_in_tile(const Walk *walk, const Conversion *conversion, Expr *offset, const Point *point) {
   const BandPlace *bands = walk->placement->bands;
-  // A tile holds whole rows, even where a loop walks them.
-  Expr *column = bands->chunk ? expr_add(expr_sub(bands->first, bands->thread), bands->local) : bands->local;
-  Expr *place = layout_number(conversion->shared, UNIT_MEMORY, (Expr *[]){column, bands[1].local});
-  return expr_element(walk->lowering->pool, tile, 1, (Expr *[]){simplified(walk->lowering, place)});
+  return simplified(walk->lowering,
+                    conversion->tile.capacity
+                        ? place_in_copy(walk, conversion, offset, point)
+                        : layout_number(conversion->shared, UNIT_MEMORY, (Expr *[]){bands[0].local, bands[1].local}));
 }
 
-static void write_tile(const Walk *walk, WriteList *list, Expr *element, Expr *value, Expr *condition) {
-  Write write = {.element = element, .condition = condition, .value = value};
-  write.loops = loops_in(walk->lowering, element);
-  PUSH(walk->lowering->arena, list, write);
+// It needs no mask, since the tile has room for all that a block can reach.
+static Expr *load_from_tile(Buffer *tile, Expr *place) {
+  Expr *operands[] = {place, expr_bool(place->pool, true)};
+  return expr_intern(
+      place->pool,
+      (Expr){
+          .op = OP_LOAD, .type = type_computed_as(tile->storage), .node = &tile->node, .count = 2, .args = operands});
+}
+
+static void store_in_tile(Lowering *lowering, WriteList *list, Buffer *tile, Expr *place, Expr *value,
+                          Expr *condition) {
+  PUSH(lowering->arena, list, (Write){tile, place, NULL, condition, value, loops_in(lowering, place)});
 }
 
 static Expr *lower_load(const Walk *walk, Expr *load, const Point *point) {
@@ -102,11 +127,12 @@ static Expr *lower_load(const Walk *walk, Expr *load, const Point *point) {
   const Conversion *conversion = conversion_at(walk, buffer_of_load(load), load->args[0], false);
   if (conversion) {
     Walk in_memory = walk_in(walk, conversion->from);
-    Array *tile = tile_for(walk, buffer_of_load(load), conversion, false);
+    Buffer *tile = tile_for(walk, buffer_of_load(load), conversion, false);
     if (in_memory.placement)
-      write_tile(walk, &walk->writes->to_tiles, element_of_tile(&in_memory, conversion, tile),
-                 lower(&in_memory, load, point), expr_bool(lowering->pool, true));
-    return element_of_tile(walk, conversion, tile);
+      store_in_tile(lowering, &walk->writes->to_tiles, tile,
+                    place_in_tile(&in_memory, conversion, load->args[0], point), lower(&in_memory, load, point),
+                    expr_bool(lowering->pool, true));
+    return load_from_tile(tile, place_in_tile(walk, conversion, load->args[0], point));
   }
   VarSet set = digits_of(walk, load), all = 0;
   Expr *offset = lower(walk, load->args[0], point), *condition = lower(walk, load->args[1], point);
@@ -323,12 +349,13 @@ static void add_write(const Walk *walk, WriteList *list, const Store *store, con
   const Conversion *conversion = is_partial(store) ? NULL : conversion_at(walk, store->buffer, store->offset, true);
   if (conversion) {
     Walk in_memory = walk_in(walk, conversion->to);
-    Array *tile = tile_for(walk, store->buffer, conversion, true);
+    Buffer *tile = tile_for(walk, store->buffer, conversion, true);
     // Where rows lie back to back, what overhangs one would land in the next.
-    write_tile(walk, list, element_of_tile(walk, conversion, tile), value,
-               in_memory.placement ? expr_bool(lowering->pool, true) : store_condition(walk, store, point));
+    store_in_tile(lowering, list, tile, place_in_tile(walk, conversion, store->offset, point), value,
+                  in_memory.placement ? expr_bool(lowering->pool, true) : store_condition(walk, store, point));
     if (in_memory.placement)
-      add_write(&in_memory, &walk->writes->from_tiles, store, point, element_of_tile(&in_memory, conversion, tile));
+      add_write(&in_memory, &walk->writes->from_tiles, store, point,
+                load_from_tile(tile, place_in_tile(&in_memory, conversion, store->offset, point)));
     return;
   }
   Write write = {

@@ -3,7 +3,7 @@
 
 #include "passes/index/lowering.h"
 
-// Stores to memory, or with `element` in place of a buffer, assignments to shared memory.
+// A store to memory, global or shared; or with `element` in place of a buffer, an assignment to registers.
 typedef struct {
   Buffer *buffer;
   Expr *offset, *element;
@@ -16,6 +16,7 @@ typedef VEC(Write) WriteList;
 // A tensor's tile in shared memory, on its way between two layouts.
 typedef struct {
   Array *array;
+  Buffer *shared; // the array, for loads and stores
   const Buffer *buffer;
   const Conversion *conversion;
   bool is_stored;

@@ -1,6 +1,7 @@
 #include "passes/schedule/layout/conversions.h"
 
 #include "ir/region_layout.h"
+#include "passes/schedule/layout/staging.h"
 
 static void add_conversion(Draft *draft, const Access *access, const Digit *digit, Conversion plan) {
   RegionConversion conversion = {.digit = digit, .is_store = !digit, .plan = plan};
@@ -11,7 +12,7 @@ static void add_conversion(Draft *draft, const Access *access, const Digit *digi
 
 static void convert_access(Draft *draft, const Access *access, const Layout *in_memory, int width, int height) {
   // Widened, an element has a bank to itself.
-  TileSize tile = {type_computed_as(access->buffer->storage), number(draft->planner, width), height, 0};
+  TileSize tile = {type_computed_as(access->buffer->storage), number(draft->planner, width), .height = height};
   const Layout *own = region_layout(draft->region);
   add_conversion(draft, access, NULL,
                  access->is_store ? plan_conversion(own, in_memory, tile) : plan_conversion(in_memory, own, tile));
@@ -50,21 +51,23 @@ static void convert_in_registers(Draft *draft) {
   }
 }
 
-static void stage_rows(Draft *draft) {
-  Planner *planner = draft->planner;
+// The accesses of one tensor share its tile. A block that has no room, or no fixed size, goes to memory directly.
+static void convert_staged(Draft *draft) {
   Region *region = draft->region;
-  Band *column = region->bands.items, *row = column + 1;
-  // Rows of 127 or 129 elements start in almost the same bank. A warp that takes every fourth row does not meet itself
-  // there.
-  Expr *is_odd = expr_with_int(OP_NE, expr_with_int(OP_MOD, column->tiles, region->max_threads / WARP), 0);
-  row->interleaves_if = on_sizes(planner, expr_and(expr_with_int(OP_NE, column->threads, 1), is_odd));
-  // With room for the masked elements past the last row's end.
-  int capacity = (STAGED_PER_THREAD + 1) * region->max_threads;
+  int count = region->conversions.count, bytes = region->shared_bytes;
+  if (!expr_is(region->threads, region->max_threads) || region->max_threads % WARP) return;
+  Map planned = {.arena = draft->planner->arena};
   EACH(access, draft->accesses) {
-    if (access->offset == draft->staged)
-      add_conversion(draft, access, NULL,
-                     staging_conversion(region, access->buffer->storage, capacity, access->is_store));
+    Conversion plan;
+    if (!plan_staging(draft, access, &plan)) continue;
+    add_conversion(draft, access, NULL, plan);
+    const Access *earlier = map_get(&planned, access->buffer);
+    if (earlier && earlier->is_store == access->is_store) region->shared_bytes -= plan.shared_bytes;
+    map_put(&planned, access->buffer, access);
   }
+  if (draft->blocking || region->shared_bytes <= draft->shared_room) return;
+  region->conversions.count = count;
+  region->shared_bytes = bytes;
 }
 
 // A thread that stores several vectors side by side would write half of a sector with each.
@@ -73,7 +76,8 @@ static void coalesce_stores(Draft *draft) {
   int vectors = 0;
   EACH(access, draft->accesses) {
     int own = spanned_run(access) * type_bytes(access->buffer->storage) / VECTOR_BYTES;
-    if (access->is_store && access->is_major && own > vectors) vectors = own;
+    bool is_staged = draft->staged && conversion_of(region, access->buffer, access->offset, true);
+    if (access->is_store && access->is_major && !is_staged && own > vectors) vectors = own;
   }
   if (vectors < 2 || draft->is_small || region->max_threads % WARP || knob(draft->planner->options, "trade", 2) == 1)
     return;
@@ -82,7 +86,7 @@ static void coalesce_stores(Draft *draft) {
 }
 
 void convert_accesses(Draft *draft) {
-  if (draft->staged) stage_rows(draft);
+  if (draft->staged) convert_staged(draft);
   if (draft->region->strategy == STRATEGY_REGISTER_TRANSPOSE) convert_in_registers(draft);
   if (draft->region->strategy != STRATEGY_STEPS_PER_ROW) coalesce_stores(draft);
 }

@@ -1,12 +1,11 @@
 // Keeps vectors where rows have odd widths, and so start at any alignment.
+#include "passes/schedule/layout/staging.h"
 #include "passes/schedule/layout/tile.h"
 
 enum {
-  LONGEST_STAGED = 512,   // elements per row
   LONGEST_IN_WARP = 1016, // with the overhang
   SHIFT_PERIOD = 4,       // elements in the narrower of the vectors that ragged rows take
   LONGEST_RECORD = 4,     // elements
-  MOST_STAGED_BYTES = 10, // per element, over all staged tensors
 };
 
 // What depends on a shifted digit must also depend on what shifts it: a column's sum needs one column in every row.
@@ -24,36 +23,6 @@ static bool keeps_shift(Draft *draft, const Digit *digit, VarSet shifters) {
     if ((*reduction)->over & shifters && !((*reduction)->over & digit->bit) && (*reduction)->kind != REDUCE_PARTIAL)
       return false;
   }
-  return true;
-}
-
-// Short rows are never aligned, but a block's rows together are. Those go through shared memory as one stretch.
-static bool stage_rows(Draft *draft) {
-  Planner *planner = draft->planner;
-  Region *region = draft->region;
-  const Access *leading = draft->leading;
-  if (region->digits.count != 2 || leading->run != 2 || draft->partial ||
-      draft->blocking != leading->order.items[0]->bit)
-    return false;
-  const Digit *column = leading->order.items[0], *row = leading->order.items[1];
-  Expr *offset = on_sizes(planner, expr_add(expr_mul(row->variable, column->extent), column->variable));
-  int bytes = 0, longest = LONGEST_STAGED;
-  EACH(access, draft->accesses) {
-    if (access->offset != offset) continue;
-    bytes += type_bytes(access->buffer->storage);
-    if (type_bytes(access->buffer->storage) == 1) longest = LONGEST_STAGED / 2;
-  }
-  EACH(store, region->stores) {
-    if (store->offset == offset && !expr_is(store->condition, true)) return false;
-  }
-  if (leading->offset != offset || column->tile > 1 || row->tile > 1 || column->is_picked || row->is_picked ||
-      bytes > MOST_STAGED_BYTES)
-    return false;
-  if (!ask(planner, expr_with_int(OP_LE, column->extent, longest))) return false;
-  EACH(access, draft->accesses) {
-    if (access->offset == offset) align_pointer(draft, access, VECTOR_BYTES / type_bytes(access->buffer->storage));
-  }
-  draft->staged = offset;
   return true;
 }
 
@@ -112,6 +81,5 @@ static bool unpack_records(Draft *draft) {
 }
 
 bool tile_ragged(Draft *draft) {
-  draft->staged = NULL;
   return !draft->region->fenced && (stage_rows(draft) || shift_rows(draft) || unpack_records(draft));
 }

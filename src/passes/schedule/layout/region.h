@@ -7,6 +7,8 @@
 // Takes the space's digits, merged wherever all accesses walk them together.
 Region *region_of_space(Space *space);
 
+typedef struct Staging Staging;
+
 enum { STAGING_THREADS = 128, STAGED_PER_THREAD = 32 };
 
 typedef struct Search Search;
@@ -19,7 +21,7 @@ typedef struct {
   Accesses accesses;
   const Access *leading; // NULL when nothing depends on a digit
   const Access *crossed; // a major access that is contiguous along another digit, or NULL
-  Expr *staged; // NULL, or the offset of accesses whose rows, back to back, a block moves through shared memory
+  const Staging *staged; // NULL, or the accesses that a block moves through shared memory, as one stretch
   VarSet blocking, partial;
   VarSet steps;
   VarSet results;          // a thread holds all of these, but needs them only once its row is reduced

@@ -4,6 +4,7 @@
 #include <assert.h>
 
 #include "passes/schedule/layout/bands.h"
+#include "passes/schedule/layout/staging.h"
 
 enum { MOST_EXPANDED_PICKS = 8, SMALL_TILE = 8 /* registers */ };
 
@@ -71,7 +72,8 @@ void expand_for_edges(Draft *draft) {
 }
 
 bool has_one_tile(const Draft *draft) {
-  return !draft->leading || draft->steps || (draft->planner->options->batch_invariant && draft->blocking);
+  return !draft->leading || draft->steps || draft->staged ||
+         (draft->planner->options->batch_invariant && draft->blocking);
 }
 
 bool take_vectors(Draft *draft, int bytes) {
@@ -90,6 +92,7 @@ bool take_vectors(Draft *draft, int bytes) {
   EACH(reduction, region->reductions) merges &= (*reduction)->merges;
   Mode mode = merges ? MODE_SCALAR : planner->mode;
   bool has_vectors = mode == MODE_VECTOR ? tile_vectors(draft) : mode == MODE_RAGGED && tile_ragged(draft);
+  if (mode == MODE_VECTOR) has_vectors |= stage_whole_rows(draft, has_vectors);
   planner->mode_was_used |= has_vectors;
   if (!has_vectors) expand_short_digits(draft);
   find_crossed(draft);
@@ -100,8 +103,7 @@ bool take_vectors(Draft *draft, int bytes) {
 bool may_take_narrower_vectors(const Draft *draft) {
   const Digit *fastest = fastest_digit(draft->leading);
   int least = draft->planner->mode == MODE_RAGGED ? VECTOR_BYTES / 2 : VECTOR_BYTES / 4;
-  if (!fastest || draft->vector_bytes <= least || draft->staged ||
-      knob(draft->planner->options, "vector", 0))
+  if (!fastest || draft->vector_bytes <= least || draft->staged || knob(draft->planner->options, "vector", 0))
     return false;
   bool reduces_columns = draft->blocking && !(fastest->bit & draft->blocking);
   return reduces_columns || registers_per_tile(draft, ~0ULL) + tile_elements(draft->region, ~0ULL) > SMALL_TILE;
