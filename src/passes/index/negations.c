@@ -92,6 +92,7 @@ static bool value_may_be_negation(const Negations *negations, const Expr *e) {
   switch (e->op) {
   case OP_CONST:
   case OP_OPAQUE:
+  case OP_HELPER:
   case OP_PHILOX: return false;
   case OP_SUB: return !expr_is(e->args[0], type_lowest(e->type)); // topk's keys: no loop cancels that constant
   case OP_MUL: return (!is_positive(e->args[0]) && !is_positive(e->args[1])) || has_negated_operand(negations, e);

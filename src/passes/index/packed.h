@@ -1,4 +1,5 @@
-// Computes stores of bytes two at a time, in the halves of a word, where no value on the way needs more than 16 bits.
+// Computes narrow stores two elements at a time, in the halves of a word, where no value on the way needs more than 16
+// bits.
 #pragma once
 
 #include "passes/index/nests.h"

@@ -46,5 +46,8 @@ bool gathers_too_much(Space *space, const Tensor *tensor, int copies) {
   double readers = estimate(planner, volume(planner, &space->digits, ~inner_digits(space)));
   // Storing computes every element, which is a waste where few of them are read.
   bool reads_all_once = own >= copies * readers && own <= FEW_COPIES * copies * readers;
-  return (multiplies && reads_all_once) || (has_many_sources && readers >= MANY_READERS * own);
+  // One that outnumbers its sources, as a table of pairs does, would move more than all those loads do.
+  double sources = 0;
+  EACH(source, fan_in->sources) sources += estimated_elements(planner, *source);
+  return (multiplies && reads_all_once && own <= sources) || (has_many_sources && readers >= MANY_READERS * own);
 }

@@ -1,4 +1,4 @@
-// Bytes out of their vectors: as floats, or as two small integers in the 16-bit halves of a word.
+// Narrow elements out of their vectors, mostly two at a time in the 16-bit halves of a word.
 
 // Element `i` of one vector of bytes, below element `j` of another. Neighbouring pairs share the first permutation.
 template <class First, class Second>
@@ -34,6 +34,34 @@ __device__ __forceinline__ int mask_of_halves(unsigned flags) {
   asm("prmt.b32 %0, %0, 0, 0xbb99;" : "+r"(flags));
 #endif
   return flags;
+}
+
+// Element `i` of one vector of 16-bit floats, below element `j` of another. That is often a word as it was loaded.
+template <class First, class Second>
+__device__ __forceinline__ int half_pair(const First &first, int i, const Second &second, int j) {
+  if ((const void *)&first == &second && i % 2 == 0 && j == i + 1) return first.words[i / 2];
+  return __byte_perm(first.words[i / 2], second.words[j / 2], i % 2 * 0x22 + j % 2 * 0x2200 + 0x5410);
+}
+
+template <class T> constexpr bool is_f16 = false;
+template <> inline constexpr bool is_f16<f16> = true;
+
+// The maxima or minima of two pairs of 16-bit floats. It passes NaN on.
+template <class T, bool Largest> __device__ __forceinline__ int extreme_of_floats(unsigned a, unsigned b) {
+#ifdef FUSEC_EMULATOR
+  const auto pick = [](float x, float y) { return Largest ? maximum(x, y) : minimum(x, y); };
+  a = T::encode(pick(T::decode(a, 0), T::decode(b, 0)), pick(T::decode(a, 1), T::decode(b, 1)));
+#else
+  if constexpr (is_f16<T> && Largest)
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else if constexpr (is_f16<T>)
+    asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else if constexpr (Largest)
+    asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  else
+    asm("min.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+#endif
+  return a;
 }
 
 // The float 2 ** 23 plus element `i` of a vector of bytes, in one instruction.
