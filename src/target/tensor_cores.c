@@ -22,14 +22,12 @@ static const double WARPGROUP_SHARE = 0.87, // of the peak, under the power limi
     MISSED_BYTES = 23,                                            // and when they miss
     LONE_FINISH = 1.5,                                            // how much longer one warpgroup takes for it than two
     TURN = 200, STEP = 40, CHAINED_STEP = 250, ITEM = 500, CHAINED_ITEM = 2000, LAUNCH = 4500, MERGE = 2800,
-                    STORED_BYTES = 48,
-                    CHAINED_INSTRUCTIONS = 150, // of a thread in each step, beside those for its scores
-    FILLER_CLOCKS = 4, CHUNK_INSTRUCTIONS = 8,
+                    STORED_BYTES = 48, FILLER_CLOCKS = 4, CHUNK_INSTRUCTIONS = 8,
                     COMPUTED_INSTRUCTIONS = 12; // for 16 bytes that are copied, and an element that is not
 
-// Of direct operands. The share is that of their slots which the schedulers fill.
-static const double DIRECT_STEP = 400, DIRECT_ITEM = 2000, LINE_CLOCKS = 2, ISSUE_SHARE = 0.8, MMA_CLOCKS = 4,
-                    SUM_CLOCKS = 8;
+// Of direct operands. The shares are of a copy's rate, and of the schedulers' slots.
+static const double DIRECT_MEMORY_SHARE = 0.95, DIRECT_LAUNCH = 2500, DIRECT_STEP = 400, DIRECT_ITEM = 2000,
+                    LINE_CLOCKS = 2, ISSUE_SHARE = 0.8, MMA_CLOCKS = 4, SUM_CLOCKS = 8;
 
 enum { OTHER_REGISTERS = 30, DIRECT_REGISTERS = 18, BARRIER_BYTES = 1024, KIB = 1024 };
 
@@ -102,8 +100,7 @@ static double step_clocks(const Rates *rates, const Workload *work, const TileSh
 
   double instructions = rows * step * (work->scores ? work->term_instructions : work->rows.instructions);
   if (work->scores) instructions += rows * columns;
-  if (!shape->uses_warpgroups)
-    instructions += area / 32 + (work->scores ? CHAINED_INSTRUCTIONS * multiplying_threads(shape) : 0);
+  if (!shape->uses_warpgroups) instructions += area / 32;
   if (threads_copy(work) || !shape->uses_warpgroups) instructions += loaded / VECTOR_BYTES * CHUNK_INSTRUCTIONS;
   double computed = !work->copies_chunks ? loaded : work->columns.instructions ? right_bytes(work, shape) : 0;
   double filling =
@@ -189,7 +186,9 @@ static double with_memory(double clocks, double memory) { return fmax(clocks, me
 double predicted_microseconds(Gpu gpu, const Workload *work, const TileShape *shape) {
   const Rates *rates = rates_of(gpu);
   if (shape->run)
-    return (with_memory(direct_clocks(gpu, work, shape), operand_bytes(work) / rates->bytes_from_memory) + LAUNCH) /
+    return (with_memory(direct_clocks(gpu, work, shape),
+                        operand_bytes(work) / (rates->bytes_from_memory * DIRECT_MEMORY_SHARE)) +
+            LAUNCH + DIRECT_LAUNCH) /
            rates->megahertz;
   int rows = rows_of(shape), registers = registers_needed(work, shape), threads = multiplying_threads(shape);
   double slot = left_bytes(work, shape) + right_bytes(work, shape), resident = 2.0 * rows * work->score_depth;

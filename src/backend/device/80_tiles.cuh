@@ -18,19 +18,25 @@ __device__ __forceinline__ unsigned shared_address(int at) { return __cvta_gener
 
 __device__ __forceinline__ int swizzled(int at, int chunk, int row) { return at + 16 * (chunk ^ row); }
 
+#ifndef FUSEC_EMULATOR
+__device__ __forceinline__ unsigned long long evict_first_policy() {
+  unsigned long long policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+#endif
+
 // Starts to copy 16 bytes, or zeros where they are not wanted. With `IsStreamed`, L2 need not keep them.
 template <bool IsStreamed = false> __device__ __forceinline__ void copy_chunk(int at, const void *source, bool wanted) {
 #ifdef FUSEC_EMULATOR
   fusec_emulator::copy_chunk(tile_memory(at), source, wanted);
 #else
   if constexpr (IsStreamed) {
-    unsigned long long policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
     // ptxas before 13.4 makes an illegal instruction of a hint and an address that ends in a uniform addend.
     // threadIdx.z is 0, which it cannot know.
     asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;" ::"r"(shared_address(at) |
                                                                                                    threadIdx.z),
-                 "l"(source), "r"(wanted ? 16 : 0), "l"(policy));
+                 "l"(source), "r"(wanted ? 16 : 0), "l"(evict_first_policy()));
   } else {
     asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(at)), "l"(source),
                  "r"(wanted ? 16 : 0));

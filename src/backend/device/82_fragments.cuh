@@ -105,14 +105,14 @@ __device__ __forceinline__ void multiply_in_warp(Computed<T> (&sums)[Blocks][Cou
   }
 }
 
-// Loads a vector past L1. L2 fetches all of the 256 bytes around it, which the neighbouring warps need.
+// Loads a vector that no cache need keep. L2 fetches all of the 256 bytes around it, which the neighbouring warps need.
 template <class T, int Length> __device__ __forceinline__ void load_once(Vector<T, Length> &vector, const T *address) {
 #ifdef FUSEC_EMULATOR
   load<Length>(vector, 0, address);
 #else
-  asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
                : "=r"(vector.words[0]), "=r"(vector.words[1]), "=r"(vector.words[2]), "=r"(vector.words[3])
-               : "l"(address));
+               : "l"(address), "l"(evict_first_policy()));
 #endif
 }
 

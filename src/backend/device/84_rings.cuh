@@ -115,12 +115,17 @@ __device__ __forceinline__ void expect_boxes(int barrier, int bytes) {
 }
 
 // Starts to copy a box to `Receivers` blocks of the cluster. What lies outside the tensor comes as zeros.
-template <int Receivers>
+template <int Receivers, bool IsStreamed>
 __device__ __forceinline__ void copy_box(int at, const TensorMap &map, int x, int y, int z, int barrier) {
 #ifdef FUSEC_EMULATOR
   fusec_emulator::copy_box(tile_memory(at), &map, x, y, z, tile_memory(barrier), Receivers);
 #else
-  if constexpr (Receivers == 1)
+  if constexpr (Receivers == 1 && IsStreamed)
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(at)),
+                 "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(barrier)), "l"(evict_first_policy())
+                 : "memory");
+  else if constexpr (Receivers == 1)
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(at)),
                  "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(barrier))

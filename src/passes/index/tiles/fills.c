@@ -23,6 +23,17 @@ static Expr *tensor_map_of(TileWriter *w, const SharedTile *tile, int lines) {
   return param.variable;
 }
 
+// Whether no other block reads it: it then had better not push the results of this launch out of L2.
+static bool is_streamed(const TileProgram *program, const SharedTile *tile) {
+  bool has_rows =
+           tile->lines == program->rows || tile->run == program->rows || (tile->is_staged && !program->scores.count),
+       has_columns = tile->lines == program->columns || tile->run == program->columns;
+  bool is_shared =
+      (program->rows->number && !has_rows) || (program->columns->number && (!has_columns || program->scores.count));
+  EACH(batch, program->batch) is_shared |= !mentions(tile->value, batch->variable);
+  return tile->ring != RING_RESIDENT && !program->groups && !is_shared;
+}
+
 static void copy_boxes(TileWriter *w, const SharedTile *tile, Expr *barrier) {
   int receivers = tile->is_multicast ? w->shape->cluster : 1, lines = tile->lines->tile / receivers,
       size = type_bytes(tile->storage);
@@ -36,15 +47,9 @@ static void copy_boxes(TileWriter *w, const SharedTile *tile, Expr *barrier) {
   add_call(w->out, CALL_COPY_BOX, NULL,
            EXPRS(literal(w->out, receivers), at, map, map_get(&point, tile->run->variable),
                  map_get(&point, tile->lines->variable),
-                 lowered(w, expr_with_int(OP_FLOOR_DIV, tile->origin, VECTOR_BYTES / size), &point), barrier));
+                 lowered(w, expr_with_int(OP_FLOOR_DIV, tile->origin, VECTOR_BYTES / size), &point), barrier,
+                 expr_bool(w->pool, is_streamed(w->program, tile))));
   w->out->block = outer;
-}
-
-// Whether no other block reads it: it then had better not push the results of this launch out of L2.
-static bool is_streamed(const TileProgram *program, const SharedTile *tile) {
-  bool is_shared = program->rows->number || program->columns->number;
-  EACH(batch, program->batch) is_shared |= tile->is_staged && !mentions(tile->value, batch->variable);
-  return program->scores.count && tile->ring != RING_RESIDENT && !is_shared;
 }
 
 static void copy_chunk(TileWriter *w, const SharedTile *tile, const Map *point, Expr *at) {

@@ -49,6 +49,8 @@ static Expr *take_member(TileWriter *w, Expr **rest, Expr *members, Expr *others
   Expr *section = on_host(w->builder, w->program->section), *items = w->program->items;
   if (section == on_host(w->builder, members)) return take_digit(w, "member", rest, members, members, false);
   Expr *span = expr_with_int(OP_MAX, expr_mul(section, others), 1);
+  name_role(w->builder, section, "section_members");
+  name_role(w->builder, on_host(w->builder, span), "section_items");
   Expr *first = bounded_index(w->out, "first_member", expr_mul(expr_div(*rest, span), section), members);
   *later = expr_sub(expr_div(expr_with_int(OP_SUB, members, 1), section), expr_div(*rest, span));
   Expr *within = bounded_index(w->out, "in_section", expr_mod(*rest, span), items);
@@ -226,6 +228,11 @@ Block *open_items(TileWriter *w) {
   if (program->is_persistent && on_host(builder, teams) != items) {
     Expr *place = bounded_index(w->out, "place", item, teams),
          *mirrored = expr_sub(expr_with_int(OP_SUB, teams, 1), place);
+    name_role(builder, on_host(builder, teams), "resident_blocks");
+    if (items->on_host) {
+      name_role(builder, on_host(builder, expr_div(items, teams)), "full_rounds");
+      name_role(builder, on_host(builder, expr_mod(items, teams)), "last_items");
+    }
     Expr *full = bounded_index(w->out, "full_rounds", expr_div(items, teams), most_items);
     Expr *last = expr_select(expr_with_int(OP_EQ, expr_with_int(OP_MOD, full, 2), 0), place, mirrored);
     Expr *rounds =

@@ -318,11 +318,12 @@ static ProductSource *chain_on_left(Chains *chains, ProductSource *source, bool 
   bool may_be_few = source->row_axis >= 0 && planner->mode == MODE_VECTOR && !planner->options->batch_invariant &&
                     !is_known(planner, expr_equal(source->tensor->extents[source->row_axis], f.walk.extent));
   chain->chain->has_few_rows = may_be_few && has_exponential ? ask_class(planner, are_few) : is_known(planner, are_few);
-  // A third tile of 128 rows would be mostly empty, where two of 192 do. That needs the registers of narrow heads.
+  // Narrow heads leave registers for tiles of 128 or 192 rows, and a short sequence must get those that it fills.
   if (has_exponential && source->row_axis >= 0 && planner->mode == MODE_VECTOR && !planner->options->batch_invariant &&
       is_known(planner, expr_with_int(OP_LE, width_of(&f), NARROW_HEAD))) {
     Expr *rows = source->tensor->extents[source->row_axis];
-    ask_class(planner, expr_and(expr_less(number(planner, 2 * 128L), rows), expr_with_int(OP_LE, rows, 2 * 192L)));
+    if (!ask_class(planner, expr_with_int(OP_LE, rows, 2 * 128L)))
+      ask_class(planner, expr_with_int(OP_LE, rows, 2 * 192L));
   }
   return chain;
 }

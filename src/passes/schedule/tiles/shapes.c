@@ -219,17 +219,17 @@ static void propose_walks(Chooser *chooser, TileShape shape) {
   bool is_chain = chooser->c->chain;
   int shortest = is_chain ? 16 : PANEL_BYTES / work->element_bytes;
   // Lines of stored bytes are as long as a panel's; one fold of 8-bit floats is as deep as they stay accurate.
-  int longest = is_chain ? multiplying_threads(&shape) == WARP ? shortest * (work->score_depth <= 64 ? 2 : 1) : 128
-                : work->rows.instructions ||
-                        (shape.uses_warpgroups && !work->folds && fmin(work->rows.extent, work->columns.extent) <= 64)
-                    ? 4 * shortest
-                    : shortest;
+  int longest = is_chain                  ? multiplying_threads(&shape) == WARP ? shortest : 128
+                : work->rows.instructions ? 4 * shortest
+                                          : shortest;
   bool may_share = shape.uses_warpgroups && work->copies_boxes && !is_chain && !work->groups &&
                    !work->rows.instructions && !work->columns.instructions && shape.columns * work->products >= 128 &&
                    largest_cluster(planner) > 1;
   double part_bytes = work->batches * work->rows.extent * work->columns.extent * sizeof(float);
   for (shape.step = shortest; shape.step <= longest; shape.step *= 2) {
-    if (is_chain && shape.step < 64 && shape.uses_warpgroups && work->score_depth <= WIDEST) continue;
+    // A step's barrier and addresses need enough work beside them, unless deep heads leave no room for it.
+    int least = shape.uses_warpgroups || work->score_depth + shape.columns <= 96 ? 64 : 0;
+    if (is_chain && shape.step < least && shape.step < longest && work->score_depth <= WIDEST) continue;
     for (shape.parts = 1; shape.parts == 1 ||
                           (chooser->may_split && shape.parts <= MOST_PARTS && shape.parts * part_bytes <= PART_BYTES);
          shape.parts++)

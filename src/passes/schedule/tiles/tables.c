@@ -5,7 +5,7 @@
 enum {
   CHEAP_COLUMN = 6, // instructions
   LEAST_REUSE = 4,
-  MOST_COPIED_BYTES = 8 << 20,
+  MOST_COPIED_BYTES = 16 << 20,
 };
 
 typedef struct {
@@ -88,8 +88,12 @@ static bool is_worth_a_copy(const Terms *t, Expr *read) {
     if (moves_in_runs(planner, buffer, load->args[0], load->args[1], axes[i],
                       VECTOR_BYTES / type_bytes(buffer->storage), ALIGNMENT_OPTIONAL))
       return false;
+  if (!mentions(read, t->program->rows->variable)) return true;
+  // A misaligned pointer is no reason for a large workspace, which every call would have to bring.
   Expr *is_small = on_sizes(planner, expr_with_int(OP_LE, bytes, MOST_COPIED_BYTES));
-  return !mentions(read, t->program->rows->variable) || ask(planner, is_small);
+  bool is_no_larger =
+      estimate(planner, bytes) <= type_bytes(exact_storage(read)) * estimated_elements(planner, read->tensor);
+  return planner->mode == MODE_VECTOR && is_no_larger ? !expr_is(is_small, false) : ask(planner, is_small);
 }
 
 static Expr *replaced_by_tables(const Terms *t, Expr *e, Map *done) {
