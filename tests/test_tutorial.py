@@ -34,6 +34,7 @@ def test_the_architecture_page_shows_real_dumps(run_fusec, tmp_path):
     page = (ROOT / "docs/architecture.md").read_text()
     (tmp_path / "model.fus").write_text(re.search(r"```\n(fusion .*?)```", page, re.S)[1])
     stages = re.findall(r"^After `(\w+)`.*?```\n(.*?)```", page, re.S | re.M)
-    assert len(stages) == 6
+    assert len(stages) == 7
     for name, shown in stages:
-        assert shown in run_fusec(tmp_path / "model.fus", "--bind", "M=4096", "--dump-after", name).stdout
+        dump = run_fusec(tmp_path / "model.fus", "--bind", "M=4096", "--dump-after", name).stdout
+        assert shown in re.sub(r"(?<= registers), tiles.*", "", dump)
