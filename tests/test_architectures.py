@@ -69,8 +69,8 @@ def test_nvcc_starts_every_state_in_an_array_of_arrays(toolchain, tmp_path):
     [
         ("cross_entropy_in_place", "sm_100", ["--bind", "V=128256"], "await_mbarrier"),
         ("cross_entropy_in_place", "sm_120", ["--bind", "V=128256"], "await_mbarrier"),
-        ("to_pixels", "sm_80", ["--bind", "H=512", "--bind", "W=512"], "IS_WHOLE_WARP"),
-        ("nerf_encoding", "sm_89", [], "of_huge_angle"),
+        ("to_pixels", "sm_80", ["--bind", "H=512", "--bind", "W=512", "--schedule", "vector=16"], "IS_WHOLE_WARP"),
+        ("nerf_encoding", "sm_89", [], "huge_angle_within_half_turn"),
     ],
 )
 def test_nvrtc_builds_the_helpers_of_large_sizes(name, arch, flags, helper, toolchain):

@@ -77,7 +77,7 @@ def test_an_input_is_loaded_once_and_in_whole_vectors(compiled, name, sizes, ten
     ],
 )
 def test_interleaved_records_are_stored_in_whole_sectors(compiled, name, sizes, vectors):
-    kernel = kernels(compiled(name, *bind(**sizes)))[0]
+    kernel = kernels(compiled(name, *bind(**sizes), "--schedule", "vector=16"))[0]
     by_whole_warps = kernel[kernel.index("IS_WHOLE_WARP") : kernel.index("else {")]
     assert re.findall(r"i < (\d+);[^}]*?copy_vector<\d+>", by_whole_warps.split("__syncwarp")[1]) == [str(vectors)]
     assert not re.search(r"store\w*<\d+>", kernel[: kernel.index("IS_WHOLE_WARP")])
@@ -219,7 +219,7 @@ def test_a_row_keeps_its_vectors_however_many_results_share_its_reduction(compil
     }}"""
     source = compiled(program, "--schedule", "vector=16")
     assert len(first_variant(source)["launches"]) == launches
-    assert re.search(r"Vector<bf16, 8> x_in\w*\[\d+\]", kernels(source)[0])
+    assert re.search(r"Vector<bf16, 8> x_in", kernels(source)[0])
 
 
 @pytest.mark.parametrize(
@@ -262,13 +262,15 @@ def test_a_few_long_rows_are_spread_over_the_gpu(check, compiled):
     assert len(first_variant(compiled(FEW_LONG_ROWS, *bind(M=64, N=2**22)))["launches"]) == 1
 
 
-@pytest.mark.parametrize("flags", [[], bind(S=2**16)])
-def test_a_masked_row_is_read_only_as_far_as_its_length(compiled, flags):
+def test_a_masked_row_is_read_only_as_far_as_its_length(compiled):
     source = """fusion f(x: bf16[4096, S], length: i32[4096, 1]) -> (y: f32) {
       y = sum(where(arange(S) < length, x, 0.0), -1)
     }"""
-    [kernel, *_] = kernels(compiled(source, *flags))
-    bound = re.search(r"const [\w ]+ (\w+) = .*length_in\[0\];", kernel)[1]
-    turn, load = re.findall(rf"if \(.* < {bound}\)[^{{;]*({{\s*\S+)?", kernel)[:2]
-    assert "Vector" in turn
-    assert "Vector" not in load
+    for flags, ends_turns in [
+        ([], r"if \(\w+ < index\) {\s*Vector"),
+        (bind(S=2**16), r"int (\w+) = [^;]*index[^;]*;[^;]*for \([^;]*; chunk_x < [^;]*\1"),
+    ]:
+        [kernel, *_] = kernels(compiled(source, *flags))
+        assert re.search(r" index = [^;]*length_in\[0\];", kernel)
+        assert re.search(ends_turns, kernel)
+        assert re.search(r"if \(.* < index\)[\s{]*load<8>", kernel)

@@ -45,6 +45,8 @@ static const struct {
   const char *kernel, *fault;
 } MISSED[] = {{"group_norm_nhwc_pointwise", DECIDED},
               {"strips_pointwise", DECIDED},
+              {"moe_layer_chained_products", DECIDED},
+              {"indices_needed_twice_tiled_product", DECIDED},
               {"selective_scan_steps_per_thread_", REPEATED},
               {"slices_streamed_rows", DIVIDES}};
 

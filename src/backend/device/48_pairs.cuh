@@ -47,7 +47,7 @@ template <class T> constexpr bool is_f16 = false;
 template <> inline constexpr bool is_f16<f16> = true;
 
 // The maxima or minima of two pairs of 16-bit floats. It passes NaN on.
-template <class T, bool Largest> __device__ __forceinline__ int extreme_of_floats(unsigned a, unsigned b) {
+template <class T, bool Largest> __device__ __forceinline__ int extreme_of_floats(int a, int b) {
 #ifdef FUSEC_EMULATOR
   const auto pick = [](float x, float y) { return Largest ? maximum(x, y) : minimum(x, y); };
   a = T::encode(pick(T::decode(a, 0), T::decode(b, 0)), pick(T::decode(a, 1), T::decode(b, 1)));

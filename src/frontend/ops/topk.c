@@ -34,7 +34,7 @@ static Expr *ordinal_of(Context *c, Expr *x, int spare_bits) {
   // The least NaN whose spare bits are 0.
   int64_t of_nan = x->type == TYPE_F64 ? INT64_C(0x7ff0000000000001) : 0x7f800000 + (1 << spare_bits);
   Expr *magnitude = fold_with_int(OP_MIN, magnitude_of(c, bits), of_nan);
-  return choose(less(x, expr_real(c->pool, x->type, 0)), fold_unary(OP_NEG, magnitude), magnitude);
+  return choose(less(x, expr_real(c->pool, x->type, 0)), minus(lowest_of(c, bits->type), bits), magnitude);
 }
 
 static int spare_bits_of(Type storage) {

@@ -81,6 +81,8 @@ static void coalesce_stores(Draft *draft) {
   }
   if (vectors < 2 || draft->is_small || region->max_threads % WARP || knob(draft->planner->options, "trade", 2) == 1)
     return;
+  Expr *elements = volume(draft->planner, &region->digits, ~0ULL);
+  if (is_known(draft->planner, expr_with_int(OP_LT, elements, (int64_t)WARP * tile_elements(region, ~0ULL)))) return;
   Conversion plan = coalescing_conversion(region, vectors, TYPE_F32);
   if (region->shared_bytes + plan.shared_bytes <= draft->shared_room) add_conversion(draft, NULL, NULL, plan);
 }

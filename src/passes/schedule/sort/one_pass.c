@@ -61,6 +61,9 @@ static bool write_long_runs_apart(Planner *planner, Sink *sink, const LongRuns *
   late.condition = expr_and(at_indices(runs->is_first, read->count, indices), expr_less(key, sink->domain[axis]));
   late.domain[axis] = runs->pieces;
   late.reason = runs->of_pieces->reason;
+  facts = facts_of(planner, &late);
+  facts_assume(facts, late.condition);
+  late.value = simplify_expr(facts, late.value);
   add_sink(planner, late);
 
   map_put(&of_short, is_long, expr_bool(planner->pool, false));
