@@ -276,8 +276,8 @@ FEW_ROWS = """# layout: aligned
 # check: M=1 N=37
 # check: M=7 N=16
 # check: M=11 N=50
-fusion f(x: bf16[M, 1280], codes: u8[N, 10, 64], scales: bf16[N, 10, 1], levels: bf16[16], w: bf16[N, 1280], r: bf16[M, N])
-    -> (y: bf16) where M <= 16 {{
+fusion f(x: bf16[M, 1280], codes: u8[N, 10, 64], scales: bf16[N, 10, 1], levels: bf16[16], w: bf16[N, 1280],
+         r: bf16[M, N]) -> (y: bf16) where M <= 16 {{
   nibbles = stack([codes & 15, codes >> 4], -1).flatten(2).to(i32)
   y = r + {}
 }}"""

@@ -116,11 +116,11 @@ class Table:
         return np.log(np.bincount(self.owners, times * self.weights))
 
     def above_least(self, values: Array) -> Array:
-        return values - np.minimum.reduceat(values, self.starts)[self.case_of]
+        return np.asarray(values - np.minimum.reduceat(values, self.starts)[self.case_of])
 
     def sums(self, values: Array) -> Array:
         """For each trial, the sum over its case."""
-        return np.add.reduceat(values, self.starts)[self.case_of]
+        return np.asarray(np.add.reduceat(values, self.starts)[self.case_of])
 
     def picks(self, predicted: Array) -> list[int]:
         stops = [*self.starts[1:], len(predicted)]

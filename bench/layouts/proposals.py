@@ -13,7 +13,7 @@ from harness.toolchain import ROOT
 
 sys.path.insert(0, str(ROOT / "examples/manifest_host"))
 
-from expressions import Scope, evaluate  # noqa: E402
+from expressions import Scope, evaluate
 
 ALIGNED = 1 << 20
 PROPOSAL = re.compile(r" *([*-]) (.*?): [^|]*\|(.*)")

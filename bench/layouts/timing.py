@@ -1,6 +1,7 @@
 """Times a row's trials. All use of the GPU starts here, in a process of its own."""
 
 import ctypes
+import itertools
 import math
 import signal
 from collections.abc import Sequence
@@ -73,7 +74,7 @@ class Bench:
         events[-1].synchronize()
         module.call("cuGraphExecDestroy", runnable)
         module.call("cuGraphDestroy", graph)
-        times = sorted(start.elapsed_time(stop) for start, stop in zip(events, events[1:], strict=False))
+        times = sorted(start.elapsed_time(stop) for start, stop in itertools.pairwise(events))
         return float(times[1]) * 1000 / self.calls
 
     def agrees_with_first(self) -> bool:

@@ -87,7 +87,7 @@ def settings_to_try(fusec: Path, default: Compiled, rng: random.Random) -> Itera
 
 
 def prepare(row: Row, fusec: Path, baseline: Path | None, folder: Path, seconds: float, known: set[str]) -> list[Trial]:
-    """As many trials as so many seconds allow. Those that are `known` by their `name_of` are left out, but for the defaults."""
+    """As many trials as the seconds allow. Those `known` by their `name_of` are left out, but for the defaults."""
     deadline, rng = time.monotonic() + seconds, random.Random(f"{len(known)} {row.label}")
     folder.mkdir(parents=True, exist_ok=True)
     trials: list[Trial] = []

@@ -21,7 +21,7 @@ typedef struct {
 } Printer;
 
 #define EACH_FIELD(field, p)                                                                                           \
-  for (const OnlineField *field = (p)->state->fields; (field) < (p)->state->fields + (p)->state->count; (field)++)
+  for (const OnlineField *(field) = (p)->state->fields; (field) < (p)->state->fields + (p)->state->count; (field)++)
 
 static const OnlineField *field_at(const Printer *p, int number) { return &p->state->fields[number]; }
 static int number_of(const Printer *p, const OnlineField *field) { return (int)(field - p->state->fields); }

@@ -146,7 +146,7 @@ static int direct_blocks(const Side *rows, const Side *columns, int products, co
   if (registers > 168 || shared > shared_budget(shape)) return 0;
   // Each of an SM's four schedulers has a quarter of the registers, for whole warps.
   int warps = 4 * (REGISTERS_PER_SM / 4 / WARP / registers);
-  return (int)fmin(fmin(warps, 48) * WARP / threads, fmin(16, shared_budget(shape) / shared));
+  return (int)fmin(fmin(warps, 48) * WARP / threads, fmin(16, (double)shared_budget(shape) / shared));
 }
 
 int direct_blocks_per_sm(const Workload *work, const TileShape *shape) {

@@ -18,7 +18,7 @@ extern const Constants h100;
 typedef struct {
   double microseconds;
   double registers, needed_registers; // that a thread takes, and with fewer than which it spills
-  const char *bound; // "memory"
+  const char *bound;                  // "memory"
 } Prediction;
 
 Prediction predict(const Constants *constants, const Work *work);

@@ -43,12 +43,9 @@ static const char REPEATED[] = "an earlier scalar has this value", DECIDED[] = "
 // What the compiler is known to miss, in the kernels whose names start so.
 static const struct {
   const char *kernel, *fault;
-} MISSED[] = {{"group_norm_nhwc_pointwise", DECIDED},
-              {"strips_pointwise", DECIDED},
-              {"moe_layer_chained_products", DECIDED},
-              {"indices_needed_twice_tiled_product", DECIDED},
-              {"selective_scan_steps_per_thread_", REPEATED},
-              {"slices_streamed_rows", DIVIDES}};
+} MISSED[] = {{"group_norm_nhwc_pointwise", DECIDED},         {"strips_pointwise", DECIDED},
+              {"moe_layer_chained_products", DECIDED},        {"indices_needed_twice_tiled_product", DECIDED},
+              {"selective_scan_steps_per_thread_", REPEATED}, {"slices_streamed_rows", DIVIDES}};
 
 static bool is_excused(const Kernel *kernel, const char *fault) {
   for (int i = 0; i < COUNT_OF(MISSED); i++)

@@ -286,18 +286,18 @@ template <class Entry, int Held> struct RadixTile {
   __device__ __forceinline__ int rank_in_warp(int digit) {
     unsigned equals = ~0u;
 #pragma unroll
-  for (int bit = 1; bit < 256; bit *= 2) {
+    for (int bit = 1; bit < 256; bit *= 2) {
 #ifdef FUSEC_EMULATOR
-    const unsigned votes = __ballot_sync(~0u, digit & bit);
-    equals &= digit & bit ? votes : ~votes;
+      const unsigned votes = __ballot_sync(~0u, digit & bit);
+      equals &= digit & bit ? votes : ~votes;
 #else
-    // The compiler would test the bit twice.
-    asm volatile("{ .reg .pred p; .reg .b32 v; and.b32 v, %1, %2; setp.ne.u32 p, v, 0; vote.sync.ballot.b32 v, p, -1;"
-                 "  @!p not.b32 v, v; and.b32 %0, %0, v; }"
-                 : "+r"(equals)
-                 : "r"(digit), "r"(bit));
+      // The compiler would test the bit twice.
+      asm volatile("{ .reg .pred p; .reg .b32 v; and.b32 v, %1, %2; setp.ne.u32 p, v, 0; vote.sync.ballot.b32 v, p, -1;"
+                   "  @!p not.b32 v, v; and.b32 %0, %0, v; }"
+                   : "+r"(equals)
+                   : "r"(digit), "r"(bit));
 #endif
-  }
+    }
     return take_places(starts[threadIdx.x / 32][digit], equals);
   }
   // Where the entries of the `tiles` before this one end. `word` is this tile's.

@@ -87,12 +87,14 @@ static Map open_chunk(TileWriter *w, const Sharing *s, Expr *turn, Expr **first,
 
 // NULL, or the condition outside which they are all 0. Testing it once they are packed takes fewer instructions.
 static Expr *common_mask(Expr *const *values, int count) {
+  Expr *mask = NULL;
   for (int i = 0; i < count; i++) {
     const Expr *e = values[i];
-    if (e->op != OP_SELECT || e->args[0] != values[0]->args[0] || !expr_is_const(e->args[2]) || e->args[2]->integer)
+    if (e->op != OP_SELECT || (mask && e->args[0] != mask) || !expr_is_const(e->args[2]) || e->args[2]->integer)
       return NULL;
+    mask = e->args[0];
   }
-  return values[0]->args[0];
+  return mask;
 }
 
 static void compute_chunk(TileWriter *w, const Sharing *s, Expr *turn, const WideLoads *loads, Expr *held) {

@@ -57,8 +57,10 @@ Expr *reduction_at(Space *space, Tensor *tensor, ReductionKind kind, Expr *const
   }
   if (tensor->factor) counts = expr_at_most(number(planner, 0), expr_axis(planner->pool, tensor->scan_axis));
   operands[count++] = at_axes(space, counts, rank, axes);
-  for (int i = 0; i < (tensor->body->op == OP_TUPLE ? tensor->body->count : 1); i++)
-    operands[count++] = at_axes(space, tensor->body->op == OP_TUPLE ? tensor->body->args[i] : tensor->body, rank, axes);
+  bool is_tuple = tensor->body->op == OP_TUPLE;
+  operands[count++] = at_axes(space, is_tuple ? tensor->body->args[0] : tensor->body, rank, axes);
+  for (int i = 1; is_tuple && i < tensor->body->count; i++)
+    operands[count++] = at_axes(space, tensor->body->args[i], rank, axes);
   Expr **links = map_get(&planner->links, tensor);
   if (links) {
     operands[count++] = at_axes(space, links[0], rank, axes);

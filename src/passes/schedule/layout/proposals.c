@@ -100,20 +100,25 @@ static Start *snapshot(const Draft *draft, Tile tile) {
   return start;
 }
 
-// The bands go to `room`, which has space for those that a layout adds.
-static void restore(Draft *draft, const Start *start, Band *room) {
+static void restore(Draft *draft, const Start *start) {
   *draft = start->draft;
   Region *region = draft->region;
   *region = start->region;
   for (int i = 0; i < region->digits.count; i++) *region->digits.items[i] = start->digits[i];
+}
+
+// The bands go to `room`, which has space for those that a layout adds.
+static void restore_with_bands(Draft *draft, const Start *start, Band *room) {
+  restore(draft, start);
+  Region *region = draft->region;
   for (int b = 0; b < region->bands.count; b++) room[b] = region->bands.items[b];
   region->bands.items = room;
-  region->bands.capacity = room ? region->bands.count + 2 : 0;
+  region->bands.capacity = region->bands.count + 2;
 }
 
 static bool lay_out(Draft *draft, const Candidate *candidate) {
   const Start *start = candidate->start;
-  restore(draft, start, NEW_ARRAY(draft->planner->arena, Band, start->region.bands.count + 2));
+  restore_with_bands(draft, start, NEW_ARRAY(draft->planner->arena, Band, start->region.bands.count + 2));
   return complete_layout(draft, &candidate->proposal);
 }
 
@@ -149,10 +154,10 @@ static void price(Draft *draft, int first) {
   const Start *start = search->candidates.items[first].start;
   Band room[MOST_BANDS];
   EACH(sample, search->samples) {
-    restore(draft, start, room);
+    restore_with_bands(draft, start, room);
     Streams streams = list_streams(draft, search->profile, sample);
     for (int i = first; i < search->candidates.count; i++) {
-      restore(draft, start, room);
+      restore_with_bands(draft, start, room);
       sample_bands(draft, sample);
       Candidate *candidate = &search->candidates.items[i];
       if (complete_layout(draft, &candidate->proposal))
@@ -161,7 +166,7 @@ static void price(Draft *draft, int first) {
         candidate->prediction.microseconds = INFINITY;
     }
   }
-  restore(draft, start, room);
+  restore_with_bands(draft, start, room);
   draft->region->bands = start->region.bands;
 }
 
@@ -197,7 +202,7 @@ static void try_tiles(Draft *draft) {
   Sharing sharing = {0};
   Tile tile = {.vector_bytes = knob(draft->planner->options, "vector", VECTOR_BYTES)};
   for (bool is_first = true;; is_first = false, tile.vector_bytes /= 2) {
-    restore(draft, blank, NULL);
+    restore(draft, blank);
     draft->may_ask = is_first;
     bool has_vectors = take_vectors(draft, tile.vector_bytes);
     if (is_first) {
@@ -209,7 +214,7 @@ static void try_tiles(Draft *draft) {
     if (!is_first && !has_vectors) sharing = (Sharing){0};
     TileList tiles = tiles_to_try(draft, &sharing, tile, is_first);
     EACH(each, tiles) {
-      restore(draft, narrow, NULL);
+      restore(draft, narrow);
       draft->may_ask = is_first && each == tiles.items;
       take_rows(draft, &sharing, *each, has_vectors);
       if (!was_tried(draft)) try_tile(draft, *each);
@@ -320,7 +325,7 @@ void choose_layout(Draft *draft, void (*propose_all)(Draft *draft)) {
     draft->search = NULL;
     return;
   }
-  restore(draft, blank, NULL);
+  restore(draft, blank);
   draft->picks_in_thread = true;
   choose_layout(draft, propose_all);
 }

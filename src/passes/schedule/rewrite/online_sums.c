@@ -156,7 +156,7 @@ Expr *sum_of_product(OnlineSums *sums, const Row *row, SeparateProduct p, const 
   Expr *scale = add_weights(sums, &p, peaked, &sum);
   sum.mask = operand_for(sums, p.mask);
   sum.skips_weightless = p.guarded != NULL;
-  int references[MOST_FACTORS];
+  int references[MOST_FACTORS] = {0};
   for (int i = 0; i < p.deviation_count; i++)
     if ((references[i] = reference_for(sums, &p, p.deviations[i].of, peaked, sum, factor)) == NO_FIELD) return NULL;
   sum.operand = operand_for(sums, factor);

@@ -25,7 +25,8 @@ enum {
 
 static bool is_plain_output(const Sink *sink) {
   const Buffer *buffer = sink->buffer;
-  return !sink->task && buffer && buffer->param && !buffer->overwrites && !sink->condition && !sink->before && sink->rank;
+  return !sink->task && buffer && buffer->param && !buffer->overwrites && !sink->condition && !sink->before &&
+         sink->rank;
 }
 
 static Facts *facts_of(Planner *planner, const Sink *sink) {
@@ -49,7 +50,8 @@ static bool write_long_runs_apart(Planner *planner, Sink *sink, const LongRuns *
     if (d != runs->along && axes_in(indices[d]) >> axis & 1) return false;
   }
   Facts *facts = facts_of(planner, sink);
-  if (simplify_expr(facts, at_indices(runs->is_long, read->count, indices)) != simplify_expr(facts, is_long)) return false;
+  if (simplify_expr(facts, at_indices(runs->is_long, read->count, indices)) != simplify_expr(facts, is_long))
+    return false;
 
   Sink late = *sink;
   Expr *key = at_indices(runs->key, read->count, indices);
@@ -81,7 +83,8 @@ static Tensor *source_of_rows(Planner *planner, Expr *e, int rank, Expr *const *
     const Expr *read = *each;
     if (!is_stored(planner, read->tensor)) return NULL;
     if (read->count < 2 || read->args[read->count - 1] != expr_axis(planner->pool, last)) continue;
-    if (!largest || estimated_elements(planner, read->tensor) > estimated_elements(planner, largest)) largest = read->tensor;
+    if (!largest || estimated_elements(planner, read->tensor) > estimated_elements(planner, largest))
+      largest = read->tensor;
   }
   return largest;
 }
@@ -139,8 +142,10 @@ static void share_slices(Planner *planner, Sink *of_short, const LongRuns *runs,
   Expr *columns = on_sizes(planner, update->domain[last]), *elements = number(planner, 1);
   if (!source || on_sizes(planner, of_short->domain[of_short->rank - 1]) != columns) return;
   int bytes = type_bytes(exact_storage(read_in_order(planner, source, 0))), width = SLICE_BYTES / bytes;
-  Expr *is_wide = expr_and(is_multiple(columns, width), expr_at_most(number(planner, (int64_t)FEWEST_SLICES * width), columns));
-  if (!is_known(planner, is_wide) || is_known(planner, expr_with_int(OP_LE, outer_volume(planner, source), KEPT_BYTES / bytes)))
+  Expr *is_wide =
+      expr_and(is_multiple(columns, width), expr_at_most(number(planner, (int64_t)FEWEST_SLICES * width), columns));
+  if (!is_known(planner, is_wide) ||
+      is_known(planner, expr_with_int(OP_LE, outer_volume(planner, source), KEPT_BYTES / bytes)))
     return;
   Expr *slices = on_sizes(planner, expr_with_int(OP_FLOOR_DIV, columns, width));
   for (int axis = 0; axis < update->rank; axis++) elements = expr_mul(elements, update->domain[axis]);

@@ -271,12 +271,11 @@ static void propose_direct(Chooser *chooser, bool is_swapped) {
 
 static void propose_warps(Chooser *chooser, bool is_swapped) {
   static const struct {
-    bool uses_warpgroups;
+    bool uses_warpgroups, alternates;
     int row_warps, column_warps, row_blocks;
-    bool alternates;
-  } teams[] = {{true, 8, 1, 1, false},  {true, 4, 1, 1, false},  {true, 12, 1, 1, false}, {true, 16, 1, 1, false},
-               {true, 8, 1, 2, false},  {true, 4, 1, 2, true},   {true, 4, 1, 1, true},   {false, 4, 1, 1, false},
-               {false, 4, 1, 2, false}, {false, 2, 2, 2, false}, {false, 2, 2, 4, false}, {false, 1, 1, 1, false}};
+  } teams[] = {{true, false, 8, 1, 1},  {true, false, 4, 1, 1},  {true, false, 12, 1, 1}, {true, false, 16, 1, 1},
+               {true, false, 8, 1, 2},  {true, true, 4, 1, 2},   {true, true, 4, 1, 1},   {false, false, 4, 1, 1},
+               {false, false, 4, 1, 2}, {false, false, 2, 2, 2}, {false, false, 2, 2, 4}, {false, false, 1, 1, 1}};
   const Chain *chain = chooser->c->chain;
   // A tile of 16 rows has no use for more warps, whose blocks take other parts of the walk instead.
   bool has_one_warp = chain && chain->has_few_rows && chooser->work.rows.extent <= 32;
