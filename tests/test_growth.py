@@ -171,3 +171,16 @@ def test_memory_is_freed_between_fusions(tmp_path):
         return int(subprocess.run(command, capture_output=True, text=True, check=True).stderr)
 
     assert peak_kibibytes(20) < 4 * peak_kibibytes(1)
+
+
+def test_layers_that_split_their_sums_have_plain_addresses(compiled):
+    source = """
+fusion layers(x: f32[64], tables: f32[40, 65536, 64]) -> (y: f32) {
+  y = x
+  for layer in range(40) { y = y + sin(tables[layer] * y).sum(0) * cos(tables[layer] + y).amax(0) }
+}"""
+    variants = manifest_of(compiled(source))["variants"]
+    arguments = [a["value"] for variant in variants for launch in variant["launches"] for a in launch["args"]]
+    offsets = [value.removeprefix("workspace + ") for value in arguments if value.startswith("workspace + ")]
+    assert offsets
+    assert all(offset.isdigit() for offset in offsets)

@@ -18,6 +18,7 @@ struct Pool {
   size_t count, capacity;
   int last_id, first_local_id;
   uint64_t walks;
+  ExprList walked; // room for a walk, so that only its result takes new memory
   Map locals;
   Expr *axes[MAX_AXES];
   Expr *small_indices[2 * SMALL_INDEX + 1];
@@ -261,10 +262,13 @@ static void add_parts(Expr *e, ExprList *parts) {
 }
 
 ExprList expr_parts_of(const ExprList *roots) {
-  ExprList parts = {0};
-  if (roots->count) roots->items[0]->pool->walks++;
-  EACH(root, *roots) add_parts(*root, &parts);
-  return parts;
+  if (!roots->count) return (ExprList){0};
+  Pool *pool = roots->items[0]->pool;
+  pool->walks++;
+  pool->walked.count = 0;
+  EACH(root, *roots) add_parts(*root, &pool->walked);
+  int count = pool->walked.count;
+  return (ExprList){arena_copy(pool->arena, pool->walked.items, sizeof(Expr *) * (size_t)count), count, count};
 }
 
 ExprList expr_parts(Expr *e) { return expr_parts_of(&(ExprList){&e, 1, 1}); }

@@ -1,20 +1,36 @@
 #include "ir/graph.h"
 
-void collect_definition(const Tensor *tensor, Map *seen, ExprList *found) {
-  if (tensor->body) expr_collect(tensor->body, seen, found);
-  if (tensor->counts_if) expr_collect(tensor->counts_if, seen, found);
-  if (tensor->factor) expr_collect(tensor->factor, seen, found);
+static void add_root(ExprList *roots, Expr *e) {
+  if (e) PUSH(pool_arena(e->pool), roots, e);
+}
+
+static ExprList roots_of_definition(const Tensor *tensor) {
+  ExprList roots = {0};
+  add_root(&roots, tensor->body);
+  add_root(&roots, tensor->counts_if);
+  add_root(&roots, tensor->factor);
   if (tensor->kind == TENSOR_RECURRENCE && tensor->body && tensor->next) {
     Expr *axes[MAX_AXES];
     for (int d = 0; d < tensor->rank; d++) axes[d] = expr_axis(tensor->body->pool, d);
-    expr_collect(expr_read(tensor->body->pool, tensor->next, 0, axes), seen, found);
+    add_root(&roots, expr_read(tensor->body->pool, tensor->next, 0, axes));
   }
   const Update *update = tensor->update;
-  if (!update) return;
-  expr_collect(update->value, seen, found);
-  for (int d = 0; d < tensor->rank; d++) expr_collect(update->target[d], seen, found);
-  for (int i = 0; i < update->key_count; i++) expr_collect(update->keys[i], seen, found);
-  if (update->in_range) expr_collect(update->in_range, seen, found);
+  if (!update) return roots;
+  add_root(&roots, update->value);
+  for (int d = 0; d < tensor->rank; d++) add_root(&roots, update->target[d]);
+  for (int i = 0; i < update->key_count; i++) add_root(&roots, update->keys[i]);
+  add_root(&roots, update->in_range);
+  return roots;
+}
+
+ExprList definition_parts(const Tensor *tensor) {
+  ExprList roots = roots_of_definition(tensor);
+  return expr_parts_of(&roots);
+}
+
+void collect_definition(const Tensor *tensor, Map *seen, ExprList *found) {
+  ExprList roots = roots_of_definition(tensor);
+  EACH(root, roots) expr_collect(*root, seen, found);
 }
 
 TensorList operands_of_tensor(const Tensor *tensor, Map *seen) {

@@ -150,7 +150,9 @@ const CountedLoop *loop_of(const Graph *graph, const Expr *counter);
 // base, and a state's first and next value.
 TensorList operands_of_tensor(const Tensor *tensor, Map *seen);
 
-// Every subexpression of what defines the tensor, operands first, except those in `seen`. An update's base is not one.
+// Every subexpression of what defines the tensor, operands first. An update's base is not one.
+ExprList definition_parts(const Tensor *tensor);
+// Appends those that `seen` lacks.
 void collect_definition(const Tensor *tensor, Map *seen, ExprList *found);
 
 // A bit for each axis that `e` depends on.

@@ -54,8 +54,7 @@ static bool changes_by_step(Context *c, const Tensor *tensor, const Expr *counte
   if (tensor->kind == TENSOR_FINAL) return lies_in(c->graph, loop_of(c->graph, tensor->state->counter)->outer, counter);
   if (has_steps_in(c, tensor->rank + tensor->inner_rank, tensor->extents, counter)) return true;
   if (tensor->update && has_steps_in(c, tensor->update->rank, tensor->update->domain, counter)) return true;
-  ExprList parts = {0};
-  collect_definition(tensor, &(Map){.arena = c->arena}, &parts);
+  ExprList parts = definition_parts(tensor);
   EACH(part, parts) if (is_counter(*part) && lies_in(c->graph, *part, counter)) return true;
   TensorList sources = sources_of(c, tensor);
   EACH(source, sources) if (map_get(body, *source)) return true;

@@ -35,10 +35,15 @@ static Expr *add_param(KernelBuilder *builder, const char *name, Type type, Expr
   return param.variable;
 }
 
+Expr *address_of(KernelBuilder *builder, const Buffer *buffer) {
+  Expr *address = expr_substitute(buffer->address, &builder->variant->derived);
+  return address == buffer->address ? address : simplify_expr(builder->variant->facts, address);
+}
+
 Expr *pointer_to(KernelBuilder *builder, const Buffer *buffer, bool is_written) {
   const void *key = buffer->param ? (const void *)buffer->address : buffer;
   if (!map_get(&builder->pointers, key)) {
-    Expr *address = expr_substitute(buffer->address, &builder->variant->derived);
+    Expr *address = address_of(builder, buffer);
     if (buffer->elements)
       name_role(builder, buffer->elements, arena_printf(builder->arena, "%s_elements", buffer->node.name));
     map_put(&builder->pointers, key,

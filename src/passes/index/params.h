@@ -13,6 +13,8 @@ bool fits_32_bits(KernelBuilder *builder, Expr *e);
 bool may_be_huge(KernelBuilder *builder, Expr *e);
 
 Expr *pointer_to(KernelBuilder *builder, const Buffer *buffer, bool is_written);
+// Where the buffer starts, as the launcher computes it.
+Expr *address_of(KernelBuilder *builder, const Buffer *buffer);
 // `name` may be NULL.
 Expr *scalar_param(KernelBuilder *builder, Expr *value, Type type, const char *name);
 // Gives a host value the name that its parameter gets unless a short formula spells it.

@@ -58,6 +58,8 @@ typedef struct {
   Map chains;        // Tensor -> the chains of reductions behind it
   Map layers;        // a parameter's address plus a layer's offset -> that layer's Buffer
   Map digit_use;     // memo of `variables_in`
+
+  struct Search *search; // NULL, or the last one for a layout
 } Planner;
 
 // A planner for this graph, which goes on with the variant and the answers of `shared`, and has planned nothing yet.

@@ -19,7 +19,7 @@ static Expr *tensor_map_of(TileWriter *w, const SharedTile *tile, int lines) {
   Var name = {.kind = VAR_LOCAL, .name = arena_printf(w->arena, "%s_map", buffer->node.name), .dimension = -1};
   KernelParam param = {.variable = expr_variable(w->pool, TYPE_INDEX, name), .is_tensor_map = true};
   PUSH(w->arena, &builder->kernel->params, param);
-  PUSH(w->arena, &builder->step->arguments, expr_substitute(buffer->address, &builder->variant->derived));
+  PUSH(w->arena, &builder->step->arguments, address_of(builder, buffer));
   return param.variable;
 }
 

@@ -36,7 +36,7 @@ struct Sink {
   // In place of `buffer`: a reduction, whose axes are the domain, and the states that `parts` blocks leave of it.
   Tensor *partial;
   Buffer *states[MAX_FIELDS];
-  Expr *parts, *most_parts; // the second is no less, and depends on no address
+  Expr *parts, *most_parts; // a variable, and once its region is laid out, a bound that depends on no address
 
   // In place of the expressions: a library call that fills `buffer`.
   struct LibraryCall *call;

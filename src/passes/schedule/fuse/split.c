@@ -194,7 +194,6 @@ static void add_partial_sink(Planner *planner, Tensor *whole, Tensor *partial) {
   sink.reason =
       arena_printf(arena, "%s is reduced by many blocks, whose parts are then merged", describe_tensor(planner, whole));
   sink.parts = expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_DERIVED, .name = "parts"});
-  sink.most_parts = expr_variable(planner->pool, TYPE_INDEX, *sink.parts->var);
   add_merger(planner, whole, partial, sink.parts, sink.states);
   add_sink(planner, sink);
 }

@@ -45,8 +45,7 @@ static void note_reads(Survey *survey, const Tensor *reader, const void *consume
   // A version is written, and so its body is never used.
   Tensor definition = *reader;
   if (is_version) definition.body = NULL;
-  ExprList parts = {0};
-  collect_definition(&definition, &(Map){.arena = planner->arena}, &parts);
+  ExprList parts = definition_parts(&definition);
   EACH(part, parts) {
     Tensor *read = (*part)->op == OP_READ ? (*part)->tensor : NULL;
     if (read) note_need(survey, read, consumer);

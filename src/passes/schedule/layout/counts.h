@@ -47,7 +47,7 @@ double tiles_met(const Placement *placement, VarSet digits);
 // The same, of those that it holds at once.
 double tiles_held(const Placement *placement, VarSet digits);
 
-// For the region's tile as it stands.
-Streams list_streams(const Draft *draft, const Profile *profile, const Sample *sample);
+// For the region's tile as it stands. They replace those in `room`.
+void list_streams(const Draft *draft, const Profile *profile, const Sample *sample, Streams *room);
 void count_traffic(const Draft *draft, const Streams *streams, const Placement *placement, Work *work);
 Work count_work(const Draft *draft, const Profile *profile, const Streams *streams, const Sample *sample);

@@ -4,57 +4,9 @@
 #include "passes/schedule/layout/alternatives.h"
 #include "passes/schedule/layout/loop_nests.h"
 #include "passes/schedule/layout/steps.h"
+#include "passes/schedule/layout/workspace.h"
 
 enum { MOST_REGIONS = 64 };
-
-// Stretches of the workspace. A buffer takes over one whose earlier buffers are dead.
-typedef struct {
-  Expr *bytes;
-  int last_level;
-  BufferList buffers;
-} Slot;
-
-static bool uses(const Group *group, const Buffer *buffer) {
-  EACH(read, group->reads) {
-    if (*read == buffer) return true;
-  }
-  EACH(sink, group->sinks) {
-    if (sink_writes(*sink, buffer)) return true;
-  }
-  return false;
-}
-
-static void lay_out_workspace(Planner *planner, const GroupList *groups) {
-  VEC(Slot) slots = {0};
-  Map placed = {.arena = planner->arena}, at_most = placed;
-  EACH(sink, planner->sinks) {
-    if ((*sink)->parts) map_put(&at_most, (*sink)->parts, (*sink)->most_parts);
-  }
-  EACH(group, *groups) {
-    EACH(each, planner->buffers) {
-      Buffer *buffer = *each;
-      if (map_get(&placed, buffer) || !uses(group, buffer)) continue;
-      map_put(&placed, buffer, buffer);
-      int i = 0;
-      while (i < slots.count && slots.items[i].last_level >= group->level) i++;
-      if (i == slots.count) PUSH(planner->arena, &slots, (Slot){.bytes = number(planner, 0)});
-      Slot *slot = &slots.items[i];
-      Expr *bytes = expr_with_int(OP_MUL, expr_substitute(buffer->elements, &at_most), type_bytes(buffer->storage));
-      slot->bytes = on_sizes(planner, expr_max(slot->bytes, bytes));
-      PUSH(planner->arena, &slot->buffers, buffer);
-      EACH(user, *groups) slot->last_level = uses(user, buffer) ? user->level : slot->last_level;
-    }
-  }
-  Expr *start = expr_variable(planner->pool, TYPE_INDEX, (Var){.kind = VAR_WORKSPACE, .name = "workspace"});
-  Expr *used = planner->workspace_start;
-  EACH(slot, slots) {
-    used = on_sizes(
-        planner, expr_with_int(OP_MUL, expr_ceil_div(used, number(planner, WORKSPACE_ALIGNMENT)), WORKSPACE_ALIGNMENT));
-    EACH(buffer, slot->buffers)(*buffer)->address = expr_is(used, 0) ? start : expr_add(start, used);
-    used = on_sizes(planner, expr_add(used, slot->bytes));
-  }
-  planner->variant.workspace_bytes = used;
-}
 
 static Expr *parts_of(Planner *planner, const Region *region) {
   Expr *parts = number(planner, 1);
@@ -75,14 +27,14 @@ static void define_parts(Planner *planner, const Group *group, const RegionList 
   EACH(sink, group->sinks) {
     if (!(*sink)->parts) continue;
     map_put(&planner->variant.derived, (*sink)->parts, parts);
-    map_put(&planner->variant.derived, (*sink)->most_parts, most);
+    (*sink)->most_parts = most;
   }
 }
 
 // Whether the later group reads a large input of the earlier one again.
 static bool shares_large_input(Planner *planner, const Group *earlier, const Group *later) {
   EACH(buffer, later->reads) {
-    if (!(*buffer)->param || !(*buffer)->elements || !uses(earlier, *buffer)) continue;
+    if (!(*buffer)->param || !(*buffer)->elements || !group_uses(earlier, *buffer)) continue;
     double work = estimate(planner, volume(planner, &later->space->digits, ~0ULL));
     if (2 * estimate(planner, (*buffer)->elements) >= work) return true;
   }
@@ -142,7 +94,7 @@ static bool has_room(const Launch *launch, const Region *region, int choice) {
 
 bool add_launches(Planner *planner, const GroupList *groups) {
   ScheduledVariant *variant = &planner->variant;
-  lay_out_workspace(planner, groups);
+  SlotList slots = lay_out_workspace(planner, groups);
   EACH(group, *groups) planner->has_major_region |= !group->space || !is_lesser_work(planner, &group->space->digits);
   int level_start = variant->launches.count;
   EACH(group, *groups) {
@@ -171,6 +123,7 @@ bool add_launches(Planner *planner, const GroupList *groups) {
     }
     define_parts(planner, group, &alternatives);
   }
+  finish_workspace(planner, &slots);
   finish_products(planner);
   return true;
 }

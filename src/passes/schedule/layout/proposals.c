@@ -43,6 +43,7 @@ struct Search {
   SizeClass size_class;
   Samples samples;
   Profile *profile;
+  Streams streams; // of the tile and the sample that are being priced
 };
 
 SizeClass *size_class(const Draft *draft) { return &draft->search->size_class; }
@@ -139,8 +140,8 @@ static const char *counts_text(Planner *planner, const Region *region, const cha
 }
 
 // Adds one sample's share to the price of the region as it is laid out.
-static void add_price(Draft *draft, Candidate *candidate, const Streams *streams, const Sample *sample) {
-  Work work = count_work(draft, draft->search->profile, streams, sample);
+static void add_price(Draft *draft, Candidate *candidate, const Sample *sample) {
+  Work work = count_work(draft, draft->search->profile, &draft->search->streams, sample);
   Prediction prediction = predict(&h100, &work);
   prediction.microseconds = candidate->prediction.microseconds + prediction.microseconds / draft->search->samples.count;
   candidate->prediction = prediction;
@@ -155,13 +156,13 @@ static void price(Draft *draft, int first) {
   Band room[MOST_BANDS];
   EACH(sample, search->samples) {
     restore_with_bands(draft, start, room);
-    Streams streams = list_streams(draft, search->profile, sample);
+    list_streams(draft, search->profile, sample, &search->streams);
     for (int i = first; i < search->candidates.count; i++) {
       restore_with_bands(draft, start, room);
       sample_bands(draft, sample);
       Candidate *candidate = &search->candidates.items[i];
       if (complete_layout(draft, &candidate->proposal))
-        add_price(draft, candidate, &streams, sample);
+        add_price(draft, candidate, sample);
       else
         candidate->prediction.microseconds = INFINITY;
     }
@@ -308,18 +309,26 @@ static void record_choice(Draft *draft, const Candidate *chosen) {
   forecast->proposals = text_string(&text);
 }
 
+// A large program has thousands of regions, so each search takes over the lists of the last.
+static Search *new_search(Planner *planner, void (*propose_all)(Draft *draft)) {
+  if (!planner->search) planner->search = NEW(planner->arena, Search);
+  Search *search = planner->search;
+  *search = (Search){.propose_all = propose_all, .candidates = search->candidates, .streams = search->streams};
+  search->candidates.count = 0;
+  return search;
+}
+
 void choose_layout(Draft *draft, void (*propose_all)(Draft *draft)) {
   const Start *blank = snapshot(draft, (Tile){0});
-  Search search = {.propose_all = propose_all};
-  draft->search = &search;
+  Search *search = draft->search = new_search(draft->planner, propose_all);
   try_tiles(draft);
-  assert(search.candidates.count);
-  sort_candidates(&search);
+  assert(search->candidates.count);
+  sort_candidates(search);
   int skipped = knob(draft->planner->options, "rank", 1) - 1;
   const Candidate *chosen = cheapest(draft, skipped);
   if (!chosen && skipped) chosen = cheapest(draft, 0);
   // Loops that cannot nest are for the caller to find, who plans the variant again.
-  if (!chosen) chosen = search.candidates.items;
+  if (!chosen) chosen = search->candidates.items;
   if (lay_out(draft, chosen)) {
     record_choice(draft, chosen);
     draft->search = NULL;

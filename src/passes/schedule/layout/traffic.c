@@ -66,8 +66,8 @@ static bool are_alike(const Stream *stream, const Access *access, const AccessUs
          own->depth == use->depth && !memcmp(first->strides, access->strides, sizeof first->strides);
 }
 
-Streams list_streams(const Draft *draft, const Profile *profile, const Sample *sample) {
-  Streams streams = {0};
+void list_streams(const Draft *draft, const Profile *profile, const Sample *sample, Streams *room) {
+  Streams streams = {room->items, 0, room->capacity};
   for (int i = 0; i < draft->accesses.count; i++) {
     const Access *access = &draft->accesses.items[i];
     const AccessUse *use = &profile->uses[i];
@@ -88,7 +88,7 @@ Streams list_streams(const Draft *draft, const Profile *profile, const Sample *s
   double most = 0;
   EACH(stream, streams) most = fmax(most, stream->bytes);
   EACH(stream, streams) stream->is_major = stream->access->is_major || stream->bytes * MAJOR_SHARE >= most;
-  return streams;
+  *room = streams;
 }
 
 typedef struct {

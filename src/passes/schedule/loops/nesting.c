@@ -9,9 +9,8 @@ Expr *mentioned_counter(const Tensor *tensor, bool only_extents) {
     counter = inner_of(counter, innermost_counter(tensor->extents[d]));
   for (int d = 0; tensor->update && d < tensor->update->rank; d++)
     counter = inner_of(counter, innermost_counter(tensor->update->domain[d]));
-  Expr *any = tensor->update ? tensor->update->value : tensor->body;
-  ExprList parts = {0};
-  if (any && !only_extents) collect_definition(tensor, &(Map){.arena = pool_arena(any->pool)}, &parts);
+  if (only_extents || !(tensor->update || tensor->body)) return counter;
+  ExprList parts = definition_parts(tensor);
   EACH(part, parts) counter = is_counter(*part) ? inner_of(counter, *part) : counter;
   return counter;
 }

@@ -3,8 +3,7 @@
 enum { SAMPLED_SHARE = 64 };
 
 static ExprList reads_made_by(Planner *planner, const Tensor *tensor) {
-  ExprList parts = {0}, reads = {0};
-  collect_definition(tensor, &(Map){.arena = planner->arena}, &parts);
+  ExprList parts = definition_parts(tensor), reads = {0};
   EACH(part, parts) {
     if ((*part)->op == OP_READ) PUSH(planner->arena, &reads, *part);
   }
