@@ -298,6 +298,14 @@ def test_few_rows_take_their_weights_straight_to_registers(check, compiled, prod
     check(FEW_ROWS.format(product), *flags)
 
 
+def test_weights_with_one_scale_for_the_whole_tensor(check):
+    source = """# check: M=3
+# check: M=40
+# row-slack: y=0.016
+fusion f(x: bf16[M, 256], w: i8[48, 256], scale: f32[]) -> (y: f32) { y = linear(x, (w * scale).to(bf16)) }"""
+    check(source, *HOPPER)
+
+
 def test_one_row_of_coded_weights_is_one_launch(compiled):
     manifest = json.loads(compiled("int4_linear", *HOPPER, *bind(M=1, G=32, N=4096)).with_suffix(".json").read_text())
     assert [launch["kernel"] for launch in manifest["fusions"][0]["variants"][0]["launches"]] == [

@@ -45,7 +45,7 @@ def right_operand(s: Sketch, dtype: str, depth: str, columns: str) -> str:
     kind = s.random.choice(["rows"] * 3 + ["columns"] * 2 + ["bytes"])
     if kind == "bytes":
         s.tensor("w", s.random.choice(["i8", "f8e4m3"]), [columns, depth], "normal(0,3)")
-        s.tensor("scales", dtype, [columns, "1"], "uniform(0.01,0.1)")
+        s.tensor("scales", dtype, s.random.choice([[columns, "1"], []]), "uniform(0.01,0.1)")
         return "(w * scales).T"
     s.tensor("w", dtype, [columns, depth] if kind == "rows" else [depth, columns], "normal(0,0.1)")
     return "w.T" if kind == "rows" else "w"

@@ -61,7 +61,8 @@ static Expr *unwrapped(Lowering *lowering, Expr *offset, Expr *mask) {
     if (wrapped->op == OP_MOD && index->op == OP_VAR && facts_interval(lowering->facts, index).low >= 0)
       map_put(&replacements, wrapped, index);
   }
-  return expr_substitute(offset, &replacements);
+  // A load with another offset would be one that no run holds.
+  return expr_substitute(replacements.count ? in_registers(lowering, offset) : offset, &replacements);
 }
 
 static Expr *for_some_use(Lowering *lowering, const Run *run) {

@@ -99,9 +99,9 @@ static bool keeps_order(Planner *planner, Tensor *tensor, const Expr *read) {
   Expr *count = extent_of(planner, tensor, (Axes){0, tensor->rank});
   if (!tensor->rank || !is_known(planner, expr_equal(count, extent_of(planner, source, (Axes){0, source->rank}))))
     return false;
-  Expr *place = row_major_offset(tensor, read_in_order(planner, tensor, 0)->args);
+  Expr *place = row_major_offset(read_in_order(planner, tensor, 0));
   Facts *facts = facts_within(planner->variant.facts, tensor->rank, tensor->extents);
-  return expr_is(simplify_expr(facts, expr_sub(place, row_major_offset(source, read->args))), 0);
+  return expr_is(simplify_expr(facts, expr_sub(place, row_major_offset(read))), 0);
 }
 
 // The tensor's body in terms of the product, or NULL when it is not elementwise in the tensors that `values` has.

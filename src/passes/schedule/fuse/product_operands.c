@@ -15,9 +15,9 @@ Expr *extent_of(Planner *planner, const Tensor *product, Axes axes) {
   return on_sizes(planner, extent);
 }
 
-Expr *row_major_offset(const Tensor *tensor, Expr *const *indices) {
-  Expr *offset = tensor->rank ? indices[0] : NULL;
-  for (int d = 1; d < tensor->rank; d++) offset = expr_add(expr_mul(offset, tensor->extents[d]), indices[d]);
+Expr *row_major_offset(const Expr *read) {
+  Expr *offset = read->count ? read->args[0] : expr_index(read->pool, 0);
+  for (int d = 1; d < read->count; d++) offset = expr_add(expr_mul(offset, read->tensor->extents[d]), read->args[d]);
   return offset;
 }
 
@@ -68,7 +68,7 @@ View view_of(Planner *planner, const Tensor *product, Expr *value) {
     for (int d = 0; d < buffer->rank; d++) offset = expr_add(offset, expr_mul(view.read->args[d], buffer->strides[d]));
   } else if (is_mostly_read(planner, product, view.read)) {
     view.storage = exact_storage(view.read);
-    offset = row_major_offset(tensor, view.read->args);
+    offset = row_major_offset(view.read);
   } else {
     return view;
   }

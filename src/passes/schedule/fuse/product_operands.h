@@ -31,8 +31,8 @@ typedef struct {
 
 bool uses_axis(Expr *e, int axis);
 Expr *extent_of(Planner *planner, const Tensor *product, Axes axes);
-// The offset of an element in a contiguous tensor.
-Expr *row_major_offset(const Tensor *tensor, Expr *const *indices);
+// The offset of the element that it reads, were the tensor contiguous.
+Expr *row_major_offset(const Expr *read);
 
 // `value` is over the product's axes. This changes nothing in the plan.
 View view_of(Planner *planner, const Tensor *product, Expr *value);

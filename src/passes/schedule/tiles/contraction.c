@@ -228,7 +228,7 @@ static void split_digits(RootSpace *space) {
 }
 
 static double stride_in(const RootSpace *space, Expr *read, Expr *digit) {
-  Expr *offset = row_major_offset(read->tensor, read->args);
+  Expr *offset = row_major_offset(read);
   Map zeros = {.arena = space->planner->arena};
   EACH(other, space->digits) {
     if (other->counter.variable != digit) map_put(&zeros, other->counter.variable, number(space->planner, 0));

@@ -32,7 +32,7 @@ static bool follows_another_access(const Expr *access, const Expr *run) {
 
 static Fetch fetch_of(Facts *facts, Expr *access) {
   bool is_load = access->op == OP_LOAD;
-  Expr *offset = simplify_expr(facts, is_load ? access->args[0] : row_major_offset(access->tensor, access->args));
+  Expr *offset = simplify_expr(facts, is_load ? access->args[0] : row_major_offset(access));
   int64_t place = constant_term(offset);
   return (Fetch){access, simplify_expr(facts, expr_with_int(OP_SUB, offset, place)), is_load ? access->args[1] : NULL,
                  place, false};

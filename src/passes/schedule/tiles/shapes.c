@@ -37,7 +37,7 @@ double stored_bytes(Planner *planner, Expr *operand, double elements) {
 static bool runs_along(Planner *planner, Facts *facts, Expr *operand, Counter axis, int element_bytes) {
   Expr *condition, *read = under_zero_masks(operand, &condition);
   if (!read->count) return false;
-  Expr *offset = simplify_expr(facts, row_major_offset(read->tensor, read->args));
+  Expr *offset = simplify_expr(facts, row_major_offset(read));
   return could_move_in_runs(planner, offset, condition, axis.variable, VECTOR_BYTES / element_bytes);
 }
 
