@@ -298,6 +298,10 @@ def test_few_rows_take_their_weights_straight_to_registers(check, compiled, prod
     check(FEW_ROWS.format(product), *flags)
 
 
+def test_explain_names_the_architecture_as_it_was_given(run_fusec):
+    assert ", for sm_90a: " in run_fusec(ROOT / "examples/products/int8_linear.fus", "--explain", *HOPPER).stdout
+
+
 def test_weights_with_one_scale_for_the_whole_tensor(check):
     source = """# check: M=3
 # check: M=40

@@ -75,9 +75,9 @@ static void print_plan(Text *out, const Unit *unit, const Plan *plan) {
   outline.largest_whole = READABLE_SIZE;
   text_wrapped(out, ",", "    ", outline_fusion(&outline, graph));
   out->depth++;
-  text_line(out, "%s:%d, for sm_%d: %d kernel%s in %d variant%s", graph->location.source->name, graph->location.line,
-            plan->arch, plan->kernels.count, plural(plan->kernels.count), plan->variants.count,
-            plural(plan->variants.count));
+  text_line(out, "%s:%d, for sm_%d%s: %d kernel%s in %d variant%s", graph->location.source->name, graph->location.line,
+            plan->arch, plan->has_hopper_instructions ? "a" : "", plan->kernels.count, plural(plan->kernels.count),
+            plan->variants.count, plural(plan->variants.count));
   EACH(requirement, graph->requirements) text_line(out, "Requires %s", outline_expr(&outline, requirement->condition));
   EACH(variant, plan->variants) {
     text_printf(out, "\n");
