@@ -89,6 +89,7 @@ static bool narrows_with_sign(const Expr *e) {
 // nvcc also spells any value that is -1 or 0 as a negated bit: `x >> 31`, `x % -2`, `flag - 1`.
 static bool value_may_be_negation(const Negations *negations, const Expr *e) {
   if (holder_of(e)) return map_get(&negations->negated, holder_of(e));
+  if (is_ranking_key(e)) return false; // a position is not negative, so it never cancels its complement's -1
   switch (e->op) {
   case OP_CONST:
   case OP_OPAQUE:
