@@ -404,6 +404,19 @@ static const Value *from_last_step(Trials *t, const char *name, const Value *aft
   return result;
 }
 
+// No step reads it, so the shape that it had before the loop matters only if there are none.
+static const Value *from_last_step_or_before(Trials *t, const Carry *carry, const Value *after, Expr *keeps_shape) {
+  Context *c = t->c;
+  after = refreshed(c, after);
+  Shape shape = shape_of(after), axes = axes_of(c, shape.rank);
+  Tensor *state = carry_state(c, t->counter, make_gather(c, carry->before, &shape, &axes, keeps_shape)->tensor);
+  state->node.name = carry->name;
+  const Value *result = as_result(t, final_value(t, carry->form, state, after), after);
+  restrict_value(c, result, either(at_least_int(t->count, 1), keeps_shape),
+                 arena_printf(c->arena, "'%s' has another shape if the loop has no steps", carry->name));
+  return result;
+}
+
 static const Value *leave(Trials *t, const Carry *carry, const Value *after) {
   Context *c = t->c;
   if (carry->before && !carry->changes) return carry->before;
@@ -420,7 +433,12 @@ static const Value *leave(Trials *t, const Carry *carry, const Value *after) {
     return value_new(c, sequence);
   }
   const Restriction *own = map_get(&c->restrictions, carry->entered);
-  if (!own->was_read && !expr_is(own->condition, true)) return from_last_step(t, carry->name, after);
+  if (!own->was_read && !expr_is(own->condition, true)) {
+    Expr *keeps_shape = both(own->condition, have_one_shape(c, carry->before, after));
+    if (expr_is(keeps_shape, false) || is_in_steps(t, after) || map_get(&c->restrictions, after))
+      return from_last_step(t, carry->name, after);
+    return from_last_step_or_before(t, carry, after, keeps_shape);
+  }
   if (carry->entered->alias->memory->changed)
     fail_with_note(c, carry->entered->alias->last_write.location, "the update is here",
                    "this loop both updates '%s' in place and binds the name anew; do only one, as in 'h = h + x'",
