@@ -31,6 +31,8 @@ Expr *divide_up(Planner *planner, Expr *a, Expr *b) {
 void spread(const Draft *draft, Band *band, Expr *threads, int repeat) {
   Planner *planner = draft->planner;
   band->threads = on_sizes(planner, threads);
+  // Guards that exclude each other in a way that the prover misses can leave no elements, and so no threads.
+  if (expr_is(band->threads, 0)) band->threads = number(planner, 1);
   if (is_fixed(draft, band) && expr_is_const(band->threads)) {
     int64_t needed = divide_up(planner, band->tiles, band->threads)->integer;
     if (needed < repeat) repeat = needed > 0 ? (int)needed : 1;
