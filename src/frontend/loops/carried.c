@@ -374,6 +374,14 @@ static const Value *as_result(Trials *t, const Value *final, const Value *after)
   return is_shared ? view_or_copy(t->c, after, final, "for") : new_object(t->c, final, may_be_permuted(after));
 }
 
+// The result of a state that no step reads, which is `initial` if there are no steps.
+static const Value *unread_state(Trials *t, const char *name, const Value *form, const Value *initial,
+                                 const Value *after) {
+  Tensor *state = carry_state(t->c, t->counter, initial->tensor);
+  state->node.name = name;
+  return as_result(t, final_value(t, form, state, after), after);
+}
+
 // What the last step made, whatever came before.
 static const Value *from_last_step(Trials *t, const char *name, const Value *after) {
   Context *c = t->c;
@@ -394,9 +402,7 @@ static const Value *from_last_step(Trials *t, const char *name, const Value *aft
   const Value *result = value;
   if (after->kind == VALUE_TENSOR) {
     after = refreshed(c, after);
-    Tensor *state = carry_state(c, t->counter, filled_like(c, after, boolean_value(c, false))->tensor);
-    state->node.name = name;
-    result = as_result(t, final_value(t, after, state, after), after);
+    result = unread_state(t, name, after, filled_like(c, after, boolean_value(c, false)), after);
   }
   Expr *has_run = at_least_int(t->count, 1);
   restrict_value(c, result, earlier ? both(has_run, expr_substitute(earlier->condition, &last)) : has_run,
@@ -409,9 +415,8 @@ static const Value *from_last_step_or_before(Trials *t, const Carry *carry, cons
   Context *c = t->c;
   after = refreshed(c, after);
   Shape shape = shape_of(after), axes = axes_of(c, shape.rank);
-  Tensor *state = carry_state(c, t->counter, make_gather(c, carry->before, &shape, &axes, keeps_shape)->tensor);
-  state->node.name = carry->name;
-  const Value *result = as_result(t, final_value(t, carry->form, state, after), after);
+  const Value *initial = make_gather(c, carry->before, &shape, &axes, keeps_shape);
+  const Value *result = unread_state(t, carry->name, carry->form, initial, after);
   restrict_value(c, result, either(at_least_int(t->count, 1), keeps_shape),
                  arena_printf(c->arena, "'%s' has another shape if the loop has no steps", carry->name));
   return result;
