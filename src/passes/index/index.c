@@ -270,9 +270,7 @@ static bool has_resident_blocks(const ScheduledVariant *variant) {
   return false;
 }
 
-static bool is_zero(ScheduledVariant *variant, Expr *count) {
-  return expr_is(simplify_expr(variant->facts, expr_substitute(count, &variant->derived)), 0);
-}
+static bool is_zero(ScheduledVariant *variant, Expr *count) { return expr_is(at_launch(variant, count), 0); }
 
 static Launch without_empty_regions(Arena *arena, ScheduledVariant *variant, const Launch *launch) {
   Launch rest = *launch;

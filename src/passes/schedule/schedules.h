@@ -3,6 +3,7 @@
 
 #include "ir/schedule.h"
 #include "passes/pipeline.h"
+#include "passes/simplify.h"
 
 typedef struct {
   const Graph *graph;
@@ -21,6 +22,11 @@ typedef struct {
 struct Schedules {
   VEC(ScheduledVariant) variants;
 };
+
+// A host value as the launcher computes it: with each derived variable defined, and simplified under the guard.
+static inline Expr *at_launch(ScheduledVariant *variant, Expr *e) {
+  return simplify_expr(variant->facts, expr_substitute(e, &variant->derived));
+}
 
 // The value that `--schedule` gives a knob, or else `usual`.
 int knob(const PassOptions *options, const char *name, int usual);

@@ -331,6 +331,6 @@ void finish_products(Planner *planner) {
     Expr **addresses[] = {&p->left.address,   &p->right.address, &p->result.address,
                           &p->addend.address, &p->bias.address,  &p->scratch};
     for (int i = 0; i < COUNT_OF(addresses); i++)
-      if (*addresses[i]) *addresses[i] = on_sizes(planner, expr_substitute(*addresses[i], &planner->variant.derived));
+      if (*addresses[i]) *addresses[i] = at_launch(&planner->variant, *addresses[i]);
   }
 }
