@@ -10,8 +10,8 @@ void lay_out_resident(const Rows *rows, const Proposal *proposal) {
                                         : on_sizes(planner, expr_div(number(planner, WIDEST_BLOCK), region->threads));
   walk_in_parts(rows->draft, rows->outer, rows->outer->threads, proposal->rows ? proposal->rows : 1, blocks_per_sm);
   region->max_threads = WIDEST_BLOCK;
-  region->min_blocks =
-      expr_is_const(blocks_per_sm) && (rows->is_fixed || proposal->waves) ? (int)blocks_per_sm->integer : 1;
+  bool is_settled = expr_is_const(blocks_per_sm) && (!rows->draft->has_varying_block || proposal->waves);
+  region->min_blocks = is_settled ? (int)blocks_per_sm->integer : 1;
   region->rows_ahead = on_sizes(
       planner, expr_with_int(OP_MUL, expr_mul(rows->outer->blocks, rows->outer->threads), rows->outer->repeat));
   region->stores_evict_first = true;
