@@ -184,3 +184,16 @@ fusion layers(x: f32[64], tables: f32[40, 65536, 64]) -> (y: f32) {
     offsets = [value.removeprefix("workspace + ") for value in arguments if value.startswith("workspace + ")]
     assert offsets
     assert all(offset.isdigit() for offset in offsets)
+
+
+def test_a_wide_window_over_scrambled_indices_fits_in_memory(check):
+    check("""
+# check: S=2 E=3 H=23 T=4
+fusion pooled(x: f32[S, E, H, T]) -> (y: f32) {
+  v = x.clone()
+  w = v.reshape(-1, T)[131:-1:3].unflatten(0, (-1, 2)).chunk(2, 2)[1]
+  w.index_copy_(1, arange(w.size(1)).flip(0), w.abs())
+  w = v.view(-1)[80:]
+  w[w < w.flip(-1)] = 3
+  y = pad(v, (3, 3, 3, 3)).unfold(-2, 7, 2).unfold(-2, 7, 1).amax((-2, -1))
+}""")

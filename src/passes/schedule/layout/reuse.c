@@ -35,16 +35,21 @@ static bool shifts_to(const Draft *draft, Shift *shift, Expr *from, Expr *to) {
   return simplify_expr(shift->facts, expr_substitute(from, &shift->replacements)) == simplify_expr(shift->facts, to);
 }
 
-static bool is_window_of(const Draft *draft, const Access *first, const Access *second, Shift *shift) {
+// Whether another load takes what this one takes a step later.
+static bool is_in_window(const Draft *draft, const Access *load, Shift *shift) {
   Planner *planner = draft->planner;
-  const Digit *digit = shift->digit;
-  if (first->is_store || second->is_store || first->buffer != second->buffer || !(first->digits & digit->bit))
-    return false;
-  Expr *stride = stride_along(first, digit);
-  if (stride) return on_sizes(planner, expr_sub(second->offset, first->offset)) == on_sizes(planner, stride);
-  // An index that is clamped or reflected at the edges.
-  return shifts_to(draft, shift, first->offset, second->offset) ||
-         shifts_to(draft, shift, second->offset, first->offset);
+  if (load->is_store || !load->is_major || !(load->digits & shift->digit->bit)) return false;
+  Expr *stride = stride_along(load, shift->digit);
+  Expr *next = stride ? on_sizes(planner, expr_add(load->offset, stride)) : NULL;
+  EACH(other, draft->accesses) {
+    if (other->is_store || other->buffer != load->buffer) continue;
+    // An index without a stride may be clamped or reflected at the edges.
+    if (next ? on_sizes(planner, other->offset) == next
+             : shifts_to(draft, shift, load->offset, other->offset) ||
+                   shifts_to(draft, shift, other->offset, load->offset))
+      return true;
+  }
+  return false;
 }
 
 typedef struct {
@@ -78,16 +83,13 @@ static Reuse reuse_along(Draft *draft, Sharing *sharing, const ExprList *all, Di
       reuse.growing += cost;
   }
   Shift shift = {.digit = digit, .replacements.arena = planner->arena};
-  EACH(first, draft->accesses) {
-    for (int i = 0; first->is_major && i < draft->accesses.count; i++) {
-      if (!is_window_of(draft, first, &draft->accesses.items[i], &shift)) continue;
-      int bytes = type_bytes(first->buffer->storage);
-      reuse.shared += bytes;
-      reuse.growing -= bytes * tile_elements(region, first->digits);
-      reuse.is_window = true;
-      note_slide(sharing, first, digit);
-      break;
-    }
+  EACH(access, draft->accesses) {
+    if (!is_in_window(draft, access, &shift)) continue;
+    int bytes = type_bytes(access->buffer->storage);
+    reuse.shared += bytes;
+    reuse.growing -= bytes * tile_elements(region, access->digits);
+    reuse.is_window = true;
+    note_slide(sharing, access, digit);
   }
   return reuse;
 }
