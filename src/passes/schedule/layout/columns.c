@@ -42,7 +42,8 @@ static void lay_out_columns(Draft *draft, const Proposal *proposal) {
   Region *region = draft->region;
   assign(draft, number(draft->planner, proposal->threads / proposal->lanes), number(draft->planner, proposal->lanes),
          proposal->repeat, proposal->turns == 1);
-  region->loads_late = proposal->strategy == STRATEGY_HELD_COLUMNS;
+  region->loads_early = region->is_latency_bound && proposal->turns == 1;
+  region->loads_late = proposal->strategy == STRATEGY_HELD_COLUMNS && !region->loads_early;
   region->stays_packed = region->loads_late || (proposal->turns == 1 && proposal->repeat > 8);
 }
 

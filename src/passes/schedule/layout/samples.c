@@ -57,7 +57,8 @@ Samples typical_sizes(const Draft *draft, const SizeClass *size_class) {
   const Region *region = draft->region;
   Sample least = {0};
   // A merge is small, whatever its sizes are.
-  bool is_lesser = draft->is_lesser || (region->reductions.count && region->reductions.items[0]->merges);
+  const Reduction *first = region->reductions.count ? region->reductions.items[0] : NULL;
+  bool is_lesser = draft->is_lesser || (first && (first->merges || first->is_over_parts));
   EACH(digit, region->digits) {
     Expr *extent = on_sizes(planner, (*digit)->extent);
     Interval range = facts_interval(planner->variant.facts, extent);
