@@ -182,6 +182,13 @@ def test_nvcc_neither_spills_nor_serialises(compiled, tmp_path, name, arch):
     assert "serialized" not in report
 
 
+def test_a_masked_bias_is_read_from_its_tile_without_a_branch(compiled):
+    code = compiled("triangle_attention", "--arch", "sm_90a", "--bind", "H=4", "--bind", "D=32").read_text()
+    lines = [line for line in code.splitlines() if "staged_of_pair<bf16>(" in line]
+    assert lines
+    assert not any("?" in line.partition("staged_of_pair<bf16>(")[0] for line in lines)
+
+
 def test_explain_says_why_scores_are_stored(run_fusec, tmp_path):
     (tmp_path / "wide.fus").write_text(
         "fusion f(q: bf16[2, 500, 1024], k: bf16[2, 500, 1024]) -> (y: bf16) { y = softmax(q @ k.mT, -1) @ k }"

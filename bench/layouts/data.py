@@ -30,7 +30,7 @@ class Case:
 
     @property
     def is_held_out(self) -> bool:
-        """A quarter of the programs, which the fit never sees."""
+        """A quarter of the programs, which show how the fit does on others."""
         return zlib.crc32(self.row.fusion.name.encode()) % 4 == 0
 
     def last(self, settings: str) -> float | None:

@@ -16,7 +16,7 @@ LAST_OF_REGISTERS = "needed_in_loop"  # the constants up to this one are fitted 
 NEAR = 0.15  # a trial that is and seems slower than the best by much more than this says little
 ROUGH = 0.02  # errors above this count by their size, not by their square
 HESITATION = 0.008  # between predictions this close, the model is taken to pick either
-DRIFT = 0.012  # what it costs to move a constant by a factor of e
+DRIFT = 0.02  # what it costs to move a constant by a factor of e
 STEP = 1e-4
 
 
@@ -125,6 +125,7 @@ def parse_arguments() -> argparse.Namespace:
     folders = [ROOT / "examples" / name for name in ("kernels", "engines", "gradients")]
     add("--programs", nargs="+", type=Path, default=[*folders, ROOT / "bench/layouts"], help="where the rows are")
     add("--steps", type=int, default=30, help="of the fit; with 0 it only reports")
+    add("--all", action="store_true", help="fit to the programs that are otherwise held out, too")
     add("--write", action="store_true", help="put the constants in src/target/constants.def")
     add("--fusec", type=Path, default=default_fusec())
     add("--cache", type=Path, help="a folder that keeps fusec's counts between runs")
@@ -136,7 +137,7 @@ def main() -> None:
     cases = read_cases(options.trials, noted_rows(options.programs, []) + swept_rows([*WIDTHS, 6144], []))
     with tempfile.TemporaryDirectory() as folder:
         model, counter = Model(Path(folder)), Counter(options.fusec, options.cache or Path(folder))
-        fitted = [case for case in cases if not case.is_held_out]
+        fitted = [case for case in cases if options.all or not case.is_held_out]
         seen, every = Table(fitted, counter, False), Table(cases, counter, False)
         exact = Table([case for case in fitted if case.build == "bound"], counter, True)
     first_of_times = model.names.index(LAST_OF_REGISTERS) + 1

@@ -33,18 +33,28 @@ static bool reads_array(const Expr *e) {
   return e->op == OP_ELEMENT || e->op == OP_RESULT;
 }
 
-// nvcc never speculates inline assembly. Behind `?:` it costs a branch for each element, and cannot leave its loop.
-static bool has_assembly(const Expr *e) {
+// nvcc never speculates inline assembly or a load. Behind `?:` either costs a branch for each element, and can neither
+// leave its loop nor merge with its neighbour's.
+static bool is_pinned(const Expr *e) {
   bool is_assembly = e->op == OP_MIN || e->op == OP_MAX || e->op == OP_DIV || e->op == OP_FAST_DIV ||
                      (e->op >= OP_EXP && e->op <= OP_RSQRT) || (e->op >= OP_TANH && e->op <= OP_SIGMOID);
+  if (e->op == OP_HELPER && (e->field == CALL_STAGED || e->field == CALL_STAGED_OF_PAIR)) return true;
   for (int i = 0; i < e->count; i++)
-    if (has_assembly(e->args[i])) return true;
+    if (is_pinned(e->args[i])) return true;
   return is_assembly && e->type == TYPE_F32;
+}
+
+// Behind `i == k ?`, nvcc may read `x[k]` for `x[i]`, which moves the whole array out of its registers.
+static bool compares_indices(const Expr *condition) {
+  if (condition->op != OP_EQ && condition->op != OP_NE) return false;
+  const Expr *a = condition->args[0], *b = condition->args[1];
+  return !type_is_float(a->type) && !expr_is_const(a) && !expr_is_const(b) && !(reads_array(a) && reads_array(b));
 }
 
 static bool computes_both(const Expr *select) {
   const Expr *a = select->args[1], *b = select->args[2];
-  return (reads_array(a) && reads_array(b)) || has_assembly(a) || has_assembly(b);
+  if (compares_indices(select->args[0]) && (reads_array(a) || reads_array(b))) return true;
+  return (reads_array(a) && reads_array(b)) || is_pinned(a) || is_pinned(b);
 }
 
 static const char *fetch_text(Printer *printer, const Expr *fetch) {

@@ -39,7 +39,8 @@ static double usual_registers(const Constants *c, const Work *w) {
          c->per_cached_word * w->cached_words + c->per_unpacked * w->unpacked + c->per_state * w->states +
          c->per_hoisted * w->hoisted + c->per_kept * w->kept + c->per_tile_element * w->tile_elements +
          c->per_root_of_instructions * sqrt(w->tile_instructions) + c->per_address * w->addresses +
-         c->per_masked_tile * w->masked_tiles + (w->turns > 1 ? c->loop_registers : 0);
+         c->per_masked_tile * w->masked_tiles + c->per_overhang * sqrt(w->overhanging / w->turns) +
+         (w->turns > 1 ? c->loop_registers : 0);
 }
 
 static double needed_registers(const Constants *c, const Work *w) {
@@ -48,7 +49,7 @@ static double needed_registers(const Constants *c, const Work *w) {
          c->needed_per_unpacked * w->unpacked + c->needed_per_state * w->states + c->needed_per_kept * w->kept +
          c->needed_per_tile_element * w->tile_elements + c->needed_per_root * sqrt(w->tile_instructions) +
          c->needed_per_address * w->addresses + c->needed_per_masked_tile * w->masked_tiles +
-         (w->turns > 1 ? c->needed_in_loop : 0);
+         c->needed_per_overhang * sqrt(w->overhanging / w->turns) + (w->turns > 1 ? c->needed_in_loop : 0);
 }
 
 typedef struct {
@@ -89,8 +90,9 @@ static double memory_time(const Constants *c, const Work *w, Occupancy occupancy
   double in_flight = (w->read_bytes + w->written_bytes) / (w->blocks * w->turns) * resident / w->sms;
   double written_share = w->written_bytes / fmax(1, read + w->written_bytes);
   double width = (w->l2_read_bytes + w->written_bytes) / (w->blocks * w->threads * fmax(1, w->loads + w->stores));
+  double drift = c->loop_drift + c->loop_crowding * w->threads * resident / w->sms / 1024;
   dram *= 1 + c->narrow_waste * fmax(0, 1 - width / 16) + c->block_waste * w->threads / 512 +
-          c->crowding * in_flight / 65536 + (w->turns > 1 ? c->loop_waste + c->loop_drift * 2 * written_share : 0) +
+          c->crowding * in_flight / 65536 + (w->turns > 1 ? c->loop_waste + drift * 2 * written_share : 0) +
           c->prefetch_waste * w->prefetches + c->cluster_waste * (w->cluster - 1);
   double spills = c->spill_bytes * occupancy.spilled * w->turns * w->threads * w->blocks;
   double l2 = c->l2_read_time * fmax(0, w->l2_read_bytes - w->read_bytes) + c->reread_time * w->reread_bytes +
@@ -102,7 +104,8 @@ static double instructions_of_thread(const Constants *c, const Work *w) {
   return c->thread_instructions + c->turn_instructions * w->turns + w->arithmetic +
          c->access_instructions * (w->loads + w->stores) + c->stride_instructions * w->strided_accesses +
          c->mask_instructions * w->masks + c->ragged_instructions * w->ragged_tiles +
-         c->division_instructions * w->divisions + c->merge_instructions * w->merges;
+         c->division_instructions * w->divisions + c->merge_instructions * w->merges +
+         c->idle_instructions * w->idle_accesses + c->overhang_share * w->overhanging;
 }
 
 // For which one block keeps its SM busy.
@@ -144,6 +147,7 @@ Prediction predict(const Constants *c, const Work *w) {
   time += c->last_wave * life *
               (w->is_guessed ? fmin(1, w->blocks / (w->sms * occupancy.blocks)) : fmin(1, 4 * (waves - 1))) +
           c->ramp_share * time / (waves * w->turns);
+  time += c->early_unevenness * w->starts_early * time / waves;
   time += c->instruction_share * instructions + c->latency_share * latency;
   time += c->launch_latency + c->idle_latency * w->idle_waits + c->part_time * w->part_bytes / 1000;
 

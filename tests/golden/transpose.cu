@@ -139,7 +139,7 @@ template <int Width, class T> __device__ __forceinline__ void store(T *address, 
 
 // transpose_add (transpose.fus:4): tiles transposed in registers, 4 elements per thread.
 // Runs when y % 16 == 0 and a % 16 == 0 and b % 16 == 0.
-extern "C" __global__ void __launch_bounds__(128, 12) transpose_add_register_transpose(
+extern "C" __global__ void __launch_bounds__(128) transpose_add_register_transpose(
     const float *__restrict__ a, const float *__restrict__ b, float *__restrict__ y) {
   const int thread = threadIdx.x;
   const int block = blockIdx.x;

@@ -93,6 +93,10 @@ static void count_operations(const Draft *draft, const Profile *profile, const P
     work->tile_instructions += tile * operations->instructions;
   }
   work->tile_elements = tile_elements(region, ~draft->results);
+  EACH(digit, region->digits) {
+    if (!(*digit)->shift && facts_divisor(draft->planner->variant.facts, (*digit)->extent) % (*digit)->tile)
+      work->overhanging = work->arithmetic;
+  }
 }
 
 static double steps_to_merge(double threads) {
@@ -150,6 +154,7 @@ Work count_work(const Draft *draft, const Profile *profile, const Streams *strea
                .cluster = region->cluster ? value_of(draft, region->cluster) : 1,
                .shared_bytes = region->shared_bytes,
                .turns = along(&placement, placement.turns, ~0ULL),
+               .starts_early = knob(draft->planner->options, "overlap", 0) == 3,
                .prefetches = region->rows_ahead != NULL};
   count_coordinates(draft, &placement, &work);
   count_operations(draft, profile, &placement, &work);

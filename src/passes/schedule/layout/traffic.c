@@ -174,6 +174,8 @@ static void count_instructions(const Stream *stream, const Placement *placement,
     instructions *= access->is_store ? stream->width : 2;
   }
   *(access->is_store ? &work->stores : &work->loads) += instructions;
+  double slots = tiles_held(placement, access->digits) / along(placement, placement->repeats, access->digits);
+  work->idle_accesses += instructions * (slots - 1);
   if (is_strided(stream, placement)) work->strided_accesses += tiles * stream->count * own.runs * passes;
   if (element_bytes(access) < WORD)
     work->arithmetic += vectors * stream->width * (access->is_store ? 0.5 : stream->use->passes);
