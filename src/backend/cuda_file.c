@@ -132,9 +132,10 @@ static int variant_number(const Plan *plan, const Variant *variant) {
 }
 
 static void print_contents(Text *out, const Unit *unit, const Plan *plan) {
-  text_line(out,
-            "// %s, for sm_%d, runs the first variant whose condition holds. Each kernel's comment has its conditions.",
-            plan->graph->name, plan->arch);
+  text_line(
+      out,
+      "// %s, for sm_%d%s, runs the first variant whose condition holds. Each kernel's comment has its conditions.",
+      plan->graph->name, plan->arch, plan->has_hopper_instructions ? "a" : "");
   EACH(kernel, plan->kernels) {
     Text variants = {.arena = out->arena};
     EACH(variant, plan->variants) {
