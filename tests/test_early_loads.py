@@ -33,33 +33,3 @@ def test_a_product_sets_up_its_rings_and_asks_for_its_first_boxes_before_the_wai
     assert all(call in before for call in ("release_successor()", "prefetch_box(w_map", "open_ring<"))
     assert "copy_box<" not in before
     assert "copy_box<" in after
-
-
-PAGED = """
-# check: B=3 P=9 W=4
-# data: table=randint(-12,12) lengths=randint(-5,80)
-# row-slack: y=0.016
-fusion paged(q: bf16[B, 4, 64], keys: bf16[P, 16, 64], values: bf16[P, 16, 64], table: i32[B, W],
-             lengths: i32[B]) -> (y: bf16) {
-  pages = table.clamp(-P, P - 1)
-  k, v = keys[pages].reshape(B, 16 * W, 64), values[pages].reshape(B, 16 * W, 64)
-  place = arange(16 * W)
-  visible = (place < lengths[:, None, None]) & (place >= lengths[:, None, None] - 40)
-  y = softmax(where(visible, q @ k.mT / 8, -inf), -1) @ v
-}
-"""
-
-
-def test_pages_that_are_fetched_early_stay_inside_the_cache(check):
-    check(PAGED, "--arch", "sm_90a", "--schedule", "overlap=3")
-
-
-def test_an_index_is_peeked_at_once_and_fetched_again_after_the_wait(compiled):
-    code = compiled(PAGED, "--arch", "sm_90a", "--schedule", "overlap=3").read_text()
-    before, _, after = next(kernel for kernel in code.split("__global__")[1:] if "copy_chunk<" in kernel).partition(
-        "wait_for_predecessor();"
-    )
-    assert before.count("peek(table") == before.count("peek(lengths") == 1
-    assert "touch_line(&keys[" in before
-    assert "fetch(" not in before
-    assert "peek(" not in after

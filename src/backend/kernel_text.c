@@ -59,9 +59,8 @@ static bool computes_both(const Expr *select) {
 
 static const char *fetch_text(Printer *printer, const Expr *fetch) {
   const char *pointer = code(printer, fetch->args[0]), *offset = code(printer, fetch->args[1]);
-  const char *name = fetch->field ? "peek" : "fetch";
-  if (expr_is(fetch->args[2], true)) return arena_printf(printer->arena, "%s(%s, %s)", name, pointer, offset);
-  return arena_printf(printer->arena, "%s(%s, %s, %s)", name, pointer, offset, code(printer, fetch->args[2]));
+  if (expr_is(fetch->args[2], true)) return arena_printf(printer->arena, "fetch(%s, %s)", pointer, offset);
+  return arena_printf(printer->arena, "fetch(%s, %s, %s)", pointer, offset, code(printer, fetch->args[2]));
 }
 
 static const char *call_text(Printer *printer, const Stmt *statement);

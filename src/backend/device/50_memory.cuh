@@ -37,11 +37,6 @@ template <class T> __device__ __forceinline__ Computed<T> fetch(const T *tensor,
   return widen(element);
 }
 
-// Fetches an index that the previous kernel may still write. It goes past L1, where a stale copy would linger.
-template <class T> __device__ __forceinline__ T peek(const T *tensor, long long offset, bool wanted = true) {
-  return wanted ? *(const volatile T *)(tensor + offset) : 0;
-}
-
 // Fills `Width` elements, from `place` on, that are still zero.
 template <int Width, class T, int Length>
 __device__ __forceinline__ void load(Vector<T, Length> &vector, int place, const T *address) {

@@ -1,6 +1,6 @@
 // A kernel that starts early may use nothing that it loads until its predecessor has ended, but it may fill L2.
-// So its statements are cut down to the vector loads, chunks and boxes whose addresses it can work out, and those
-// become prefetches:
+// So its statements are cut down to the vector loads and the boxes whose addresses need no data, and those become
+// prefetches:
 //
 //   for chunk: 0, 8                                   if block < 1024
 //     for r: 0, 4 (unrolled)                            for r: 0, 4 (unrolled)
@@ -9,16 +9,12 @@
 //
 // What all blocks read, as `x` here, is likely to be the predecessor's result, and is left out. Of the vectors only
 // every other stretch is fetched: were all the first loads to hit, memory would be idle while they are used.
-//
-// An index in memory, such as a page's number, is peeked at. The predecessor may still change it, and the prefetch is
-// then wasted. It stays in bounds, because `bind_values` has the address and its tests share one peek.
 #include "passes/index/early_loads.h"
 
 enum {
   EARLY_BYTES = 8 << 20, // what memory delivers between two kernels; more delays the predecessor's last loads
   SMS = 132,
   RESIDENT_THREADS = SMS * 2048, // later ones start when the predecessor has ended
-  CHUNK_BYTES = 16,
   LINE_BYTES = 128,
   STRETCH_BYTES = 512,
 };
@@ -28,9 +24,24 @@ typedef struct {
   Expr *block;
   Map known;            // the set of the variables that have a value before anything is loaded
   Map first_turns;      // from the counter of a loop that is not unrolled to its start
-  Map peeks;            // by the fetch that each stands for
   int64_t turns, bytes; // of the unrolled loops at hand, and that a thread asks for
 } Slicer;
+
+static bool needs_no_data(const Slicer *slicer, Expr *e) {
+  ExprList parts = expr_parts(e);
+  EACH(part, parts) {
+    bool is_arithmetic = (*part)->op < OP_READ || (*part)->op == OP_QUOTIENT || (*part)->op == OP_PLAIN_DIV ||
+                         (*part)->op == OP_PLAIN_MOD;
+    if ((*part)->op == OP_VAR ? !map_get(&slicer->known, *part) : !is_arithmetic) return false;
+  }
+  return true;
+}
+
+// NULL if it needs data.
+static Expr *early_value(Slicer *slicer, Expr *e) {
+  e = expr_substitute(e, &slicer->first_turns);
+  return needs_no_data(slicer, e) ? e : NULL;
+}
 
 // NULL unless it points at an input that the fusion leaves as it is.
 static const KernelParam *input_at(const KernelBuilder *builder, const Expr *pointer) {
@@ -46,53 +57,25 @@ static const KernelParam *input_at(const KernelBuilder *builder, const Expr *poi
   return NULL;
 }
 
-static bool is_computable(const Slicer *slicer, const Expr *e) {
-  if (e->op == OP_VAR) return map_get(&slicer->known, e);
-  if (e->op == OP_FETCH)
-    return (e->storage == TYPE_I32 || e->storage == TYPE_I64) && input_at(slicer->builder, e->args[0]);
-  return e->op < OP_READ || e->op == OP_QUOTIENT || e->op == OP_PLAIN_DIV || e->op == OP_PLAIN_MOD ||
-         e->op == OP_OPAQUE;
-}
-
-// With a peek for each fetch. NULL if it needs other data.
-static Expr *early_value(Slicer *slicer, Expr *e) {
-  e = expr_substitute(e, &slicer->first_turns);
-  ExprList parts = expr_parts(e);
-  EACH(part, parts) {
-    if (!is_computable(slicer, *part)) return NULL;
-  }
-  EACH(part, parts) {
-    if ((*part)->op != OP_FETCH || (*part)->field || map_get(&slicer->peeks, *part)) continue;
-    Expr peek = **part;
-    Expr *args[] = {peek.args[0], expr_substitute(peek.args[1], &slicer->peeks),
-                    expr_substitute(peek.args[2], &slicer->peeks)};
-    peek = (Expr){.op = OP_FETCH, .type = peek.type, .storage = peek.storage, .field = 1, .count = 3, .args = args};
-    map_put(&slicer->peeks, *part, expr_intern(e->pool, peek));
-  }
-  return expr_substitute(e, &slicer->peeks);
-}
-
 static Stmt branch_on(const Slicer *slicer, Expr *condition) {
   Stmt branch = {.kind = STMT_IF};
   PUSH(slicer->builder->arena, &branch.operands, condition);
   return branch;
 }
 
-// For a load of `width` elements from a pointer and an offset. With `skips`, only in every other stretch.
-static void add_prefetch(Slicer *slicer, Expr *const *address, Expr *condition, int64_t width, bool skips, Block *out) {
-  Expr *offset = early_value(slicer, address[1]);
-  const KernelParam *input = input_at(slicer->builder, address[0]);
-  if (!offset || !input || width == 1 || !(condition = early_value(slicer, condition))) return;
+static void add_prefetch(Slicer *slicer, const Stmt *load, Block *out) {
+  Expr *pointer = load->operands.items[2], *offset = early_value(slicer, load->operands.items[3]);
+  const KernelParam *input = input_at(slicer->builder, pointer);
+  if (!offset || !input || expr_is(load->operands.items[0], 1)) return;
   ExprList parts = expr_parts(offset);
   if (expr_list_find(&parts, slicer->block) < 0) return;
   Stmt prefetch = {.kind = STMT_CALL, .call = CALL_TOUCH_LINE};
-  PUSH(slicer->builder->arena, &prefetch.operands, address[0]);
+  PUSH(slicer->builder->arena, &prefetch.operands, pointer);
   PUSH(slicer->builder->arena, &prefetch.operands, offset);
-  int size = type_bytes(input->pointee);
-  Expr *in_line = expr_with_int(OP_BIT_AND, offset, (skips * STRETCH_BYTES + LINE_BYTES) / size - 1);
+  Expr *in_line = expr_with_int(OP_BIT_AND, offset, (STRETCH_BYTES + LINE_BYTES) / type_bytes(input->pointee) - 1);
   Stmt branch =
-      branch_on(slicer, expr_and(condition, expr_less(in_line, expr_integer(offset->pool, offset->type, width))));
-  slicer->bytes += slicer->turns * width * size / (1 + skips);
+      branch_on(slicer, expr_less(in_line, expr_integer(offset->pool, offset->type, load->operands.items[0]->integer)));
+  slicer->bytes += slicer->turns * load->operands.items[0]->integer * type_bytes(input->pointee) / 2;
   branch.body = NEW(slicer->builder->arena, Block);
   PUSH(slicer->builder->arena, &branch.body->statements, prefetch);
   PUSH(slicer->builder->arena, &out->statements, branch);
@@ -106,15 +89,6 @@ static void add_box_prefetch(Slicer *slicer, const Stmt *copy, Block *out) {
     PUSH(slicer->builder->arena, &prefetch.operands, operand);
   }
   if (input_at(slicer->builder, prefetch.operands.items[0])) PUSH(slicer->builder->arena, &out->statements, prefetch);
-}
-
-static void slice_call(Slicer *slicer, const Stmt *call, Block *out) {
-  Expr *const *operands = call->operands.items;
-  if (call->call == CALL_LOAD || call->call == CALL_LOAD_ONCE || call->call == CALL_LOAD_EVICT_FIRST)
-    add_prefetch(slicer, operands + 2, expr_bool(slicer->builder->pool, true), operands[0]->integer, true, out);
-  const KernelParam *input = call->call == CALL_STREAM_CHUNK ? input_at(slicer->builder, operands[1]) : NULL;
-  if (input) add_prefetch(slicer, operands + 1, operands[3], CHUNK_BYTES / type_bytes(input->pointee), false, out);
-  if (call->call == CALL_COPY_BOX) add_box_prefetch(slicer, call, out);
 }
 
 // What the copy engine is asked for in one pass over a block, outside its loops.
@@ -175,7 +149,10 @@ static bool may_return(const Stmt *statement) {
 static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out) {
   for (const Stmt *each = statements; each < statements + count; each++) {
     if (each->kind != STMT_IF && may_return(each)) return;
-    if (each->kind == STMT_CALL) slice_call(slicer, each, out);
+    if (each->kind == STMT_CALL &&
+        (each->call == CALL_LOAD || each->call == CALL_LOAD_ONCE || each->call == CALL_LOAD_EVICT_FIRST))
+      add_prefetch(slicer, each, out);
+    if (each->kind == STMT_CALL && each->call == CALL_COPY_BOX) add_box_prefetch(slicer, each, out);
     if (each->kind == STMT_FOR) slice_loop(slicer, each, out);
     if (each->kind != STMT_IF) continue;
     const Stmt *body = each->body->statements.items;
@@ -192,8 +169,8 @@ static void slice(Slicer *slicer, const Stmt *statements, int count, Block *out)
 }
 
 static void prefetch_inputs(KernelBuilder *builder, const Block *regions, Block *body) {
-  Map empty = {.arena = builder->arena};
-  Slicer slicer = {.builder = builder, .known = empty, .first_turns = empty, .peeks = empty, .turns = 1};
+  Slicer slicer = {
+      .builder = builder, .known = {.arena = builder->arena}, .first_turns = {.arena = builder->arena}, .turns = 1};
   EACH(param, builder->kernel->params) map_put(&slicer.known, param->variable, param);
   EACH(statement, body->statements) {
     if (statement->target) map_put(&slicer.known, statement->target, statement->target);
