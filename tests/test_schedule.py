@@ -134,8 +134,9 @@ def test_a_separable_filter_stores_no_more_than_one_image(compiled):
 
 
 def test_a_transposed_norm_of_long_rows_loads_whole_vectors(compiled):
-    source = compiled("fusion f(x: bf16[64, 1152, 1024]) -> (y: bf16) { y = layer_norm(x.mT, (1152,)) }")
-    assert set(re.findall(r"load\w*<(\d+)>", kernels(source)[0])) in ({"4"}, {"8"})
+    program = "fusion f(x: bf16[64, 1152, 1024]) -> (y: bf16) { y = layer_norm(x.mT, (1152,)) }"
+    assert set(re.findall(r"load\w*<(\d+)>", kernels(compiled(program))[0])) in ({"4"}, {"8"})
+    assert set(re.findall(r"load\w*<(\d+)>", kernels(compiled(program, "--schedule", "vector=16"))[0])) == {"8"}
 
 
 def test_means_and_variances_are_merged_together(compiled):
@@ -197,6 +198,7 @@ def test_a_class_token_leaves_the_patches_their_vectors(compiled):
       y = layer_norm(cat((token.expand(B, 1, 768), x.transpose(1, 2)), 1), (768,))
     }"""
     assert re.search(r"load\w*<[48]>\(x_in", kernels(compiled(program, *bind(B=256)))[0])
+    assert re.search(r"load\w*<8>\(x_in", kernels(compiled(program, *bind(B=256), "--schedule", "vector=16"))[0])
 
 
 def test_two_small_products_take_one_launch(compiled):
